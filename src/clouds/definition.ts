@@ -1,0 +1,54 @@
+import type { z } from 'zod';
+import type { Fault } from '../config/faults.js';
+import type { Secrets } from '../config/secret.js';
+import type { Machine, Pool, Provisioner } from '../config/types.js';
+import type { Clock } from '../runtime/clock.js';
+import type { Provider } from './provider.js';
+
+export interface RateLimit {
+  burst: number;
+  perSecond: number;
+}
+
+export interface UserDataFormat {
+  format: 'cloud-config' | 'script' | 'powershell';
+  /** Before base64. */
+  maxBytes: number;
+  /** Whether the node unpacks gzip, which is used only when the text is too long. */
+  gzip: boolean;
+}
+
+export interface ProviderContext<Settings = unknown> {
+  cluster: string;
+  provisioner: Provisioner<Settings>;
+  secrets: Secrets;
+  clock: Clock;
+  /** A folder that outlives the process, for a cloud that keeps state of its own. */
+  stateDir: string;
+}
+
+/** What Muster knows about a cloud without loading its SDK. */
+export interface CloudDefinition<Settings = unknown> {
+  /** The value of `cloud:`, and the name of its part under `templates/`. */
+  name: string;
+  /** A strict object of the cloud's own keys. Those that every provisioner has are not in it. */
+  schema: z.ZodObject & z.ZodType<Settings>;
+  /** The keys that a machine may override. */
+  machineKeys: readonly string[];
+  /** Leaving `sharedFs` out is an error. */
+  requiresSharedFs?: boolean;
+  hasSpot: boolean;
+  /** Paths in the cloud's launch request that `extra` can't set: count, tags, key and user data. */
+  protectedExtra: readonly string[];
+  /** For each operating system that it runs. With none, nodes get no bootstrap. */
+  userData: Partial<Record<Pool['os'], UserDataFormat>>;
+  /** The core pays `launch` once for each launch, and `instances` once for each node, where they exist. */
+  rateLimits: Record<string, RateLimit>;
+  /** Commented YAML for `muster init`: the provisioner's keys, unindented, and a small instance type. */
+  starter?: { provisioner: string; type: string };
+  /** Where a machine can be launched, in order of preference. Never empty. */
+  zones(settings: Settings): string[];
+  /** Faults that the schema can't see, with paths that start at the machine. */
+  checkMachine?(machine: Machine<Settings>, pool: Pool): Fault[];
+  load(context: ProviderContext<Settings>): Promise<Provider<unknown, Settings>>;
+}

@@ -1,0 +1,30 @@
+import { messageOf } from '../domain/errors.js';
+
+/** Every class but `unknown` means that the cloud refused the call, and changed nothing. */
+export type ErrorClass = 'capacity' | 'quota' | 'throttled' | 'auth' | 'invalid' | 'unknown';
+
+/** A cloud's error, classified. It keeps no cause, because an SDK's errors hold whole requests. */
+export class CloudError extends Error {
+  override readonly name: string = 'CloudError';
+
+  constructor(
+    readonly kind: ErrorClass,
+    /** The cloud's own code, such as `InsufficientInstanceCapacity`. */
+    readonly code: string,
+    message: string,
+    readonly advice: { retryAfterMs?: number; remedy?: string } = {},
+  ) {
+    super(message);
+  }
+}
+
+export function asCloudError(error: unknown): CloudError {
+  return error instanceof CloudError ? error : new CloudError('unknown', 'Unknown', messageOf(error));
+}
+
+/** Reads a `Retry-After` header, which holds seconds or a date. */
+export function retryAfterMs(header: string | null | undefined, now: number): number | undefined {
+  if (!header) return undefined;
+  const ms = /^\d+(\.\d+)?$/.test(header.trim()) ? Number(header) * 1000 : Date.parse(header) - now;
+  return Number.isNaN(ms) ? undefined : Math.max(0, ms);
+}

@@ -1,0 +1,22 @@
+import type { z } from 'zod';
+import type { CloudDefinition } from '../clouds/definition.js';
+import type { Fault } from './faults.js';
+import type { Config, Pool } from './types.js';
+
+/** The configuration that an integration adds. It is in use when its key stands at the top level or in a pool. */
+export interface ConfigExtension {
+  key: string;
+  /** Of the top-level key. */
+  schema?: z.ZodType;
+  /** Of the key in a pool. */
+  poolSchema?: z.ZodType;
+  /** Whether it alone sizes the pool. `settings` is the parsed top-level key. */
+  owns?(pool: Pool, settings: unknown): boolean;
+  /** Called on every configuration that has no other fault, in use or not. */
+  check?(config: Config): Fault[];
+}
+
+export interface Registry {
+  clouds: readonly CloudDefinition[];
+  integrations: readonly ConfigExtension[];
+}

@@ -1,0 +1,173 @@
+import type { CloudDefinition, RateLimit } from '../clouds/definition.js';
+import type { Json } from '../domain/json.js';
+import type { Market, Role } from '../domain/states.js';
+import type { Fault } from './faults.js';
+import type { SecretRef } from './secret.js';
+
+/** A checked configuration with every default and override applied. Durations are in ms, and sizes in MiB. */
+export interface Config {
+  cluster: string;
+  baseDir: string;
+  server: ServerConfig;
+  /** An absolute path, a `postgres://` URL, or a secret that holds such a URL. */
+  database: string | SecretRef;
+  /** Newest first. Empty when the key is kept beside an SQLite ledger. */
+  secretKey: SecretRef[];
+  /** With no tokens, an admin token is kept beside an SQLite ledger. */
+  auth: { tokens: Token[] };
+  limits: { maxNodes?: number; maxCostPerHour?: number };
+  timing: Timing;
+  /** How long ended nodes, requests and events are kept. */
+  retention: number;
+  provisioners: ReadonlyMap<string, Provisioner>;
+  pools: ReadonlyMap<string, Pool>;
+  /** The parsed top-level key of each integration in use. */
+  integrations: ReadonlyMap<string, unknown>;
+  warnings: Fault[];
+}
+
+export interface Address {
+  host: string;
+  port: number;
+}
+
+export interface Tls {
+  certFile: SecretRef;
+  keyFile: SecretRef;
+  clientCaFile?: SecretRef;
+}
+
+export interface ServerConfig {
+  listen: Address;
+  grpcListen: Address;
+  publicUrl?: string;
+  allowInsecureHttp: boolean;
+  tls?: Tls;
+  /** For each token, and for each address that has none. */
+  maxRequestsPerSecond: number;
+}
+
+export interface Token {
+  name: string;
+  role: Role;
+  /** Written as one secret or, during a rotation, a list. */
+  token: SecretRef[];
+  pools?: string[];
+}
+
+export interface Timing {
+  poll: number;
+  callTimeout: number;
+  settle: number;
+  heartbeat: number;
+  lease: number;
+  orphanGrace: number;
+  /** How long a machine and zone rest after a failed launch. */
+  bench: number;
+}
+
+export interface Mount {
+  uri: string;
+  type: string;
+  opts: string;
+  destination: string;
+}
+
+export interface Step {
+  name: string;
+  run: string;
+  /** Reboots after the step; the bootstrap resumes with the next one. */
+  reboot: boolean;
+}
+
+export interface Bootstrap {
+  mode: 'join' | 'inline';
+  /** With false, every launch holds one node, and so has a token of its own. */
+  batch: boolean;
+  attestation: 'required' | 'none';
+  caBundle?: SecretRef;
+  credentials: Record<string, SecretRef>;
+  steps: Step[];
+  /** Run when a host that the user owns is given back. */
+  teardown: Step[];
+  /** Not for secrets: these travel in user data. Each has `content` or `source`. */
+  files: { path: string; mode: string; content?: string; source?: SecretRef }[];
+  env: Record<string, string>;
+  proxy?: { http?: string; https?: string; noProxy: string[] };
+  /** Exits 0 while the node has work, and 1 when it has none. Anything else counts as busy. */
+  busyCheck?: string;
+  onDrain?: string;
+  /** Written as true, false or `{ allow: { users, networks } }`. */
+  metadataGuard: { enabled: boolean; allow: { users: string[]; networks: string[] } };
+  /** Private ECR registries to pull from through the instance's role. */
+  ecrRegistries: string[];
+}
+
+export interface Provisioner<Settings = unknown> {
+  name: string;
+  cloud: CloudDefinition<Settings>;
+  /** The cloud's own keys. */
+  settings: Settings;
+  endpoint?: string;
+  metadataAddress?: string;
+  /** Run before the pool's steps. */
+  steps: Step[];
+  maxNodes?: number;
+  maxCpus?: number;
+  maxGpus?: number;
+  /** The cloud's buckets, with the user's overrides. */
+  rateLimits: Record<string, RateLimit>;
+}
+
+export interface Machine<Settings = unknown> {
+  /** `provisioner/type/market`, and `#2` and so on for repeats in one pool. */
+  key: string;
+  /** Its place in the pool's `machines`. */
+  index: number;
+  provisioner: Provisioner<Settings>;
+  type: string;
+  market: Market;
+  /** These four override the cloud's catalog. */
+  cpu?: number;
+  memory?: number;
+  gpu?: number;
+  costPerHour?: number;
+  /** The provisioner's, with this machine's overrides. */
+  settings: Settings;
+  tags: Record<string, string>;
+  extra: Record<string, Json>;
+  /** The pool's if it sets them, else the provisioner's. */
+  sharedFs?: Mount;
+  mounts: Mount[];
+}
+
+export interface Pool {
+  name: string;
+  minNodes: number;
+  maxNodes: number;
+  maxCostPerHour?: number;
+  os: 'linux' | 'windows';
+  machines: Machine[];
+  strategy: 'ordered' | 'cheapest';
+  labels: Record<string, string>;
+  /** What the system takes from each node before tasks are placed. */
+  reserved: { cpu: number; memory: number; disk: number };
+  bootstrap: Bootstrap;
+  registerOn: 'bootstrap' | 'scheduler' | 'kubernetes' | 'running';
+  registrationTimeout: number;
+  unhealthyAfter: number;
+  /** How the pool learns that a node is busy, besides `bootstrap.busyCheck`. */
+  busyFrom?: 'claims' | 'kubernetes';
+  idleTimeout?: number;
+  minIdle: number;
+  maxAge?: number;
+  /** Set to force: after this long, a draining node goes even if it is busy. */
+  drainTimeout?: number;
+  onDrift: 'report' | 'replace';
+  /** Written as a count or as `10%`. It is always at least one node. */
+  disruptionBudget: { nodes: number } | { percent: number };
+  /** The integration that alone sizes this pool. */
+  owner?: string;
+  /** The parsed pool-level key of each integration that this pool uses. */
+  integrations: ReadonlyMap<string, unknown>;
+}

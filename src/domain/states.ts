@@ -1,0 +1,47 @@
+export const LIVE_STATES = ['pending', 'registered', 'draining', 'terminating'] as const;
+export const NODE_STATES = [...LIVE_STATES, 'terminated'] as const;
+export type NodeState = (typeof NODE_STATES)[number];
+
+export const MARKETS = ['on-demand', 'spot'] as const;
+export type Market = (typeof MARKETS)[number];
+
+export const ROLES = ['viewer', 'scheduler', 'admin'] as const;
+export type Role = (typeof ROLES)[number];
+
+const NEXT_STATES: Record<NodeState, readonly NodeState[]> = {
+  pending: ['registered', 'terminating'],
+  registered: ['draining', 'terminating'],
+  draining: ['registered', 'terminating'],
+  terminating: ['terminated'],
+  terminated: [],
+};
+
+export function canMove(from: NodeState, to: NodeState): boolean {
+  return NEXT_STATES[from].includes(to);
+}
+
+/**
+ * Why a node is draining or gone.
+ * `asked`: a caller wanted it, so a pause does not hold it back.
+ * `lost`: the pool did not mean to give it up, so it is replaced or reported.
+ */
+export const REASONS = {
+  drained: { asked: true, lost: false },
+  deleted: { asked: true, lost: false },
+  resized: { asked: true, lost: false },
+  forgotten: { asked: true, lost: false },
+  surplus: { asked: false, lost: false },
+  idle: { asked: false, lost: false },
+  ttl: { asked: false, lost: false },
+  max_age: { asked: false, lost: false },
+  drifted: { asked: false, lost: false },
+  unhealthy: { asked: false, lost: true },
+  preempted: { asked: false, lost: true },
+  vanished: { asked: false, lost: true },
+  stopped: { asked: false, lost: true },
+  launch_failed: { asked: false, lost: true },
+  boot_failed: { asked: false, lost: true },
+  registration_timeout: { asked: false, lost: true },
+} as const;
+
+export type Reason = keyof typeof REASONS;

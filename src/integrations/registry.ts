@@ -1,0 +1,3 @@
+import type { ConfigExtension } from '../config/extension.js';
+
+export const INTEGRATIONS: readonly ConfigExtension[] = [];

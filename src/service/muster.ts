@@ -1,0 +1,44 @@
+import type { Secrets } from '../config/secret.js';
+import type { Config } from '../config/types.js';
+import type { Role } from '../domain/states.js';
+import type { Cancel } from '../runtime/clock.js';
+import type { OperationName, Output } from './operations/index.js';
+import type { NodeOperationName, NodeOutput } from './operations/node-protocol.js';
+import type { EventView } from './operations/views.js';
+
+export interface Caller {
+  name: string;
+  role: Role;
+  /** The only pools that it may see or change. */
+  pools?: readonly string[];
+  /** Set by an integration, which may size the pools that it owns. */
+  integration?: string;
+}
+
+export interface LoadedConfig {
+  config: Config;
+  secrets: Secrets;
+}
+
+export interface ActiveConfig extends LoadedConfig {
+  revision: number;
+}
+
+/** The service as every transport sees it. Each method checks its own input, and throws only MusterErrors. */
+export interface Muster {
+  authenticate(token: string | undefined): Promise<Caller>;
+  call<N extends OperationName>(name: N, caller: Caller, input: unknown): Promise<Output<N>>;
+  callAsNode<N extends NodeOperationName>(name: N, token: string | undefined, input: unknown): Promise<NodeOutput<N>>;
+  /** Resolves once the request is accepted. The stream ends when `signal` aborts or the service stops. */
+  watchEvents(caller: Caller, input: unknown, signal: AbortSignal): Promise<AsyncIterable<EventView>>;
+  /** Throws `unavailable`, with the cause, unless this replica can serve. */
+  checkReady(): Promise<void>;
+  /** Called whenever a configuration or its secrets have been read again. */
+  onConfig(listener: (active: ActiveConfig) => void): Cancel;
+  /** Masks every known secret in a text, in its encoded forms too. */
+  scrub(text: string): string;
+  /** Publishes or adopts the configuration, and starts the reconcilers. `url` stands in for `server.publicUrl`. */
+  start(url: string): Promise<void>;
+  /** Records the outcome of the calls in flight, and hands its work over. It leaves the ledger open. */
+  stop(): Promise<void>;
+}

@@ -1,0 +1,91 @@
+import { z } from 'zod';
+import { ROLES } from '../../domain/states.js';
+import { identifier, nextPage, nothing, type Operation, page, plainText } from './declare.js';
+import { eventView, nodeView, orphanView } from './views.js';
+
+const pauseScope = z.strictObject({ pool: identifier.optional(), provisioner: identifier.optional() });
+const pauses = z.object({
+  paused: z.array(z.string()).describe('Each is `all`, `pool:NAME` or `provisioner:NAME`'),
+});
+const oneOrphan = z.strictObject({ instanceId: identifier });
+
+export const adminOperations = {
+  whoAmI: {
+    route: 'GET /v1/whoami',
+    role: 'viewer',
+    summary: 'Show who the token is',
+    input: nothing,
+    output: z.object({
+      name: z.string(),
+      role: z.enum(ROLES),
+      pools: z.array(z.string()).optional(),
+      cluster: z.string(),
+    }),
+  },
+  pause: {
+    route: 'POST /v1/pause',
+    role: 'admin',
+    summary: 'Stop launches and automatic deletions, everywhere unless a pool or provisioner is named',
+    input: pauseScope,
+    output: pauses,
+  },
+  resume: {
+    route: 'POST /v1/resume',
+    role: 'admin',
+    summary: 'Lift a pause, or with no pool or provisioner, every pause',
+    input: pauseScope,
+    output: pauses,
+  },
+  getConfig: {
+    route: 'GET /v1/config',
+    role: 'admin',
+    summary: 'Show the configuration in force',
+    input: nothing,
+    output: z.object({ revision: z.int(), yaml: z.string(), warnings: z.array(z.string()) }),
+  },
+  reloadConfig: {
+    route: 'POST /v1/config/reload',
+    role: 'admin',
+    summary: 'Read the configuration file, secrets and certificates again',
+    input: nothing,
+    output: z.object({ revision: z.int(), changed: z.boolean(), warnings: z.array(z.string()) }),
+  },
+  listAudit: {
+    route: 'GET /v1/audit',
+    role: 'admin',
+    summary: 'List who asked for what, and what was granted or refused',
+    input: z.strictObject({
+      filter: plainText(1024)
+        .optional()
+        .describe('Terms such as `pool=cpu type=scale.* actor!=muster time>2030-01-01`; all must hold'),
+      orderBy: z
+        .string()
+        .regex(/^time( (asc|desc))?$/, 'must be "time asc" or "time desc"')
+        .optional(),
+      ...page,
+    }),
+    output: z.object({ events: z.array(eventView), ...nextPage }),
+  },
+  listOrphans: {
+    route: 'GET /v1/orphans',
+    role: 'viewer',
+    summary: "List instances with this cluster's tag and no live node",
+    input: z.strictObject(page),
+    output: z.object({ orphans: z.array(orphanView), ...nextPage }),
+  },
+  adoptOrphan: {
+    route: 'POST /v1/orphans/{instanceId}/adopt',
+    role: 'admin',
+    summary: 'Make an orphan a registered node of its pool',
+    input: oneOrphan,
+    output: nodeView,
+  },
+  deleteOrphan: {
+    route: 'DELETE /v1/orphans/{instanceId}',
+    role: 'admin',
+    summary: 'Delete an orphan',
+    status: 202,
+    input: oneOrphan,
+    output: orphanView,
+  },
+} as const satisfies Record<string, Operation>;

@@ -1,0 +1,54 @@
+import { z } from 'zod';
+import type { Role } from '../../domain/states.js';
+import { parseDuration, parseSize } from '../../domain/units.js';
+
+export type Route = `${'GET' | 'POST' | 'PUT' | 'DELETE'} /${string}`;
+
+/**
+ * `input` is one flat object. Over HTTP, the fields that the route names come from the path, `idempotencyKey` from its
+ * header, and the rest from the query (GET, DELETE) or the body.
+ */
+export interface Operation {
+  route: Route;
+  role: Role;
+  summary: string;
+  /** 200 unless given. */
+  status?: 202;
+  input: z.ZodObject;
+  output: z.ZodObject;
+}
+
+export const LIMITS = { count: 10_000, size: 1_000_000, pageSize: 1000, annotations: 64, taskGroups: 20_000 } as const;
+
+/** Control characters have no use in a name, and PostgreSQL can't store NUL. */
+export function plainText(maxLength: number): z.ZodString {
+  return z
+    .string()
+    .max(maxLength)
+    .regex(/^[^\p{Cc}\p{Cs}]*$/u, 'must not hold control characters');
+}
+
+export const identifier = plainText(255).min(1);
+
+export const durationText = z
+  .string()
+  .max(32)
+  .refine((text) => (parseDuration(text) ?? 0) > 0, 'must be a duration such as 30s, 15m or 2h');
+
+export const sizeText = z
+  .string()
+  .max(32)
+  .refine((text) => parseSize(text) !== undefined, 'must be a size such as 512Mi or 4Gi');
+
+export const stringMap = z
+  .record(plainText(255).min(1), z.string().max(4096))
+  .refine((map) => Object.keys(map).length <= LIMITS.annotations, `must have at most ${LIMITS.annotations} entries`);
+
+export const page = {
+  pageSize: z.int().min(1).max(LIMITS.pageSize).optional().describe('100 unless given'),
+  pageToken: plainText(512).optional(),
+};
+
+export const nextPage = { nextPageToken: z.string().optional() };
+
+export const nothing = z.strictObject({});

@@ -1,0 +1,62 @@
+import { z } from 'zod';
+import { durationText, identifier, LIMITS, type Operation, sizeText, stringMap } from './declare.js';
+import { choiceView } from './views.js';
+
+export const taskInput = z.strictObject({
+  count: z.int().min(1).max(LIMITS.size),
+  cpu: z.number().min(0).max(100_000),
+  memory: sizeText,
+  disk: sizeText.optional(),
+  gpu: z.int().min(0).max(1024).optional(),
+  labels: stringMap.optional(),
+  preemptible: z.boolean().optional(),
+  gang: z.boolean().optional().describe('Place all `count` of them, in one pool, or none'),
+});
+
+const spend = z.array(z.object({ name: z.string(), nodes: z.int(), costPerHour: z.number(), spent: z.number() }));
+
+export const planningOperations = {
+  putDemand: {
+    route: 'PUT /v1/demands/{source}',
+    role: 'scheduler',
+    summary: "Replace a source's whole list of tasks that need a node",
+    input: z.strictObject({
+      source: identifier,
+      tasks: z.array(taskInput).max(LIMITS.taskGroups),
+      ttl: durationText.optional().describe('It expires unless renewed within this; 5m unless given'),
+      dryRun: z.boolean().optional(),
+    }),
+    output: z.object({
+      plan: z.array(z.object({ pool: z.string(), nodes: z.int() })),
+      costPerHour: z.number(),
+      unplaced: z.array(
+        z.object({ task: z.int().describe('Its index in `tasks`'), count: z.int(), reason: z.string() }),
+      ),
+      explanation: z.array(choiceView),
+    }),
+  },
+  getCost: {
+    route: 'GET /v1/cost',
+    role: 'viewer',
+    summary: 'Estimate spend from booked prices, now and over a period',
+    input: z.strictObject({ since: durationText.optional().describe('24h unless given') }),
+    output: z.object({
+      costPerHour: z.number(),
+      spent: z.number(),
+      unpricedNodes: z.int(),
+      byPool: spend,
+      byCloud: spend,
+      byRequester: spend,
+    }),
+  },
+  getHistory: {
+    route: 'GET /v1/history',
+    role: 'viewer',
+    summary: 'Show nodes and cost over time, oldest first',
+    input: z.strictObject({
+      pool: identifier.optional(),
+      since: durationText.optional().describe('24h unless given'),
+    }),
+    output: z.object({ points: z.array(z.object({ time: z.string(), nodes: z.int(), costPerHour: z.number() })) }),
+  },
+} as const satisfies Record<string, Operation>;

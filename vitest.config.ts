@@ -1,0 +1,14 @@
+import { defineConfig } from 'vitest/config';
+
+/** Keeps the SDKs' default credential chains away from metadata addresses. */
+export const isolatedEnv = { AWS_EC2_METADATA_DISABLED: 'true', METADATA_SERVER_DETECTION: 'none' };
+
+export default defineConfig({
+  test: {
+    include: ['test/{unit,contract,integration,simulation}/**/*.test.ts'],
+    env: isolatedEnv,
+    maxWorkers: 2,
+    testTimeout: 120_000,
+    hookTimeout: 120_000,
+  },
+});

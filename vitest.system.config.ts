@@ -1,0 +1,12 @@
+import { defineConfig } from 'vitest/config';
+import { isolatedEnv } from './vitest.config.js';
+
+export default defineConfig({
+  test: {
+    include: ['test/system/**/*.test.ts'],
+    env: isolatedEnv,
+    maxWorkers: 2,
+    testTimeout: 600_000,
+    hookTimeout: 600_000,
+  },
+});
