@@ -1,0 +1,141 @@
+const MASK = '********';
+/** A shorter value can't be told from ordinary text, and is left alone. */
+const SHORTEST = 4;
+/** A shorter value is masked only where it stands as a word of its own. */
+const SHORTEST_INSIDE_WORDS = 8;
+const FILTER_BITS = 18;
+
+const URL_PASSWORD = /(:\/\/[^\s:/@"\\[]{0,128}:)(?!\d+[/?#,])((?:[^\s"\\]|\\.){1,256})@/g;
+const QUERY_PASSWORD = /([?&](?:ssl)?password=)((?:[^\s"\\&]|\\.)+)/gi;
+
+/** Returns a function that masks these values, in every form they are likely to be printed in, and URLs' passwords. */
+export function createScrubber(values: Buffer[]): (text: string) => string {
+  const maskValues = createMasker(new Set(values.flatMap(partsOf).flatMap(formsOf)));
+  return (text) => {
+    const masked = maskValues(text);
+    if (!masked.includes('://')) return masked;
+    return masked.replace(URL_PASSWORD, `$1${MASK}@`).replace(QUERY_PASSWORD, `$1${MASK}`);
+  };
+}
+
+/** A value, and those parts of it that are secrets by themselves. */
+function partsOf(value: Buffer): Buffer[] {
+  const text = value.toString('utf8').trim();
+  if (text.length < SHORTEST) return [];
+  // A key inside a JSON file has its line ends escaped.
+  const lines = text
+    .split(/[\r\n]+|\\n/)
+    .map((line) => line.trim())
+    .filter((line) => line.length >= SHORTEST_INSIDE_WORDS && !/^-----[A-Z ]+-----$/.test(line));
+  const passwords = [...text.matchAll(URL_PASSWORD), ...text.matchAll(QUERY_PASSWORD)].flatMap(
+    ([, , password = '']) => [password, percentDecoded(password)],
+  );
+  const parts = [...new Set([text, ...lines, ...passwords])].filter((part) => part.length >= SHORTEST);
+  return [value, ...parts.map((part) => Buffer.from(part))];
+}
+
+function percentDecoded(text: string): string {
+  try {
+    return decodeURIComponent(text);
+  } catch {
+    return text;
+  }
+}
+
+function formsOf(value: Buffer): string[] {
+  const text = value.toString('utf8');
+  const escaped = jsonEscaped(text);
+  const asciiOnly = escaped.replace(
+    /[\u007f-\uffff]/g,
+    (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`,
+  );
+  const hex = value.toString('hex');
+  return [
+    // The white space around a value stays, so that lines are not joined.
+    text.trim(),
+    jsonEscaped(text.trim()),
+    jsonEscaped(jsonEscaped(text.trim())),
+    asciiOnly,
+    hex,
+    hex.toUpperCase(),
+    ...base64Forms(value),
+    ...urlForms(value),
+  ];
+}
+
+function jsonEscaped(text: string): string {
+  return JSON.stringify(text).slice(1, -1);
+}
+
+function base64Forms(value: Buffer): string[] {
+  const whole = value.toString('base64');
+  // Inside a longer text, a value starts at one of three offsets, and shares its outer characters with its neighbours.
+  const embedded = [0, 1, 2].map((offset) =>
+    Buffer.concat([Buffer.alloc(offset), value])
+      .toString('base64')
+      .slice(Math.ceil((offset * 4) / 3), Math.floor(((offset + value.length) * 4) / 3)),
+  );
+  const wrapped = [/.{8,64}/g, /.{8,76}/g].flatMap((line) => whole.match(line) ?? []);
+  return [whole, value.toString('base64url'), ...embedded, ...wrapped].flatMap((form) => [
+    form,
+    form.replaceAll('+', '-').replaceAll('/', '_'),
+    encodeURIComponent(form),
+  ]);
+}
+
+/** Encoders differ in what they leave alone, in the case of their digits, and in how they write a space. */
+function urlForms(value: Buffer): string[] {
+  const bytes = value.toString('latin1');
+  return [/[^\w.~-]/g, /[^\w.~/-]/g, /[^\w.*-]/g, /[^\w.~!*'()-]/g, /[^\w.~!*'();/?:@&=+$,#-]/g].flatMap((unsafe) => {
+    const form = bytes.replace(unsafe, (byte) => `%${byte.charCodeAt(0).toString(16).toUpperCase().padStart(2, '0')}`);
+    return [form, form.replaceAll('%20', '+'), form.replace(/%../g, (code) => code.toLowerCase())];
+  });
+}
+
+/** One pass over the text, however many forms there are: each is filed under its first four characters. */
+function createMasker(forms: ReadonlySet<string>): (text: string) => string {
+  const byStart = new Map<number, string[]>();
+  const filter = new Uint8Array(1 << FILTER_BITS);
+  for (const form of forms) {
+    if (form.length < SHORTEST) continue;
+    let key = 0;
+    for (let index = 0; index < SHORTEST; index++) key = shiftIn(key, form.charCodeAt(index));
+    filter[slotOf(key)] = 1;
+    byStart.set(key, [...(byStart.get(key) ?? []), form]);
+  }
+  if (byStart.size === 0) return (text) => text;
+
+  return (text) => {
+    let result = '';
+    let done = 0;
+    let key = 0;
+    for (let index = 0; index < text.length; index++) {
+      key = shiftIn(key, text.charCodeAt(index));
+      const start = index - SHORTEST + 1;
+      if (start < 0 || filter[slotOf(key)] === 0) continue;
+      for (const form of byStart.get(key) ?? []) {
+        const end = start + form.length;
+        if (end <= done || !text.startsWith(form, start)) continue;
+        if (form.length < SHORTEST_INSIDE_WORDS && !standsAlone(text, start, end)) continue;
+        // Matches that overlap share one mask.
+        if (start >= done) result += text.slice(done, start) + MASK;
+        done = end;
+      }
+    }
+    return done === 0 ? text : result + text.slice(done);
+  };
+}
+
+function shiftIn(key: number, character: number): number {
+  return (key << 8) | (character & 0xff);
+}
+
+function slotOf(key: number): number {
+  return Math.imul(key, 0x9e3779b1) >>> (32 - FILTER_BITS);
+}
+
+function standsAlone(text: string, start: number, end: number): boolean {
+  const before = text.slice(Math.max(0, start - 3), start);
+  const joinedBefore = /[a-z\d]$/i.test(before) && !/(\\[nrt]|%[\da-f]{2})$/i.test(before);
+  return !joinedBefore && !/[a-z\d]/i.test(text.charAt(end));
+}
