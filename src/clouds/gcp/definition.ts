@@ -1,0 +1,114 @@
+import { z } from 'zod';
+import type { Fault } from '../../config/faults.js';
+import { choice, count, file, flag, secret, size, text } from '../../config/fields.js';
+import type { Machine, Pool } from '../../config/types.js';
+import type { CloudDefinition } from '../definition.js';
+
+const NAME = /^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$/;
+const LABEL_KEY = /^[\p{Ll}\p{Lo}][\p{Ll}\p{Lo}\p{N}_-]{0,62}$/u;
+const LABEL_VALUE = /^[\p{Ll}\p{Lo}\p{N}_-]{0,63}$/u;
+/** GCP allows 64, and Muster sets 4. */
+const MAX_LABELS = 60;
+const MAX_SCRIPT_BYTES = 256 * 1024;
+
+const resourceName = text.regex(NAME, 'must be at most 63 lowercase letters, digits and dashes, first a letter');
+const resource = text.regex(/^[\w.:/-]+$/, "must be a resource's name, path or URL");
+
+const schema = z.strictObject({
+  project: text.regex(/^[a-z0-9][a-z0-9.:-]*$/, 'must be a project id, such as my-project'),
+  zones: z.array(text.regex(/^[a-z][a-z0-9-]*-[a-z0-9]+$/, 'must be a zone, such as us-central1-a')).min(1),
+  image: resource,
+  subnet: resource,
+  auth: z.union([z.strictObject({ keyFile: file }), z.strictObject({ accessToken: secret })]).optional(),
+  rootDisk: z.strictObject({ size: size.optional(), type: resourceName.optional() }).optional(),
+  networkTags: z.array(resourceName).max(64).optional(),
+  identity: text.regex(/^(default|\S+@\S+)$/, "must be a service account's email, or default").optional(),
+  scopes: z.array(text).optional(),
+  sshPublicKey: text.optional(),
+  sshUser: text.regex(/^[a-z_][\w.-]{0,31}$/, 'must be a user name').optional(),
+  publicAddress: flag.optional(),
+  placement: resource.optional(),
+  reservation: resource.optional(),
+  accelerators: z.array(z.strictObject({ type: resourceName, count: count.min(1).default(1) })).optional(),
+  networkInterfaces: z
+    .array(
+      z.strictObject({
+        subnet: resource.optional(),
+        type: choice(['gvnic', 'virtio', 'idpf', 'irdma', 'mrdma']).optional(),
+      }),
+    )
+    .min(1)
+    .optional(),
+});
+
+export type GcpSettings = z.output<typeof schema>;
+
+function checkMachine({ type, tags, market, settings }: Machine<GcpSettings>, pool: Pool): Fault[] {
+  const faults: Fault[] = [];
+  const refuse = (path: Fault['path'], message: string, remedy: string): void => {
+    faults.push({ path, message, remedy });
+  };
+  if (!NAME.test(type)) refuse(['type'], 'is not a GCP machine type', 'Use a name such as n2-standard-4');
+  for (const [key, value] of Object.entries(tags)) {
+    if (LABEL_KEY.test(key) && LABEL_VALUE.test(value)) continue;
+    refuse(['tags', key], 'is not a GCP label', 'Use at most 63 lowercase letters, digits, _ and -, first a letter');
+  }
+  if (Object.keys(tags).length > MAX_LABELS) refuse(['tags'], 'has too many labels', `Keep at most ${MAX_LABELS}`);
+  if (market === 'spot' && settings.reservation && settings.reservation !== 'none') {
+    refuse(['reservation'], "can't be used by a Spot VM", 'Set market: on-demand, or reservation: none');
+  }
+  settings.networkInterfaces?.forEach(({ subnet }, index) => {
+    if (index === 0 || subnet) return;
+    refuse(['networkInterfaces', index, 'subnet'], 'is required after the first interface', 'Name another subnet');
+  });
+  if (pool.bootstrap.attestation === 'required' && !settings.identity) {
+    refuse(
+      ['identity'],
+      'is required by attestation, since GCP signs only for a VM with a service account',
+      'Name a service account; it needs no roles',
+    );
+  }
+  return faults;
+}
+
+export const gcp: CloudDefinition<GcpSettings> = {
+  name: 'gcp',
+  schema,
+  machineKeys: Object.keys(schema.shape).filter((key) => !['project', 'zones', 'auth'].includes(key)),
+  requiresSharedFs: true,
+  hasSpot: true,
+  protectedExtra: [
+    'count',
+    'minCount',
+    'namePattern',
+    'perInstanceProperties',
+    'locationPolicy',
+    'instanceProperties.labels',
+    'instanceProperties.metadata',
+  ],
+  userData: {
+    linux: { format: 'script', maxBytes: MAX_SCRIPT_BYTES, gzip: false },
+    windows: { format: 'powershell', maxBytes: MAX_SCRIPT_BYTES, gzip: false },
+  },
+  rateLimits: {
+    launch: { burst: 10, perSecond: 2 },
+    read: { burst: 100, perSecond: 15 },
+    remove: { burst: 100, perSecond: 15 },
+  },
+  starter: {
+    type: 'e2-standard-2',
+    provisioner: `project: my-project
+zones: [us-central1-a, us-central1-b]
+image: projects/debian-cloud/global/images/family/debian-12
+# A subnet's name, or its path in a Shared VPC. Nodes need Cloud NAT or publicAddress to reach the internet.
+subnet: default
+# Or a Filestore share: { uri: "10.0.0.2:/share", type: nfs, opts: "vers=3,hard", destination: /shared }
+sharedFs: none
+# Without auth, Application Default Credentials are used.
+# auth: { keyFile: service-account.json }
+`,
+  },
+  zones: (settings) => settings.zones,
+  checkMachine,
+  load: async (context) => (await import('./provider.js')).createProvider(context),
+};

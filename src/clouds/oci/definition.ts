@@ -1,0 +1,121 @@
+import { z } from 'zod';
+import type { Fault } from '../../config/faults.js';
+import { count, file, flag, size, text } from '../../config/fields.js';
+import type { Machine } from '../../config/types.js';
+import type { CloudDefinition } from '../definition.js';
+import { isFlexible, vcpusPerOcpu } from './shapes.js';
+
+/** OCI allows 10. Muster sets its usual 4, and one that names the node. */
+const MAX_TAGS = 5;
+const MAX_METADATA_BYTES = 32_000;
+/** Left for the SSH key and for the metadata's own keys. */
+const MAX_SSH_KEY_BYTES = 1900;
+const MAX_SCRIPT_BYTES = ((MAX_METADATA_BYTES - MAX_SSH_KEY_BYTES - 100) / 4) * 3;
+
+const ocid = (kind: string): z.ZodString => text.regex(/^ocid1\.[\w.-]+$/, `must be an OCID, as in ocid1.${kind}.oc1…`);
+const lacking = (error: string): z.ZodOptional<z.ZodNever> => z.never({ error }).optional();
+
+const schema = z.strictObject({
+  region: text.regex(/^[a-z][a-z0-9-]*$/, 'must be a region, such as us-ashburn-1'),
+  compartment: ocid('compartment'),
+  availabilityDomains: z.array(text).min(1),
+  image: ocid('image'),
+  subnet: ocid('subnet'),
+  auth: z
+    .strictObject({
+      tenancy: ocid('tenancy'),
+      user: ocid('user'),
+      fingerprint: text.regex(/^[\w:]+$/, "must be the API key's fingerprint, as in 12:34:…"),
+      privateKey: file,
+      passphrase: file.optional(),
+    })
+    .optional(),
+  ocpus: count.min(1).optional(),
+  rootDisk: z
+    .strictObject({
+      size: size.refine((mib) => mib >= 50 * 1024, 'must be at least 50Gi on OCI').optional(),
+      vpusPerGb: count.min(10).max(120).multipleOf(10).optional(),
+    })
+    .optional(),
+  securityGroups: z.array(ocid('networksecuritygroup')).max(5).optional(),
+  sshPublicKey: text.max(MAX_SSH_KEY_BYTES).optional(),
+  publicAddress: flag.optional(),
+  faultDomain: text.regex(/^FAULT-DOMAIN-[1-3]$/, 'must be FAULT-DOMAIN-1, -2 or -3').optional(),
+  placement: text
+    .regex(
+      /^ocid1\.(computecluster|clusterplacementgroup|dedicatedvmhost)\./,
+      'must be the OCID of a compute cluster, a cluster placement group or a dedicated VM host',
+    )
+    .optional(),
+  reservation: ocid('capacityreservation').optional(),
+  identity: lacking('OCI attaches no identity to an instance: put the compartment in a dynamic group'),
+  accelerators: lacking('OCI attaches no GPUs: choose a GPU shape, such as VM.GPU.A10.1'),
+  networkInterfaces: lacking('OCI launches with one interface: for RDMA, set placement to a compute cluster'),
+});
+
+export type OciSettings = z.output<typeof schema>;
+
+function checkMachine({ type, tags, cpu, market, settings }: Machine<OciSettings>): Fault[] {
+  const faults: Fault[] = [];
+  const refuse = (path: Fault['path'], message: string, remedy: string): void => {
+    faults.push({ path, message, remedy });
+  };
+  const seen = new Set<string>();
+  for (const [key, value] of Object.entries(tags)) {
+    if (!/^[!-\-/-~]{1,100}$/.test(key) || value.length > 256) {
+      refuse(['tags', key], 'is not an OCI tag', 'Keys are up to 100 ASCII characters without . or space; values, 256');
+    } else if (seen.has(key.toLowerCase()) || /^muster-/i.test(key)) {
+      refuse(['tags', key], "clashes with another tag or with Muster's own, since OCI ignores case", 'Rename it');
+    }
+    seen.add(key.toLowerCase());
+  }
+  if (Object.keys(tags).length > MAX_TAGS) {
+    refuse(['tags'], `has more than the ${MAX_TAGS} tags that OCI leaves room for`, 'Move some to extra.definedTags');
+  }
+  if (isFlexible(type) && !settings.ocpus && cpu !== undefined && cpu % vcpusPerOcpu(type) !== 0) {
+    refuse(['cpu'], `is not a whole number of OCPUs, of ${vcpusPerOcpu(type)} vCPUs each`, 'Round it, or set ocpus');
+  }
+  if (market === 'spot' && settings.reservation) {
+    refuse(['reservation'], "can't be used by a preemptible instance", 'Set market: on-demand');
+  }
+  if (market === 'spot' && type.startsWith('BM.')) {
+    refuse(['market'], "can't be spot, since bare metal is never preemptible", 'Set market: on-demand');
+  }
+  return faults;
+}
+
+export const oci: CloudDefinition<OciSettings> = {
+  name: 'oci',
+  schema,
+  machineKeys: Object.keys(schema.shape).filter(
+    (key) => !['region', 'compartment', 'availabilityDomains', 'auth'].includes(key),
+  ),
+  requiresSharedFs: true,
+  hasSpot: true,
+  protectedExtra: ['compartmentId', 'availabilityDomain', 'displayName', 'freeformTags', 'metadata.user_data'],
+  userData: { linux: { format: 'script', maxBytes: MAX_SCRIPT_BYTES, gzip: true } },
+  rateLimits: {
+    launch: { burst: 10, perSecond: 1 },
+    read: { burst: 50, perSecond: 10 },
+    remove: { burst: 20, perSecond: 2 },
+  },
+  starter: {
+    type: 'VM.Standard.E4.Flex',
+    provisioner: `region: us-ashburn-1
+compartment: ocid1.compartment.oc1..example
+# As printed by: oci iam availability-domain list
+availabilityDomains: ["Uocm:US-ASHBURN-AD-1"]
+image: ocid1.image.oc1.iad.example
+subnet: ocid1.subnet.oc1.iad.example
+# The size of a flexible shape. On x86, one OCPU is two vCPUs.
+ocpus: 1
+# Or a File Storage export: { uri: "10.0.0.5:/export", type: nfs, opts: "nfsvers=3,hard", destination: /shared }
+sharedFs: none
+# Without auth, ~/.oci/config is used, or else the instance's principal.
+# auth: { tenancy: ocid1.tenancy.oc1..example, user: ocid1.user.oc1..example, fingerprint: "12:34", privateKey: key.pem }
+`,
+  },
+  zones: (settings) => settings.availabilityDomains,
+  checkMachine,
+  load: async (context) => (await import('./provider.js')).createProvider(context),
+};
