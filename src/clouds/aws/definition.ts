@@ -1,0 +1,127 @@
+import type { Fault } from '../../config/faults.js';
+import type { Machine, Pool } from '../../config/types.js';
+import type { CloudDefinition, UserDataFormat } from '../definition.js';
+import { TAGS } from '../provider.js';
+import { type AwsSettings, schema } from './settings.js';
+
+const MAX_USER_TAGS = 50 - Object.keys(TAGS).length;
+
+export const USER_DATA: Record<Pool['os'], UserDataFormat> = {
+  linux: { format: 'cloud-config', maxBytes: 16_384, gzip: true },
+  windows: { format: 'powershell', maxBytes: 16_384, gzip: false },
+};
+
+const STARTER = `region: us-east-1
+# An image with cloud-init, such as Amazon Linux or Ubuntu.
+image: ami-0123456789abcdef0
+# One for each zone, in order of preference.
+subnets: [subnet-0123456789abcdef0]
+# securityGroups: [sg-0123456789abcdef0]
+# Without auth, credentials come from the environment, a profile or the host's role.
+# auth:
+#   accessKeyId: { env: AWS_ACCESS_KEY_ID }
+#   secretAccessKey: { env: AWS_SECRET_ACCESS_KEY }
+`;
+
+function* tagFaults(tags: Record<string, string>): Generator<Fault> {
+  if (Object.keys(tags).length > MAX_USER_TAGS) {
+    yield { path: ['tags'], message: `EC2 leaves room for ${MAX_USER_TAGS} tags beside Muster's own` };
+  }
+  for (const [key, value] of Object.entries(tags)) {
+    const path = ['tags', key];
+    if (/^aws:/i.test(key)) yield { path, message: 'AWS reserves keys that start with aws:' };
+    if (!key || key.length > 128) yield { path, message: 'a key on EC2 has 1 to 128 characters' };
+    if (value.length > 256) yield { path, message: 'a value on EC2 has at most 256 characters' };
+  }
+}
+
+function* networkFaults({ networkInterfaces = [], publicAddress }: AwsSettings): Generator<Fault> {
+  const [first] = networkInterfaces;
+  if (first && (first.type === 'efa-only' || first.subnet || first.card || first.device)) {
+    yield {
+      path: ['networkInterfaces', 0],
+      message: 'the first interface is the primary one: device 0 of card 0, with an address in one of `subnets`',
+      remedy: 'Give it no subnet, card or device, and the type interface or efa',
+    };
+  }
+  if (publicAddress && networkInterfaces.length > 1) {
+    yield {
+      path: ['publicAddress'],
+      message: 'EC2 gives no public address to an instance with several interfaces',
+      remedy: 'Remove it, and use a NAT gateway',
+    };
+  }
+}
+
+function* machineFaults({ settings, market, tags }: Machine<AwsSettings>, pool: Pool): Generator<Fault> {
+  if (pool.bootstrap.attestation === 'required' && !settings.identityCertificates?.length) {
+    yield {
+      path: ['provisioner'],
+      message: "`attestation: required` needs AWS's certificate for the region",
+      remedy: 'Set identityCertificates on the provisioner: see docs/clouds/aws.md',
+    };
+  }
+  if (settings.accelerators !== undefined) {
+    yield {
+      path: ['accelerators'],
+      message: 'on AWS, accelerators come with the instance type',
+      remedy: 'Remove it, and choose a type such as g6.xlarge',
+    };
+  }
+  if (market === 'spot' && settings.reservation && settings.reservation !== 'none') {
+    yield {
+      path: ['reservation'],
+      message: 'a spot instance cannot use a capacity reservation',
+      remedy: 'Set `reservation: none` on this machine',
+    };
+  }
+  yield* networkFaults(settings);
+  yield* tagFaults(tags);
+}
+
+export const aws: CloudDefinition<AwsSettings> = {
+  name: 'aws',
+  schema,
+  machineKeys: [
+    'image',
+    'subnets',
+    'rootDisk',
+    'securityGroups',
+    'identity',
+    'sshKey',
+    'publicAddress',
+    'placement',
+    'reservation',
+    'accelerators',
+    'networkInterfaces',
+  ],
+  hasSpot: true,
+  protectedExtra: [
+    'MinCount',
+    'MaxCount',
+    'TagSpecifications',
+    'ClientToken',
+    'UserData',
+    'DryRun',
+    // Caps are counted by type, and the rest would let an instance outlive its slot.
+    'InstanceType',
+    'DisableApiTermination',
+    'InstanceMarketOptions.SpotOptions.SpotInstanceType',
+  ],
+  userData: USER_DATA,
+  rateLimits: {
+    launch: { burst: 5, perSecond: 2 },
+    instances: { burst: 1000, perSecond: 2 },
+    describe: { burst: 100, perSecond: 20 },
+    terminate: { burst: 100, perSecond: 5 },
+    terminations: { burst: 1000, perSecond: 20 },
+    pricing: { burst: 10, perSecond: 5 },
+  },
+  starter: { provisioner: STARTER, type: 't3.small' },
+  zones: (settings) => settings.subnets,
+  checkMachine: (machine, pool) => [...machineFaults(machine, pool)],
+  async load(context) {
+    const { createProvider } = await import('./provider.js');
+    return createProvider(context);
+  },
+};

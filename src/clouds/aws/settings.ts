@@ -1,0 +1,54 @@
+import { z } from 'zod';
+import { choice, count, file, flag, secret, size, text } from '../../config/fields.js';
+
+function id(prefix: string): z.ZodString {
+  return z.string().regex(new RegExp(`^${prefix}-[0-9a-z-]+$`), `must be an id that starts with ${prefix}-`);
+}
+
+const rootDisk = z.strictObject({
+  size: size.optional(),
+  type: choice(['gp3', 'gp2', 'io1', 'io2', 'standard']).optional(),
+  iops: count.optional(),
+  /** In MiB a second. */
+  throughput: count.optional(),
+  encrypted: flag.optional(),
+  kmsKey: text.optional(),
+});
+
+const networkInterface = z.strictObject({
+  type: choice(['interface', 'efa', 'efa-only']).optional(),
+  card: count.optional(),
+  device: count.optional(),
+  subnet: id('subnet').optional(),
+  securityGroups: z.array(id('sg')).optional(),
+});
+
+export const schema = z.strictObject({
+  region: z.string().regex(/^[a-z]+(-[a-z]+)+-\d+$/, 'must be a region, such as us-east-1'),
+  image: z.string().regex(/^(ami-[0-9a-z-]+|resolve:ssm:\S+)$/, 'must be an AMI id, or resolve:ssm: and a parameter'),
+  subnets: z.array(id('subnet')).min(1),
+  auth: z
+    .strictObject({ accessKeyId: z.union([text, secret]), secretAccessKey: secret, sessionToken: secret.optional() })
+    .optional(),
+  rootDisk: rootDisk.optional(),
+  securityGroups: z.array(id('sg')).optional(),
+  /** An instance profile's name or ARN. */
+  identity: text.optional(),
+  /** A key pair's name. */
+  sshKey: text.optional(),
+  /** Left out, the subnet decides. */
+  publicAddress: flag.optional(),
+  /** A placement group's name or id. */
+  placement: text.optional(),
+  reservation: z
+    .string()
+    .regex(/^(cr-[0-9a-z]+|arn:\S+|open|none)$/, "must be a reservation's id, a group's ARN, open or none")
+    .optional(),
+  /** Taken only so that it can be refused with a remedy. */
+  accelerators: z.unknown().optional(),
+  networkInterfaces: z.array(networkInterface).min(1).optional(),
+  /** AWS's RSA certificates for the region, in PEM. */
+  identityCertificates: z.array(file).optional(),
+});
+
+export type AwsSettings = z.output<typeof schema>;
