@@ -1,0 +1,61 @@
+import type { Fault } from '../../config/faults.js';
+import type { Machine } from '../../config/types.js';
+import type { CloudDefinition } from '../definition.js';
+import { type OvhSettings, schema } from './settings.js';
+
+/** OpenStack allows a project 20 compute requests a second. */
+export const RATE_LIMITS = {
+  launch: { burst: 10, perSecond: 4 },
+  read: { burst: 20, perSecond: 8 },
+  delete: { burst: 10, perSecond: 4 },
+};
+
+function checkMachine({ tags, settings }: Machine<OvhSettings>): Fault[] {
+  const faults: Fault[] = [];
+  if (Object.keys(tags).length) {
+    faults.push({ path: ['tags'], message: "OVHcloud's instances have no tags", remedy: 'Remove `tags`' });
+  }
+  if (!settings.publicAddress && !settings.networkInterfaces?.length) {
+    faults.push({
+      path: ['publicAddress'],
+      message: 'leaves the node without any network',
+      remedy: 'Name a private network in `networkInterfaces`',
+    });
+  }
+  return faults;
+}
+
+export const ovh: CloudDefinition<OvhSettings> = {
+  name: 'ovh',
+  schema,
+  machineKeys: [
+    'image',
+    'sshKey',
+    'publicAddress',
+    'networkInterfaces',
+    'placement',
+    'rootDisk',
+    'reservation',
+    'accelerators',
+  ],
+  hasSpot: false,
+  protectedExtra: ['name', 'region', 'number', 'userData'],
+  // 65,535 bytes once OVHcloud has encoded it. It travels as JSON text, which rules out gzip.
+  userData: { linux: { format: 'cloud-config', maxBytes: 49_149, gzip: false } },
+  rateLimits: RATE_LIMITS,
+  starter: {
+    type: 'b3-8',
+    provisioner: `project: 0123456789abcdef0123456789abcdef  # the Public Cloud project's id
+region: GRA11
+image: Ubuntu 24.04
+# sshKey: my-key  # the name of a key in the project
+auth:  # or clientId and clientSecret, of a service account
+  applicationKey: { env: OVH_APPLICATION_KEY }
+  applicationSecret: { env: OVH_APPLICATION_SECRET }
+  consumerKey: { env: OVH_CONSUMER_KEY }
+`,
+  },
+  zones: (settings) => [settings.region],
+  checkMachine,
+  load: async (context) => (await import('./provider.js')).createOvhProvider(context),
+};
