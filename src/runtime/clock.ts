@@ -4,6 +4,8 @@ export type Cancel = () => void;
 export interface Clock {
   /** Wall-clock milliseconds since the epoch. */
   now(): number;
+  /** Milliseconds since some start. Unlike `now`, it never jumps. */
+  elapsed(): number;
   /** Runs `task` once after `ms`; with 0, after the input that is already waiting. */
   after(ms: number, task: () => void): Cancel;
 }
@@ -12,6 +14,7 @@ const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 export const systemClock: Clock = {
   now: () => Date.now(),
+  elapsed: () => performance.now(),
   after(ms, task) {
     if (ms <= 0) {
       const immediate = setImmediate(task);

@@ -50,6 +50,19 @@ export const adminOperations = {
     input: nothing,
     output: z.object({ revision: z.int(), changed: z.boolean(), warnings: z.array(z.string()) }),
   },
+  getDiagnostics: {
+    route: 'GET /v1/diagnostics',
+    role: 'admin',
+    summary: "Collect this replica's versions, recent logs and state, with secrets masked",
+    input: nothing,
+    output: z.object({
+      version: z.string(),
+      nodeVersion: z.string(),
+      database: z.string(),
+      logs: z.array(z.string()),
+      state: z.string().describe('Pools, nodes, orphans, open launches and recent events, as JSON'),
+    }),
+  },
   listAudit: {
     route: 'GET /v1/audit',
     role: 'admin',

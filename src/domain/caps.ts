@@ -1,0 +1,95 @@
+/** What one node takes. CPUs are in thousandths, and cost in millionths an hour. Null is unknown, never zero. */
+export interface Footprint {
+  cpus: number | null;
+  gpus: number | null;
+  cost: number | null;
+}
+
+export type Unit = 'nodes' | keyof Footprint;
+export type Scope = 'all' | `pool:${string}` | `provisioner:${string}`;
+
+export interface Cap {
+  /** Where the configuration sets it. */
+  path: string;
+  scope: Scope;
+  unit: Unit;
+  limit: number;
+}
+
+export interface Place {
+  pool: string;
+  provisioner: string;
+}
+
+export type Usage = Place & Record<Unit, number>;
+export type Candidate = Place & Footprint;
+
+export interface Room {
+  nodes: number;
+  /** The tightest cap. */
+  cap?: Cap;
+  /** That cap counts something that isn't known about the machine. */
+  unknown?: boolean;
+}
+
+export interface Allocation<C extends Candidate> {
+  granted: number;
+  /** Each candidate that was looked at, with what it got and the room that it had. */
+  picks: { candidate: C; nodes: number; room: Room }[];
+  /** Set when less was granted than asked for. */
+  limit?: Room;
+}
+
+export function covers(scope: string, { pool, provisioner }: Partial<Place>): boolean {
+  return scope === 'all' || scope === `pool:${pool}` || scope === `provisioner:${provisioner}`;
+}
+
+export function used(cap: Cap, usage: readonly Usage[]): number {
+  let sum = 0;
+  for (const row of usage) if (covers(cap.scope, row)) sum += row[cap.unit];
+  return sum;
+}
+
+/** The usage of `nodes` such nodes; negative to take them away. */
+export function usageOf({ pool, provisioner, cpus, gpus, cost }: Candidate, nodes: number): Usage {
+  return { pool, provisioner, nodes, cpus: (cpus ?? 0) * nodes, gpus: (gpus ?? 0) * nodes, cost: (cost ?? 0) * nodes };
+}
+
+/** How many nodes like `candidate` fit under every cap. */
+export function roomFor(caps: readonly Cap[], usage: readonly Usage[], candidate: Candidate): Room {
+  let room: Room = { nodes: Number.POSITIVE_INFINITY };
+  for (const cap of caps) {
+    if (!covers(cap.scope, candidate)) continue;
+    const each = cap.unit === 'nodes' ? 1 : candidate[cap.unit];
+    if (each === 0) continue;
+    const nodes = each === null ? 0 : Math.max(0, Math.floor((cap.limit - used(cap, usage)) / each));
+    if (nodes < room.nodes) room = { nodes, cap, unknown: each === null };
+  }
+  return room;
+}
+
+/**
+ * The gate: shares `count` nodes out over the candidates, in their order, and never passes a cap.
+ * With `together`, one candidate takes them all or none is granted.
+ */
+export function allocate<C extends Candidate>(
+  caps: readonly Cap[],
+  usage: readonly Usage[],
+  candidates: readonly C[],
+  count: number,
+  together = false,
+): Allocation<C> {
+  const taken = [...usage];
+  const picks: Allocation<C>['picks'] = [];
+  let granted = 0;
+  for (const candidate of candidates) {
+    if (granted === count) break;
+    const room = roomFor(caps, taken, candidate);
+    const nodes = together && room.nodes < count ? 0 : Math.min(room.nodes, count - granted);
+    picks.push({ candidate, nodes, room });
+    taken.push(usageOf(candidate, nodes));
+    granted += nodes;
+  }
+  if (granted === count) return { granted, picks };
+  return { granted, picks, limit: (picks.findLast((pick) => !pick.room.unknown) ?? picks[0])?.room };
+}

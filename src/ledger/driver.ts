@@ -1,0 +1,21 @@
+export type Dialect = 'sqlite' | 'postgres';
+
+export type Query = <R>(sql: string, parameters?: readonly unknown[]) => Promise<R[]>;
+
+/** All that differs between the two databases. A fault of the database is thrown as `unavailable`. */
+export interface Driver {
+  dialect: Dialect;
+  /** No other process can be using it, so every lease that it holds is a dead one's. */
+  exclusive: boolean;
+  /** Sees committed data only. */
+  read<T>(fn: (query: Query) => Promise<T>): Promise<T>;
+  /** Runs as the only writer, and resolves once the commit is durable. */
+  transact<T>(fn: (query: Query) => Promise<T>): Promise<T>;
+  /** Carries wake-ups between replicas. */
+  channel?: {
+    /** Called inside the transaction. */
+    send(query: Query, topics: readonly string[]): Promise<void>;
+    listen(listener: (topics: readonly string[]) => void): void;
+  };
+  close(): Promise<void>;
+}

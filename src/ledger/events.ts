@@ -1,0 +1,72 @@
+import type { Tx } from './ledger.js';
+import type { Row } from './schema.js';
+import { type Db, inserter, run, statement } from './sql.js';
+
+/** The actor of what Muster does by itself. */
+export const SYSTEM = 'muster';
+
+export interface NewEvent {
+  type: string;
+  message: string;
+  actor?: string;
+  pool?: string | null;
+  nodeId?: string;
+  requestId?: string | null;
+  details?: Record<string, string | number | null | undefined>;
+}
+
+export interface EventCondition {
+  field: 'type' | 'actor' | 'pool' | 'nodeId' | 'requestId' | 'time';
+  operator: '=' | '!=' | '<' | '<=' | '>' | '>=' | 'prefix' | 'not prefix';
+  value: string | number;
+}
+
+export interface EventQuery {
+  conditions?: readonly EventCondition[];
+  pools?: readonly string[];
+  direction: 'asc' | 'desc';
+  /** The last `seq` of the page before. */
+  after?: number;
+  limit: number;
+}
+
+const insert = inserter('events');
+const newest = statement((q) => q.selectFrom('events').select('seq').orderBy('seq', 'desc').limit(1));
+
+export function appendEvent(tx: Tx, event: NewEvent): Promise<void> {
+  tx.wake('events');
+  return insert(tx, {
+    time: tx.now,
+    type: event.type,
+    actor: event.actor ?? SYSTEM,
+    message: event.message,
+    pool: event.pool ?? null,
+    nodeId: event.nodeId ?? null,
+    requestId: event.requestId ?? null,
+    details: event.details ? JSON.stringify(event.details) : null,
+  });
+}
+
+export async function newestEventSeq(db: Db): Promise<number> {
+  return (await newest(db))[0]?.seq ?? 0;
+}
+
+export function listEvents(
+  db: Db,
+  { conditions = [], pools, direction, after, limit }: EventQuery,
+): Promise<Row<'events'>[]> {
+  return run(db, (q) => {
+    let query = q.selectFrom('events').selectAll().orderBy('seq', direction).limit(limit);
+    if (after !== undefined) query = query.where('seq', direction === 'asc' ? '>' : '<', after);
+    if (pools) query = query.where('pool', 'in', ['', ...pools]);
+    for (const { field, operator, value } of conditions) {
+      query = query.where((e) => {
+        if (operator === '!=') return e.or([e(field, 'is', null), e(field, '!=', value)]);
+        if (operator !== 'prefix' && operator !== 'not prefix') return e(field, operator, value);
+        const start = e.fn('substr', [e.fn.coalesce(field, e.val('')), e.lit(1), e.lit([...String(value)].length)]);
+        return e(start, operator === 'prefix' ? '=' : '!=', value);
+      });
+    }
+    return query;
+  });
+}

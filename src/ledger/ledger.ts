@@ -1,0 +1,122 @@
+import { MusterError } from '../domain/errors.js';
+import type { Cancel, Clock } from '../runtime/clock.js';
+import type { Dialect, Driver, Query } from './driver.js';
+import type { Db } from './sql.js';
+
+/** What a change may give a loop to do. `all` wakes every loop. */
+export type Topic =
+  'all' | 'events' | 'size' | 'drain' | 'timers' | 'demand' | `${'launch' | 'observe' | 'terminate'}:${string}`;
+
+export interface Tx extends Db {
+  now: number;
+  /** Wakes the loops of this topic, on every replica, once the write is committed. */
+  wake(topic: Topic): void;
+  afterCommit(task: () => void): void;
+}
+
+export interface Ledger {
+  dialect: Dialect;
+  exclusive: boolean;
+  read<T>(fn: (db: Db) => Promise<T>): Promise<T>;
+  /** Resolves once durable. `fn` must wait for nothing but its own queries: it holds up every other write. */
+  write<T>(fn: (tx: Tx) => Promise<T>): Promise<T>;
+  onWake(listener: (topics: ReadonlySet<string>) => void): Cancel;
+  close(): Promise<void>;
+}
+
+interface Waiting {
+  fn: (tx: Tx) => Promise<unknown>;
+  resolve(value: unknown): void;
+  reject(error: unknown): void;
+}
+
+const MAX_WRITES_PER_COMMIT = 500;
+
+/** Waiting writes share one transaction, a savepoint each, because a commit costs more than many writes. */
+export function createLedger(driver: Driver, clock: Clock): Ledger {
+  const { dialect, exclusive } = driver;
+  const listeners = new Set<(topics: ReadonlySet<string>) => void>();
+  const queue: Waiting[] = [];
+  let flushing: Promise<void> | undefined;
+  let closed = false;
+
+  function announce(topics: ReadonlySet<string>): void {
+    if (topics.size) for (const listener of [...listeners]) listener(topics);
+  }
+
+  /** Returns what to do once the transaction is committed. */
+  async function apply(query: Query, write: Waiting, topics: Set<string>): Promise<() => void> {
+    const tasks: (() => void)[] = [];
+    const tx: Tx = {
+      dialect,
+      query,
+      now: clock.now(),
+      wake: (topic) => void topics.add(topic),
+      afterCommit: (task) => void tasks.push(task),
+    };
+    await query('savepoint one_write');
+    let finish: () => void;
+    try {
+      const value = await write.fn(tx);
+      finish = () => {
+        write.resolve(value);
+        for (const task of tasks) task();
+      };
+    } catch (error) {
+      // If this fails too, the transaction is lost, and the first error says why.
+      await query('rollback to savepoint one_write').catch(() => Promise.reject(error));
+      finish = () => write.reject(error);
+    }
+    await query('release savepoint one_write');
+    return finish;
+  }
+
+  async function commit(writes: Waiting[]): Promise<void> {
+    const topics = new Set<string>();
+    const finishes: (() => void)[] = [];
+    try {
+      await driver.transact(async (query) => {
+        for (const write of writes) finishes.push(await apply(query, write, topics));
+        if (topics.size) await driver.channel?.send(query, [...topics]);
+      });
+    } catch (error) {
+      for (const write of writes) write.reject(error);
+      return;
+    }
+    announce(topics);
+    for (const finish of finishes) finish();
+  }
+
+  async function flush(): Promise<void> {
+    while (queue.length) {
+      await new Promise<void>((resolve) => clock.after(0, resolve));
+      await commit(queue.splice(0, MAX_WRITES_PER_COMMIT));
+    }
+    flushing = undefined;
+  }
+
+  const refuseClosed = (): Promise<never> => Promise.reject(new MusterError('unavailable', 'The service is stopping'));
+  driver.channel?.listen((topics) => announce(new Set(topics)));
+
+  return {
+    dialect,
+    exclusive,
+    read: (fn) => (closed ? refuseClosed() : driver.read((query) => fn({ dialect, query }))),
+    write<T>(fn: (tx: Tx) => Promise<T>): Promise<T> {
+      if (closed) return refuseClosed();
+      return new Promise<T>((resolve, reject) => {
+        queue.push({ fn, resolve, reject });
+        flushing ??= flush();
+      });
+    },
+    onWake(listener) {
+      listeners.add(listener);
+      return () => listeners.delete(listener);
+    },
+    async close() {
+      closed = true;
+      await flushing;
+      await driver.close();
+    },
+  };
+}

@@ -1,0 +1,121 @@
+import {
+  type Compilable,
+  type CompiledQuery,
+  DummyDriver,
+  type Insertable,
+  Kysely,
+  PostgresAdapter,
+  PostgresIntrospector,
+  PostgresQueryCompiler,
+  type QueryCompiler,
+  SqliteQueryCompiler,
+  sql,
+} from 'kysely';
+import type { Dialect, Query } from './driver.js';
+import type { Schema } from './schema.js';
+
+/** Kysely only builds and types the queries; the drivers run them. */
+export type Builder = Kysely<Schema>;
+
+export interface Db {
+  dialect: Dialect;
+  query: Query;
+}
+
+function builderWith(createQueryCompiler: () => QueryCompiler): Builder {
+  return new Kysely({
+    dialect: {
+      createQueryCompiler,
+      createAdapter: () => new PostgresAdapter(),
+      createDriver: () => new DummyDriver(),
+      createIntrospector: (db) => new PostgresIntrospector(db),
+    },
+  });
+}
+
+const BUILDERS: Record<Dialect, Builder> = {
+  sqlite: builderWith(() => new SqliteQueryCompiler()),
+  postgres: builderWith(() => new PostgresQueryCompiler()),
+};
+
+/** Builds and runs a query whose shape depends on its input. */
+export function run<R>(db: Db, build: (q: Builder) => Compilable<R>): Promise<R[]> {
+  const compiled = build(BUILDERS[db.dialect]).compile();
+  return db.query<R>(compiled.sql, compiled.parameters);
+}
+
+class Slot {
+  constructor(readonly key: string) {}
+}
+
+const SLOTS = new Proxy({}, { get: (_, key) => new Slot(String(key)) });
+
+export type Statement<P, R> = (db: Db, values: P) => Promise<R[]>;
+
+/**
+ * A query of fixed shape, compiled once, since building one costs more than running it.
+ * `build` sees placeholders for the values: it may pass them on, but not look at them.
+ */
+// biome-ignore lint/suspicious/noConfusingVoidType: a statement without values is called without that argument
+export function statement<R, P = void>(build: (q: Builder, values: P) => Compilable<R>): Statement<P, R> {
+  const compiled: Partial<Record<Dialect, CompiledQuery<R>>> = {};
+  return (db, values) => {
+    compiled[db.dialect] ??= build(BUILDERS[db.dialect], SLOTS as P).compile();
+    const { sql: text, parameters } = compiled[db.dialect] as CompiledQuery<R>;
+    const bound = parameters.map((slot) => (slot instanceof Slot ? values[slot.key as keyof P] : slot));
+    return db.query<R>(text, bound);
+  };
+}
+
+type Values = Record<string, unknown>;
+
+function slotsFor(keys: readonly string[]): never {
+  return Object.fromEntries(keys.map((key) => [key, new Slot(key)])) as never;
+}
+
+/** Compiles one statement for each set of columns that it is called with. */
+function byColumns(build: (q: Builder, columns: string[]) => Compilable): (db: Db, values: object) => Promise<void> {
+  const statements = new Map<string, Statement<Values, unknown>>();
+  return async (db, values) => {
+    const columns = Object.keys(values);
+    const shape = columns.join();
+    let compiled = statements.get(shape);
+    if (!compiled) {
+      compiled = statement<unknown, Values>((q) => build(q, columns));
+      statements.set(shape, compiled);
+    }
+    await compiled(db, values as Values);
+  };
+}
+
+/** Inserts a row, or with `key`, replaces the row that has the same key. */
+export function inserter<T extends keyof Schema>(
+  table: T,
+  ...key: (keyof Schema[T] & string)[]
+): (db: Db, row: Insertable<Schema[T]>) => Promise<void> {
+  return byColumns((q, columns) => {
+    const insert = q.insertInto(table).values(slotsFor(columns));
+    return key.length ? insert.onConflict((row) => row.columns(key as never).doUpdateSet(slotsFor(columns))) : insert;
+  });
+}
+
+/** Sets the given columns of the row with this key. */
+export function updater<T extends keyof Schema, K extends keyof Schema[T] & string>(
+  table: T,
+  key: K,
+): (db: Db, values: Partial<Insertable<Schema[T]>> & Record<K, string>) => Promise<void> {
+  return byColumns((q, columns) =>
+    q
+      .updateTable(table as 'meta')
+      .set(slotsFor(columns.filter((column) => column !== key)))
+      .where(sql.ref(key), '=', new Slot(key)),
+  );
+}
+
+/** Runs a query for a long list in parts, to stay within the databases' limits on parameters. */
+export async function inChunks<T, R>(items: readonly T[], query: (chunk: T[]) => Promise<R[]>): Promise<R[]> {
+  const rows: R[] = [];
+  for (let start = 0; start < items.length; start += 1000)
+    rows.push(...(await query(items.slice(start, start + 1000))));
+  return rows;
+}
