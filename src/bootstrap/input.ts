@@ -1,0 +1,17 @@
+import type { Secrets } from '../config/secret.js';
+import type { Config, Machine, Pool } from '../config/types.js';
+
+/** A launch's token in join mode, and the one node of the launch inline. */
+export type Identity = { token: string } | { node: { id: string; name: string; named: boolean } };
+
+export interface RenderInput {
+  config: Config;
+  secrets: Secrets;
+  pool: Pool;
+  machine: Machine;
+  zone: string;
+  publicUrl: string;
+  identity: Identity;
+  /** For people to read: secrets are masked. */
+  masked?: boolean;
+}

@@ -1,0 +1,43 @@
+import type { UserDataFormat } from '../clouds/definition.js';
+import type { Secrets } from '../config/secret.js';
+import type { Config, Machine, Pool } from '../config/types.js';
+import { MusterError } from '../domain/errors.js';
+import type { Identity, RenderInput } from './input.js';
+import { renderCloudConfig, renderScript } from './linux.js';
+
+export type { RenderInput } from './input.js';
+
+const RENDERERS: Partial<Record<UserDataFormat['format'], (input: RenderInput) => string>> = {
+  'cloud-config': renderCloudConfig,
+  script: renderScript,
+};
+
+/** The same input gives the same text. It is empty where the cloud takes no user data. */
+export function renderUserData(input: RenderInput): string {
+  const format = input.machine.provisioner.cloud.userData[input.pool.os]?.format;
+  if (!format) return '';
+  const render = RENDERERS[format];
+  if (!render) throw new MusterError('unsupported', `There is no bootstrap in the format ${format}`);
+  return render(input);
+}
+
+/** What a launch would be given, with stand-ins for what only a launch knows. */
+export function previewInput(loaded: { config: Config; secrets: Secrets }, pool: Pool, machine: Machine): RenderInput {
+  const { config, secrets } = loaded;
+  const identity: Identity =
+    pool.bootstrap.mode === 'join'
+      ? { token: 'LAUNCH-ID.TOKEN' }
+      : { node: { id: 'NODE-ID', name: 'NODE-NAME', named: false } };
+  const [zone = ''] = machine.provisioner.cloud.zones(machine.settings);
+  const publicUrl = config.server.publicUrl ?? `http${config.server.tls ? 's' : ''}://127.0.0.1:${config.server.listen.port}`;
+  return { config, secrets, pool, machine, zone, publicUrl, identity };
+}
+
+export function previewUserData(
+  loaded: { config: Config; secrets: Secrets },
+  pool: Pool,
+  machine: Machine,
+  masked: boolean,
+): string {
+  return renderUserData({ ...previewInput(loaded, pool, machine), masked });
+}

@@ -1,0 +1,110 @@
+import { isUtf8 } from 'node:buffer';
+import { isIPv6 } from 'node:net';
+import { MASK } from '../config/secret.js';
+import { certificatesIn } from './certificates.js';
+import { fstabLine, mountsOf } from './fstab.js';
+import type { RenderInput } from './input.js';
+
+/** A file in the node's state folder. The scripts read these as data, so no value is ever part of a program. */
+export type Setting = [path: string, value: string | Buffer | undefined];
+
+const DEFAULT_METADATA_ADDRESS = '169.254.169.254';
+const MAX_STEP_NAME = 255;
+
+/** Padded, so that a shell's pattern lists them in order. */
+function numbered(folder: string, index: number): string {
+  return `${folder}/${String(index + 1).padStart(4, '0')}`;
+}
+
+function lines(values: readonly string[]): string | undefined {
+  return values.length ? `${values.join('\n')}\n` : undefined;
+}
+
+function identitySettings({ identity, pool, publicUrl, masked }: RenderInput): Setting[] {
+  if ('node' in identity) {
+    const { id, name, named } = identity.node;
+    return [
+      ['node-id', id],
+      ['node-name', name],
+      ['set-hostname', named ? 'true' : undefined],
+    ];
+  }
+  return [
+    ['url', publicUrl.replace(/\/+$/, '')],
+    ['token', masked ? MASK : identity.token],
+    ['attest', pool.bootstrap.attestation === 'required' ? 'true' : undefined],
+    ['busy-check', pool.bootstrap.busyCheck],
+    ['on-drain', pool.bootstrap.onDrain],
+  ];
+}
+
+function networkSettings({ pool, machine, masked }: RenderInput): Setting[] {
+  const { proxy, metadataGuard } = pool.bootstrap;
+  const address = machine.provisioner.metadataAddress;
+  const metadata = new URL(`http://${address && isIPv6(address) ? `[${address}]` : (address ?? DEFAULT_METADATA_ADDRESS)}`);
+  const host = metadata.hostname.replace(/^\[|\]$/g, '');
+  const shown = (url?: string): string | undefined => (masked ? url?.replace(/\/\/.*@/, `//${MASK}@`) : url);
+  return [
+    ['metadata-address', metadata.host],
+    ['guard-targets', address && metadataGuard.enabled ? `${host} ${metadata.port || 80}\n` : undefined],
+    ['guard-users', lines(metadataGuard.allow.users)],
+    ['guard-networks', lines(metadataGuard.allow.networks)],
+    ['http-proxy', shown(proxy?.http)],
+    ['https-proxy', shown(proxy?.https)],
+    ['no-proxy', proxy && [...new Set(['localhost', '127.0.0.1', host, ...proxy.noProxy])].join(',')],
+  ];
+}
+
+function fileSettings({ pool, secrets, masked }: RenderInput): Setting[] {
+  return pool.bootstrap.files.flatMap(({ path, mode, content = '', source }, index): Setting[] => {
+    const bytes = source ? secrets.get(source).bytes() : Buffer.from(content);
+    const value = isUtf8(bytes) ? bytes.toString() : bytes;
+    return [
+      [`${numbered('files', index)}.path`, path],
+      [`${numbered('files', index)}.mode`, mode],
+      [numbered('files', index), source && masked ? MASK : value],
+    ];
+  });
+}
+
+function stepSettings({ pool, machine }: RenderInput): Setting[] {
+  return [...machine.provisioner.steps, ...pool.bootstrap.steps].flatMap(({ name, run, reboot }, index): Setting[] => [
+    // As JSON, which the node can both log and report.
+    [`${numbered('steps', index)}.name`, JSON.stringify(name.slice(0, MAX_STEP_NAME).replace(/[\p{Cc}\p{Cs}]/gu, ' '))],
+    [numbered('steps', index), run],
+    [`${numbered('steps', index)}.reboot`, reboot ? 'true' : undefined],
+  ]);
+}
+
+export function nodeSettings(input: RenderInput): Setting[] {
+  const { pool, machine, secrets, zone } = input;
+  const { caBundle, env, ecrRegistries } = pool.bootstrap;
+  const variables = {
+    ...env,
+    MUSTER_POOL: pool.name,
+    MUSTER_CLOUD: machine.provisioner.cloud.name,
+    MUSTER_INSTANCE_TYPE: machine.type,
+  };
+  return [
+    ...identitySettings(input),
+    ['zone', zone],
+    ['ca.pem', caBundle && certificatesIn(secrets.get(caBundle).reveal()).join('')],
+    ...networkSettings(input),
+    ['shared-fs', machine.sharedFs?.destination],
+    // On lines of their own, as they will stand in fstab.
+    ['mounts', lines(mountsOf(machine).map(fstabLine))?.replace(/^/, '\n')],
+    ['ecr-registries', lines(ecrRegistries)],
+    ...Object.entries(variables).map(([name, value], index): Setting => [numbered('env', index), `${name}=${value}`]),
+    ...fileSettings(input),
+    ...stepSettings(input),
+  ];
+}
+
+/** Empty in join mode, where they come in the reply. */
+export function inlineCredentials({ identity, pool, secrets, masked }: RenderInput): Setting[] {
+  if ('token' in identity) return [];
+  return Object.entries(pool.bootstrap.credentials).map(([name, ref]) => [
+    name,
+    masked ? MASK : secrets.get(ref).bytes(),
+  ]);
+}

@@ -1,0 +1,18 @@
+import { z } from 'zod';
+import type { CloudDefinition } from '../definition.js';
+
+export const LOCAL_ZONE = 'local';
+
+/** Nodes are processes on this machine, so that Muster can be tried and tested without an account. */
+export const local: CloudDefinition = {
+  name: 'local',
+  schema: z.strictObject({}),
+  machineKeys: [],
+  hasSpot: false,
+  protectedExtra: [],
+  userData: { linux: { format: 'script', maxBytes: 16 * 1024 * 1024, gzip: false } },
+  rateLimits: { launch: { burst: 100, perSecond: 50 } },
+  starter: { provisioner: '# Nodes are processes on this machine: there is nothing to set.\n', type: 'process' },
+  zones: () => [LOCAL_ZONE],
+  load: async (context) => (await import('./provider.js')).createLocalProvider(context),
+};
