@@ -30,7 +30,10 @@ function checkSize(config: Config, secrets: Secrets, pool: Pool, machine: Machin
   const limit = format.maxBytes - SPARE_BYTES;
   let size: number;
   try {
-    const text = renderUserData({ ...previewInput({ config, secrets }, pool, machine), identity: longestIdentity(pool) });
+    const text = renderUserData({
+      ...previewInput({ config, secrets }, pool, machine),
+      identity: longestIdentity(pool),
+    });
     size = packUserData(text, { ...format, maxBytes: limit }).length;
   } catch (error) {
     return [{ path, message: `can't be rendered for ${cloud.name}: ${messageOf(error)}` }];

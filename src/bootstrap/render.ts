@@ -29,7 +29,8 @@ export function previewInput(loaded: { config: Config; secrets: Secrets }, pool:
       ? { token: 'LAUNCH-ID.TOKEN' }
       : { node: { id: 'NODE-ID', name: 'NODE-NAME', named: false } };
   const [zone = ''] = machine.provisioner.cloud.zones(machine.settings);
-  const publicUrl = config.server.publicUrl ?? `http${config.server.tls ? 's' : ''}://127.0.0.1:${config.server.listen.port}`;
+  const publicUrl =
+    config.server.publicUrl ?? `http${config.server.tls ? 's' : ''}://127.0.0.1:${config.server.listen.port}`;
   return { config, secrets, pool, machine, zone, publicUrl, identity };
 }
 

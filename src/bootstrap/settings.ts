@@ -41,7 +41,9 @@ function identitySettings({ identity, pool, publicUrl, masked }: RenderInput): S
 function networkSettings({ pool, machine, masked }: RenderInput): Setting[] {
   const { proxy, metadataGuard } = pool.bootstrap;
   const address = machine.provisioner.metadataAddress;
-  const metadata = new URL(`http://${address && isIPv6(address) ? `[${address}]` : (address ?? DEFAULT_METADATA_ADDRESS)}`);
+  const metadata = new URL(
+    `http://${address && isIPv6(address) ? `[${address}]` : (address ?? DEFAULT_METADATA_ADDRESS)}`,
+  );
   const host = metadata.hostname.replace(/^\[|\]$/g, '');
   const shown = (url?: string): string | undefined => (masked ? url?.replace(/\/\/.*@/, `//${MASK}@`) : url);
   return [

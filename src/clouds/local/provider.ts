@@ -1,0 +1,123 @@
+import { availableParallelism, totalmem } from 'node:os';
+import { basename, join } from 'node:path';
+import { messageOf } from '../../domain/errors.js';
+import type { ProviderContext } from '../definition.js';
+import { asCloudError, CloudError } from '../errors.js';
+import type { Instance, Missing, Offer, Outcome, Provider } from '../provider.js';
+import { LOCAL_ZONE } from './definition.js';
+import {
+  createNode,
+  ensureStarted,
+  foldersIn,
+  localDir,
+  type NodeRecord,
+  nodeRuns,
+  readRecord,
+  readText,
+  removeNode,
+} from './node-folder.js';
+
+interface LocalRequest {
+  id: string;
+  record: NodeRecord;
+  userData: string;
+}
+
+const INSTANCE_ID = /^local-[a-z0-9-]+$/;
+const MIB = 1024 * 1024;
+
+/** Every node sees the whole machine, or as much of it as the service's container may use. */
+function thisMachine(): Offer {
+  const memory = Math.min(totalmem(), process.constrainedMemory() || Number.POSITIVE_INFINITY);
+  const arch = process.arch === 'arm64' ? 'arm64' : 'amd64';
+  return { cpu: availableParallelism(), memory: Math.floor(memory / MIB), gpu: 0, arch, costPerHour: 0 };
+}
+
+async function classified<T>(work: Promise<T>): Promise<T> {
+  try {
+    return await work;
+  } catch (error) {
+    throw asCloudError(error);
+  }
+}
+
+export function createLocalProvider({ cluster, provisioner, stateDir }: ProviderContext): Provider<LocalRequest> {
+  const home = join(localDir(stateDir), provisioner.name);
+
+  function folderOf(ref: string): string {
+    if (!INSTANCE_ID.test(ref)) throw new CloudError('invalid', 'InvalidId', `${ref} is not a local instance's id`);
+    return join(home, ref);
+  }
+
+  async function inspect(folder: string): Promise<Instance | undefined> {
+    const record = await readRecord(folder);
+    if (!record) return undefined;
+    // A node that can't start shows as stopped, and hides no other from a listing.
+    const error = await ensureStarted(folder).catch(
+      (cause: unknown) => new CloudError('capacity', 'StartFailed', messageOf(cause)),
+    );
+    const id = basename(folder);
+    const state = (await nodeRuns(folder)) ? 'running' : 'stopped';
+    return { id, ref: id, state, ...record, zone: LOCAL_ZONE, address: '127.0.0.1', ...(error && { error }) };
+  }
+
+  async function lookUp({ id }: LocalRequest): Promise<Outcome> {
+    const instance = await classified(inspect(folderOf(id)));
+    return instance ? { kind: 'done', instances: [instance] } : { kind: 'unknown' };
+  }
+
+  return {
+    traits: { maxBatch: 1, maxParallel: 8, replay: 'while-alive' },
+
+    prepare: ({ owner, nodes, machine, userData }) => ({
+      id: `local-${owner.launch}`,
+      record: { owner, nodeId: nodes[0]?.id, type: machine.type },
+      userData,
+    }),
+
+    async launch(request, call) {
+      await call.permit();
+      await classified(createNode(folderOf(request.id), request.record, request.userData));
+      return lookUp(request);
+    },
+
+    async settle(request, _handle, call) {
+      await call.permit();
+      return lookUp(request);
+    },
+
+    async *list(call) {
+      await call.permit();
+      for (const folder of await classified(foldersIn(home))) {
+        const instance = await classified(inspect(folder));
+        if (instance?.owner.cluster === cluster) yield instance;
+      }
+    },
+
+    async describe(refs, call) {
+      await call.permit();
+      const found = new Map<string, Instance | Missing>();
+      for (const ref of refs) {
+        found.set(ref, (INSTANCE_ID.test(ref) && (await classified(inspect(folderOf(ref))))) || 'gone');
+      }
+      return found;
+    },
+
+    async remove(refs, call) {
+      await call.permit();
+      const results = new Map<string, Missing | 'going' | CloudError>();
+      for (const ref of refs) {
+        try {
+          results.set(ref, (await removeNode(folderOf(ref))) ? 'gone' : 'going');
+        } catch (error) {
+          results.set(ref, asCloudError(error));
+        }
+      }
+      return results;
+    },
+
+    catalog: async (machines) => machines.map(thisMachine),
+
+    console: async (ref) => (await classified(readText(folderOf(ref), 'console.log'))) ?? '',
+  };
+}

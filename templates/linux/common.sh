@@ -1,0 +1,87 @@
+# shellcheck shell=sh disable=SC2154,SC2034
+# What every part of the program uses.
+nl='
+'
+log_file=$root/var/log/muster-bootstrap.log
+
+get() { if [ -f "$state/$1" ]; then cat "$state/$1"; fi; }
+has() { [ -e "$state/$1" ]; }
+store() { printf %s "$2" >"$state/$1.new" && mv -f "$state/$1.new" "$state/$1"; }
+say() { printf 'muster: %s\n' "$*"; }
+found() { command -v "$1" >/dev/null 2>&1; }
+encode() { base64 | tr -d '\r\n'; }
+
+# Calls a function of a part that the pool may not use.
+optional() { if [ "$(command -v "$1")" = "$1" ]; then "$@"; fi; }
+
+# Runs a command as its own process for at most $1 seconds, where the system can limit that.
+exec_within() {
+  if [ "$1" != 0 ] && found timeout; then exec timeout -k 2 "$@"; fi
+  shift
+  exec "$@"
+}
+
+# Runs a user's script, for at most $2 seconds if given.
+run_script() (
+  script=$1 limit=${2:-0} first=
+  IFS= read -r first <"$script"
+  case $first in
+    '#!'*) first=${first#??} ;;
+    *) first='/bin/sh -e' ;;
+  esac
+  read -r interpreter argument <<END
+$first
+END
+  shared=$(get shared-fs)
+  set -- "HOME=${HOME:-/root}" "MUSTER_NODE_ID=$(get node-id)" "MUSTER_NODE_NAME=$(get node-name)" \
+    "MUSTER_ZONE=$(get zone)" "MUSTER_SHARED_FS=${shared:+$root$shared}" "MUSTER_CREDENTIALS=$credentials"
+  for file in "$state"/env/*; do
+    # The dot keeps trailing line ends.
+    pair=$(cat "$file" && echo .)
+    set -- "$@" "${pair%.}"
+  done
+  umask 022
+  cd "$root/" || exit
+  exec_within "$limit" env "$@" "$interpreter" ${argument:+"$argument"} "$script" </dev/null 9>&-
+)
+
+# Keeps each line of standard input for `scrubbed_tail`.
+secret_lines() {
+  LC_ALL=C tr -d '\000\r' | while read -r line || [ -n "$line" ]; do
+    if [ ${#line} -ge 3 ]; then printf '%s\n' "$line"; fi
+  done
+}
+
+# The end of a file, with every line of $secrets masked.
+scrubbed_tail() (
+  set -f
+  export LC_ALL=C
+  # A line that was cut may start in the middle of a secret.
+  skip=1
+  if [ $(($(wc -c <"$1"))) -gt 32768 ]; then skip=2; fi
+  IFS=$nl
+  tail -c 32768 "$1" | tr -d '\000' | tr '\r' '\n' | tail -n +$skip | while read -r line || [ -n "$line" ]; do
+    for secret in $secrets; do
+      clean=
+      while :; do
+        case $line in *"$secret"*) ;; *) break ;; esac
+        before=${line%%"$secret"*}
+        clean="$clean$before********"
+        line=${line#"$before$secret"}
+      done
+      line=$clean$line
+    done
+    printf '%s\n' "$line"
+  done
+)
+
+# Repeats a command for five minutes, unless it exits with 2.
+patiently() {
+  give_up=$(($(date +%s) + ${MUSTER_RETRY_SECONDS:-300}))
+  while :; do
+    "$@"
+    case $? in 0) return 0 ;; 2) return 1 ;; esac
+    [ "$(date +%s)" -lt $give_up ] || return 1
+    sleep 3
+  done
+}

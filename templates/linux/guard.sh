@@ -1,0 +1,98 @@
+# shellcheck shell=sh disable=SC2154
+# Keeps containers and ordinary users from instance metadata. Only new TCP connections to its ports are refused, so
+# DNS, NTP and iSCSI on the same or nearby addresses still work.
+
+# Lines of "address port".
+guard_targets() {
+  if has guard-targets; then get guard-targets; else metadata_targets; fi | while read -r host port; do
+    case $host in
+      *:*) echo "$host $port" ;;
+      *[!0-9.]*) getent ahosts "$host" | cut -d' ' -f1 | sort -u | while read -r host; do echo "$host $port"; done ;;
+      *) echo "$host $port" ;;
+    esac
+  done
+}
+
+# A user that a step has yet to create is let in once it exists.
+guard_uids() {
+  echo 0
+  get guard-users | while read -r user; do
+    case $user in *[!0-9]*) id -u -- "$user" 2>/dev/null ;; *) echo "$user" ;; esac
+  done
+}
+
+ip_family() { case $1 in *:*) echo ip6 ;; *) echo ip ;; esac; }
+
+# One transaction replaces whatever was left behind.
+nft_rules() {
+  table='inet muster_guard'
+  echo "add table $table${nl}delete table $table${nl}add table $table"
+  for hook in output forward; do
+    echo "add chain $table $hook { type filter hook $hook priority -150; }${nl}add chain $table check_$hook"
+    guard_targets | while read -r host port; do
+      echo "add rule $table $hook $(ip_family "$host") daddr $host tcp dport $port tcp flags & (syn|ack) == syn jump check_$hook"
+    done
+  done
+  for uid in $(guard_uids); do echo "add rule $table check_output meta skuid $uid accept"; done
+  for network in $(get guard-networks); do
+    echo "add rule $table check_forward $(ip_family "$network") saddr $network accept"
+  done
+  for hook in output forward; do echo "add rule $table check_$hook meta l4proto tcp reject with tcp reset"; done
+}
+
+# In the mangle table, because container engines put their own rules first in the filter table.
+iptables_rules() (
+  set -e
+  family=$1
+  rule() { "${family}tables" -w -t mangle "$@"; }
+  for hook in OUTPUT FORWARD; do
+    chain=MUSTER-$hook
+    rule -N $chain 2>/dev/null || rule -F $chain || exit
+    if [ $hook = OUTPUT ]; then
+      for uid in $(guard_uids); do rule -A $chain -m owner --uid-owner "$uid" -j RETURN || exit; done
+    else
+      for network in $(get guard-networks); do
+        [ "$(ip_family "$network")" != "$family" ] || rule -A $chain -s "$network" -j RETURN || exit
+      done
+    fi
+    guard_targets | while read -r host port; do
+      [ "$(ip_family "$host")" != "$family" ] || rule -A $chain -d "$host" -p tcp --dport "$port" --syn -j DROP || exit
+    done || exit
+    rule -C $hook -j $chain 2>/dev/null || rule -I $hook -j $chain || exit
+  done
+)
+
+apply_guard() {
+  [ -z "$root" ] || return 0
+  if found nft && nft_rules | nft -f -; then return; fi
+  found iptables && iptables_rules ip && { [ ! -e /proc/net/if_inet6 ] || iptables_rules ip6; }
+}
+
+# Puts the rules back if a firewall's reload took them, and checks that this is where metadata answers.
+keep_guard() {
+  [ -z "$root" ] || return 0
+  if ! nft list table inet muster_guard && ! iptables -w -t mangle -C OUTPUT -j MUSTER-OUTPUT; then
+    apply_guard || return
+  fi
+  has guard-detected || { metadata_request '' -o /dev/null && store guard-detected true; }
+} >/dev/null 2>&1
+
+guard_status() {
+  if [ -n "$root" ]; then echo off; elif has guard-failed; then echo failed; elif has guard-detected; then echo on; fi
+}
+
+check_guard() { if keep_guard; then rm -f "$state/guard-failed"; else store guard-failed true; fi; }
+
+guard_metadata() {
+  rm -f "$state/guard-failed"
+  if ! apply_guard; then
+    echo 'The metadata guard needs nftables or iptables. Add one to the image, or set bootstrap.metadataGuard: false.'
+  elif ! patiently keep_guard; then
+    echo "No metadata service answers at $(get metadata-address)."
+  else
+    return 0
+  fi
+  store guard-failed true
+  # A node that has joined reports it. Inline, user data holds credentials that anyone could read.
+  has token
+}

@@ -1,0 +1,11 @@
+# shellcheck shell=sh disable=SC2154
+cd / && mkdir -p "$run" || exit
+case $1 in
+  start) start ;;
+  boot) boot ;;
+  scrub) scrub_user_data ;;
+  guard) optional apply_guard ;;
+  agent) optional agent ;;
+  wait-idle) optional wait_idle ;;
+  *) say "unknown command: $1" && false ;;
+esac
