@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import type { Fault } from '../../config/faults.js';
-import { choice, count, file, flag, secret, size, text } from '../../config/fields.js';
+import { choice, count, file, flag, secret, size, stringMap, text } from '../../config/fields.js';
 import type { Machine, Pool } from '../../config/types.js';
 import type { CloudDefinition } from '../definition.js';
 
@@ -26,6 +26,7 @@ const schema = z.strictObject({
   scopes: z.array(text).optional(),
   sshPublicKey: text.optional(),
   sshUser: text.regex(/^[a-z_][\w.-]{0,31}$/, 'must be a user name').optional(),
+  metadata: stringMap.optional(),
   publicAddress: flag.optional(),
   placement: resource.optional(),
   reservation: resource.optional(),
@@ -54,6 +55,13 @@ function checkMachine({ type, tags, market, settings }: Machine<GcpSettings>, po
     refuse(['tags', key], 'is not a GCP label', 'Use at most 63 lowercase letters, digits, _ and -, first a letter');
   }
   if (Object.keys(tags).length > MAX_LABELS) refuse(['tags'], 'has too many labels', `Keep at most ${MAX_LABELS}`);
+  for (const key of Object.keys(settings.metadata ?? {})) {
+    if (/^(windows-)?startup-script/.test(key)) {
+      refuse(['metadata', key], "would compete with Muster's own startup script", 'Move it to bootstrap.steps');
+    } else if (!/^[\w-]{1,128}$/.test(key)) {
+      refuse(['metadata', key], 'is not a GCP metadata key', 'Use at most 128 letters, digits, _ and -');
+    }
+  }
   if (market === 'spot' && settings.reservation && settings.reservation !== 'none') {
     refuse(['reservation'], "can't be used by a Spot VM", 'Set market: on-demand, or reservation: none');
   }
@@ -83,6 +91,9 @@ export const gcp: CloudDefinition<GcpSettings> = {
     'namePattern',
     'perInstanceProperties',
     'locationPolicy',
+    // Caps are counted by type.
+    'instanceFlexibilityPolicy',
+    'instanceProperties.machineType',
     'instanceProperties.labels',
     'instanceProperties.metadata',
   ],

@@ -2,15 +2,19 @@ import { z } from 'zod';
 import type { Fault } from '../../config/faults.js';
 import { count, file, flag, size, text } from '../../config/fields.js';
 import type { Machine } from '../../config/types.js';
-import type { CloudDefinition } from '../definition.js';
+import type { CloudDefinition, UserDataFormat } from '../definition.js';
 import { isFlexible, vcpusPerOcpu } from './shapes.js';
 
-/** OCI allows 10. Muster sets its usual 4, and one that names the node. */
-const MAX_TAGS = 5;
+/** OCI allows 10, and Muster sets 4. */
+const MAX_TAGS = 6;
 const MAX_METADATA_BYTES = 32_000;
 /** Left for the SSH key and for the metadata's own keys. */
 const MAX_SSH_KEY_BYTES = 1900;
-const MAX_SCRIPT_BYTES = ((MAX_METADATA_BYTES - MAX_SSH_KEY_BYTES - 100) / 4) * 3;
+export const USER_DATA: UserDataFormat = {
+  format: 'script',
+  maxBytes: ((MAX_METADATA_BYTES - MAX_SSH_KEY_BYTES - 100) / 4) * 3,
+  gzip: true,
+};
 
 const ocid = (kind: string): z.ZodString => text.regex(/^ocid1\.[\w.-]+$/, `must be an OCID, as in ocid1.${kind}.oc1…`);
 const lacking = (error: string): z.ZodOptional<z.ZodNever> => z.never({ error }).optional();
@@ -55,7 +59,7 @@ const schema = z.strictObject({
 
 export type OciSettings = z.output<typeof schema>;
 
-function checkMachine({ type, tags, cpu, market, settings }: Machine<OciSettings>): Fault[] {
+function checkMachine({ type, tags, cpu, market, settings, provisioner }: Machine<OciSettings>): Fault[] {
   const faults: Fault[] = [];
   const refuse = (path: Fault['path'], message: string, remedy: string): void => {
     faults.push({ path, message, remedy });
@@ -72,8 +76,13 @@ function checkMachine({ type, tags, cpu, market, settings }: Machine<OciSettings
   if (Object.keys(tags).length > MAX_TAGS) {
     refuse(['tags'], `has more than the ${MAX_TAGS} tags that OCI leaves room for`, 'Move some to extra.definedTags');
   }
-  if (isFlexible(type) && !settings.ocpus && cpu !== undefined && cpu % vcpusPerOcpu(type) !== 0) {
-    refuse(['cpu'], `is not a whole number of OCPUs, of ${vcpusPerOcpu(type)} vCPUs each`, 'Round it, or set ocpus');
+  if (isFlexible(type) && cpu !== undefined && cpu % vcpusPerOcpu(type) !== 0) {
+    refuse(['cpu'], `is not a whole number of OCPUs, of ${vcpusPerOcpu(type)} vCPUs each`, 'Round it up');
+  }
+  const ownOcpus = settings.ocpus === provisioner.settings.ocpus ? undefined : settings.ocpus;
+  if (ownOcpus && !isFlexible(type)) refuse(['ocpus'], "can't resize a fixed shape", 'Choose a .Flex shape');
+  else if (ownOcpus && cpu !== undefined && cpu !== ownOcpus * vcpusPerOcpu(type)) {
+    refuse(['ocpus'], `disagrees with cpu, at ${vcpusPerOcpu(type)} vCPUs an OCPU`, 'Keep one of the two');
   }
   if (market === 'spot' && settings.reservation) {
     refuse(['reservation'], "can't be used by a preemptible instance", 'Set market: on-demand');
@@ -92,8 +101,19 @@ export const oci: CloudDefinition<OciSettings> = {
   ),
   requiresSharedFs: true,
   hasSpot: true,
-  protectedExtra: ['compartmentId', 'availabilityDomain', 'displayName', 'freeformTags', 'metadata.user_data'],
-  userData: { linux: { format: 'script', maxBytes: MAX_SCRIPT_BYTES, gzip: true } },
+  protectedExtra: [
+    'compartmentId',
+    'availabilityDomain',
+    'displayName',
+    'freeformTags',
+    'metadata.user_data',
+    // Caps are counted by size.
+    'shape',
+    'shapeConfig.ocpus',
+    'shapeConfig.vcpus',
+    'shapeConfig.memoryInGBs',
+  ],
+  userData: { linux: USER_DATA },
   rateLimits: {
     launch: { burst: 10, perSecond: 1 },
     read: { burst: 50, perSecond: 10 },

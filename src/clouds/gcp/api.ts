@@ -1,0 +1,113 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
+import type { CallOptions, ClientOptions } from 'google-gax';
+import type { Clock } from '../../runtime/clock.js';
+import type { ProviderContext } from '../definition.js';
+import { asCloudError, retryAfterMs } from '../errors.js';
+import type { Call } from '../provider.js';
+import { type Authorize, authorizer } from './auth.js';
+import type { GcpSettings } from './definition.js';
+import { replyError } from './errors.js';
+import {
+  ImagesClient,
+  InstancesClient,
+  MachineTypesClient,
+  runtime,
+  SubnetworksClient,
+  ZoneOperationsClient,
+} from './sdk.js';
+
+interface Exchange {
+  signal: AbortSignal;
+  /** The only fields that the reply should hold. */
+  fields?: string;
+}
+
+type Send<T> = (options: CallOptions) => Promise<T>;
+
+/**
+ * The SDK's clients, over a transport of our own. The SDK takes no abort signal, drops `Retry-After`, and reports a
+ * 403 throttle as a denied permission, so replies are classified before it sees them.
+ */
+export class GcpApi {
+  readonly project: string;
+  /** Undefined for Google's own API. */
+  readonly endpoint: string | undefined;
+  readonly instances: InstancesClient;
+  readonly operations: ZoneOperationsClient;
+  readonly machineTypes: MachineTypesClient;
+  readonly images: ImagesClient;
+  readonly subnets: SubnetworksClient;
+  readonly #exchange = new AsyncLocalStorage<Exchange>();
+  readonly #authorize: Authorize;
+  readonly #clock: Clock;
+
+  constructor(context: ProviderContext<GcpSettings>) {
+    this.project = context.provisioner.settings.project;
+    this.endpoint = context.provisioner.endpoint?.replace(/(\/compute\/v1)?\/*$/, '');
+    this.#authorize = authorizer(context);
+    this.#clock = context.clock;
+    const auth = { getRequestHeaders: this.#authorize, fetch: this.#fetch.bind(this) };
+    const options = { fallback: true, auth } as unknown as ClientOptions;
+    this.instances = new InstancesClient(options, runtime);
+    this.operations = new ZoneOperationsClient(options, runtime);
+    this.machineTypes = new MachineTypesClient(options, runtime);
+    this.images = new ImagesClient(options, runtime);
+    this.subnets = new SubnetworksClient(options, runtime);
+  }
+
+  async send<T>(call: Call, bucket: 'read' | 'remove' | undefined, send: Send<T>, fields?: string): Promise<T> {
+    const signal = await call.permit(bucket);
+    try {
+      return await this.#exchange.run({ signal, fields }, () => send({ retry: null, autoPaginate: false }));
+    } catch (error) {
+      throw asCloudError(error);
+    }
+  }
+
+  /** Every item of a listing. A page may be empty and still have a successor. */
+  async *pages<T>(
+    call: Call,
+    list: (pageToken: string | undefined, options: CallOptions) => Promise<[T[], unknown, Page]>,
+    fields?: string,
+  ): AsyncGenerator<T> {
+    let token: string | undefined;
+    do {
+      const mask = fields && `nextPageToken,items(${fields})`;
+      const [items, , page] = await this.send(call, 'read', (options) => list(token, options), mask);
+      yield* items;
+      token = page.nextPageToken || undefined;
+    } while (token);
+  }
+
+  async #fetch(address: string, { method, body, headers }: RequestInit): Promise<Response> {
+    const { signal, fields } = this.#exchange.getStore() as Exchange;
+    const { origin, pathname, search } = new URL(address);
+    const url = new URL(`${this.endpoint ?? origin}${pathname}${search}`);
+    if (fields) url.searchParams.set('fields', fields);
+    const response = await fetch(url, {
+      method,
+      body,
+      headers: [...new Headers(headers), ...(await abortable(this.#authorize(), signal))],
+      signal,
+      redirect: 'error',
+    }).catch((error: Error) => {
+      throw new Error(`No answer from ${url.host}: ${(error.cause instanceof Error ? error.cause : error).message}`);
+    });
+    const text = await response.text();
+    if (response.ok) return new Response(text);
+    throw replyError(response.status, text, retryAfterMs(response.headers.get('retry-after'), this.#clock.now()));
+  }
+}
+
+interface Page {
+  nextPageToken?: string | null;
+}
+
+function abortable<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const abort = (): void => reject(signal.reason);
+    if (signal.aborted) abort();
+    signal.addEventListener('abort', abort, { once: true });
+    work.then(resolve, reject).finally(() => signal.removeEventListener('abort', abort));
+  });
+}

@@ -1,0 +1,117 @@
+import type { Machine } from '../../config/types.js';
+import { asCloudError, CloudError } from '../errors.js';
+import { type Call, type Check, type Offer, TAGS } from '../provider.js';
+import type { GcpApi } from './api.js';
+import type { GcpSettings } from './definition.js';
+import { NOT_FOUND } from './errors.js';
+import { listZone } from './instances.js';
+import { refuseUnknownFields } from './launch.js';
+import { imagePath, lastPart, subnetPath } from './request.js';
+import type { MachineType } from './sdk.js';
+
+async function getType(api: GcpApi, zone: string, machineType: string, call: Call): Promise<MachineType> {
+  const place = { project: api.project, zone, machineType };
+  return (await api.send(call, 'read', (options) => api.machineTypes.get(place, options)))[0];
+}
+
+/** From the first zone that has it. */
+async function findType(
+  api: GcpApi,
+  { type, settings }: Machine<GcpSettings>,
+  call: Call,
+): Promise<MachineType | undefined> {
+  for (const zone of settings.zones) {
+    try {
+      return await getType(api, zone, type, call);
+    } catch (error) {
+      if (!(error instanceof CloudError) || error.code !== NOT_FOUND) throw error;
+    }
+  }
+  return undefined;
+}
+
+export async function catalog(api: GcpApi, machines: Machine<GcpSettings>[], call: Call): Promise<Offer[]> {
+  const types = new Map<string, MachineType | undefined>();
+  for (const machine of machines) {
+    if (!types.has(machine.type)) types.set(machine.type, await findType(api, machine, call));
+  }
+  return machines.map(({ type: name, settings }) => {
+    const type = types.get(name);
+    if (!type) return {};
+    const builtIn = (type.accelerators ?? []).reduce((sum, each) => sum + (each.guestAcceleratorCount ?? 0), 0);
+    return {
+      cpu: type.guestCpus ?? undefined,
+      memory: type.memoryMb ?? undefined,
+      gpu: builtIn || (settings.accelerators ?? []).reduce((sum, each) => sum + each.count, 0),
+      disk: settings.rootDisk?.size,
+      arch: type.architecture === 'ARM64' || /^[a-z]\da-/.test(name) ? 'arm64' : 'amd64',
+    };
+  });
+}
+
+async function checkImage(api: GcpApi, path: string, call: Call): Promise<string> {
+  const place = { project: path.split('/')[1] };
+  const [image] = await api.send(call, 'read', (options) =>
+    path.includes('/family/')
+      ? api.images.getFromFamily({ ...place, family: lastPart(path) }, options)
+      : api.images.get({ ...place, image: lastPart(path) }, options),
+  );
+  if (image.status === 'READY') return `${image.name} is ready`;
+  throw new CloudError('invalid', 'ImageNotReady', `${image.name} is ${image.status}`, { remedy: 'Use a ready image' });
+}
+
+async function checkSubnet(api: GcpApi, path: string, zone: string, call: Call): Promise<string> {
+  const [, project, , region, , subnetwork] = path.split('/');
+  if (!zone.startsWith(`${region}-`)) {
+    throw new CloudError('invalid', 'WrongRegion', `The subnet is in ${region}, and ${zone} is not`, {
+      remedy: "List only zones of the subnet's region",
+    });
+  }
+  const [subnet] = await api.send(call, 'read', (options) => api.subnets.get({ project, region, subnetwork }, options));
+  return `has the range ${subnet.ipCidrRange}`;
+}
+
+export async function check(
+  api: GcpApi,
+  cluster: string,
+  zones: string[],
+  machines: Machine<GcpSettings>[],
+  call: Call,
+): Promise<Check[]> {
+  const probes = new Map<string, () => Promise<string>>();
+  probes.set('credentials', async () => {
+    for (const zone of zones) await listZone(api, cluster, zone, [TAGS.cluster, cluster], call).next();
+    return `can list VMs of ${api.project}`;
+  });
+  for (const { key, type, settings, extra } of machines) {
+    const image = imagePath(settings.image, api.project);
+    probes.set(`image ${settings.image}`, () => checkImage(api, image, call));
+    for (const zone of zones) {
+      for (const { subnet = settings.subnet } of settings.networkInterfaces ?? [{}]) {
+        probes.set(`subnet ${subnet} in ${zone}`, () =>
+          checkSubnet(api, subnetPath(subnet, api.project, zone), zone, call),
+        );
+      }
+      probes.set(
+        `type ${type} in ${zone}`,
+        async () => `has ${(await getType(api, zone, type, call)).guestCpus} vCPUs`,
+      );
+    }
+    if (Object.keys(extra).length === 0) continue;
+    probes.set(`extra of ${key}`, async () => {
+      refuseUnknownFields(extra);
+      return 'names only fields of a bulk insert';
+    });
+  }
+  return Promise.all(
+    [...probes].map(([name, probe]) =>
+      probe().then(
+        (detail): Check => ({ name, ok: true, detail }),
+        (thrown): Check => {
+          const { message, advice } = asCloudError(thrown);
+          return { name, ok: false, detail: message, remedy: advice.remedy };
+        },
+      ),
+    ),
+  );
+}

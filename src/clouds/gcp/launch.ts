@@ -1,0 +1,109 @@
+import type { Json } from '../../domain/json.js';
+import { CloudError } from '../errors.js';
+import { type Call, type Instance, type Outcome, TAGS } from '../provider.js';
+import type { GcpApi } from './api.js';
+import { isMissing, operationError } from './errors.js';
+import { identify, listZone } from './instances.js';
+import { type GcpRequest, lastPart } from './request.js';
+import { type Operation, unknownFields } from './sdk.js';
+
+const POLL_MS = 2000;
+
+export function refuseUnknownFields(body: object): void {
+  const stray = unknownFields(body);
+  if (stray.length === 0) return;
+  throw new CloudError('invalid', 'UnknownField', `A bulk insert has no field ${stray.join(', ')}`, {
+    remedy: "Correct `extra`: a VM's own settings go under instanceProperties",
+  });
+}
+
+function working({ name, status }: Operation): Outcome {
+  return { kind: 'working', handle: { operation: name ?? '' }, retryAfterMs: status === 'DONE' ? 0 : POLL_MS };
+}
+
+/** Makes one request only: an error from a second would read as a refusal of the first. */
+export async function launch(api: GcpApi, { zone, requestId, body }: GcpRequest, call: Call): Promise<Outcome> {
+  refuseUnknownFields(body);
+  const insert = { project: api.project, zone, requestId, bulkInsertInstanceResourceResource: body };
+  const [started] = await api.send(call, undefined, (options) => api.instances.bulkInsert(insert, options));
+  return working(started.latestResponse as Operation);
+}
+
+async function collect<T>(items: AsyncIterable<T>): Promise<T[]> {
+  const all: T[] = [];
+  for await (const item of items) all.push(item);
+  return all;
+}
+
+function listOperations(api: GcpApi, zone: string, filter: string, call: Call): Promise<Operation[]> {
+  const query = { project: api.project, zone, filter, maxResults: 500 };
+  return collect(api.pages(call, (pageToken, options) => api.operations.list({ ...query, pageToken }, options)));
+}
+
+async function findOperation(
+  api: GcpApi,
+  { zone, requestId }: GcpRequest,
+  handle: Json | undefined,
+  call: Call,
+): Promise<Operation | undefined> {
+  const name = (handle as { operation?: string } | undefined)?.operation;
+  if (!name) {
+    const found = await listOperations(api, zone, `clientOperationId = "${requestId}"`, call);
+    return found.find((each) => each.clientOperationId === requestId && each.operationType === 'bulkInsert');
+  }
+  const place = { project: api.project, zone, operation: name };
+  try {
+    return (await api.send(call, 'read', (options) => api.operations.get(place, options)))[0];
+  } catch (error) {
+    // GCP forgets operations after a while.
+    if (isMissing(error, 'operations')) return undefined;
+    throw error;
+  }
+}
+
+/** How many VMs a finished operation left standing, if it says. */
+function survivors({ instancesBulkInsertOperationMetadata: metadata }: Operation): number | undefined {
+  const zones = Object.values(metadata?.perLocationStatus ?? {});
+  if (zones.length === 0) return undefined;
+  return zones.reduce((sum, zone) => sum + (zone.createdVmCount ?? 0) - (zone.deletedVmCount ?? 0), 0);
+}
+
+/** Each VM has an operation of its own. It names a VM that a listing lacks, or says why there is none. */
+async function account(
+  api: GcpApi,
+  { zone, owner, body }: GcpRequest,
+  bulk: Operation,
+  listed: Instance[],
+  call: Call,
+): Promise<Outcome> {
+  const failure = operationError(bulk);
+  const group = bulk.operationGroupId;
+  const members = group ? await listOperations(api, zone, `operationGroupId = "${group}"`, call) : [];
+  const inserts = members.filter((each) => each.operationGroupId === group && each.operationType === 'insert');
+  const made = failure ? [] : inserts.filter((each) => each.status === 'DONE' && !operationError(each));
+  const instances = new Map(listed.map((instance) => [instance.id, instance]));
+  for (const { targetId, targetLink } of made) {
+    const id = String(targetId);
+    if (instances.has(id)) continue;
+    instances.set(id, { ...identify(api, zone, lastPart(targetLink ?? '')), id, owner, state: 'starting' });
+  }
+
+  const found = [...instances.values()];
+  const wanted = Number(body.count);
+  if (found.length >= wanted) return { kind: 'done', instances: found };
+  const memberErrors = inserts.flatMap((each) => operationError(each) ?? []);
+  const cause = failure && failure.code !== 'VM_MIN_COUNT_NOT_REACHED' ? failure : (memberErrors[0] ?? failure);
+  const expected = survivors(bulk) ?? (failure ? 0 : wanted - memberErrors.length);
+  if (found.length < expected || cause?.kind === 'unknown') return { kind: 'unknown', instances: found, error: cause };
+  const short = new CloudError('capacity', 'PartialBulkInsert', `GCP made only ${found.length} of ${wanted} VMs`);
+  return { kind: 'done', instances: found, shortfall: cause ?? short };
+}
+
+export async function settle(api: GcpApi, request: GcpRequest, handle: Json | undefined, call: Call): Promise<Outcome> {
+  const { zone, owner, body } = request;
+  const bulk = await findOperation(api, request, handle, call);
+  if (bulk && bulk.status !== 'DONE') return working(bulk);
+  const instances = await collect(listZone(api, owner.cluster, zone, [TAGS.launch, owner.launch], call));
+  if (instances.length >= Number(body.count)) return { kind: 'done', instances };
+  return bulk ? account(api, request, bulk, instances, call) : { kind: 'unknown', instances };
+}

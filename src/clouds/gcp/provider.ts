@@ -1,0 +1,40 @@
+import type { ProviderContext } from '../definition.js';
+import { type Provider, TAGS } from '../provider.js';
+import { GcpApi } from './api.js';
+import { Attestor } from './attest.js';
+import { catalog, check } from './catalog.js';
+import type { GcpSettings } from './definition.js';
+import { describe, listZone, locate, remove } from './instances.js';
+import { launch, settle } from './launch.js';
+import { type GcpRequest, prepare } from './request.js';
+
+/** Each request waits for its permit, which is what bounds how many are in flight. */
+async function byRef<T>(refs: string[], ask: (ref: string) => Promise<T>): Promise<Map<string, T>> {
+  return new Map(await Promise.all(refs.map(async (ref) => [ref, await ask(ref)] as const)));
+}
+
+export function createProvider(context: ProviderContext<GcpSettings>): Provider<GcpRequest, GcpSettings> {
+  const { cluster } = context;
+  const zones = [...new Set(context.provisioner.settings.zones)];
+  const api = new GcpApi(context);
+  const attestor = new Attestor(api, context.clock);
+  return {
+    traits: { maxBatch: 500, maxParallel: 4, replay: 'safe' },
+    prepare,
+    launch: (request, call) => launch(api, request, call),
+    settle: (request, handle, call) => settle(api, request, handle, call),
+    async *list(call) {
+      for (const zone of zones) yield* listZone(api, cluster, zone, [TAGS.cluster, cluster], call);
+    },
+    describe: (refs, call) => byRef(refs, (ref) => describe(api, cluster, ref, call)),
+    remove: (refs, call) => byRef(refs, (ref) => remove(api, ref, call)),
+    catalog: (machines, call) => catalog(api, machines, call),
+    async console(ref, call) {
+      const port = { ...locate(api, ref), port: 1 };
+      const [output] = await api.send(call, 'read', (options) => api.instances.getSerialPortOutput(port, options));
+      return output.contents ?? '';
+    },
+    attest: (proof, expected, call) => attestor.verify(proof, expected, call),
+    check: (machines, call) => check(api, cluster, zones, machines, call),
+  };
+}

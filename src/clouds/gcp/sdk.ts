@@ -1,0 +1,45 @@
+import { createRequire } from 'node:module';
+import type { protos } from '@google-cloud/compute';
+import * as gax from 'google-gax';
+
+// The package's index loads more than a hundred clients.
+export { ImagesClient } from '@google-cloud/compute/build/src/v1/images_client.js';
+export { InstancesClient } from '@google-cloud/compute/build/src/v1/instances_client.js';
+export { MachineTypesClient } from '@google-cloud/compute/build/src/v1/machine_types_client.js';
+export { SubnetworksClient } from '@google-cloud/compute/build/src/v1/subnetworks_client.js';
+export { ZoneOperationsClient } from '@google-cloud/compute/build/src/v1/zone_operations_client.js';
+
+export type Vm = protos.google.cloud.compute.v1.IInstance;
+export type Operation = protos.google.cloud.compute.v1.IOperation;
+export type BulkInsert = protos.google.cloud.compute.v1.IBulkInsertInstanceResource;
+export type VmProperties = protos.google.cloud.compute.v1.IInstanceProperties;
+export type MachineType = protos.google.cloud.compute.v1.IMachineType;
+
+const SCHEMA = gax.protobuf.Root.fromJSON(
+  createRequire(import.meta.url)('@google-cloud/compute/build/protos/protos.json'),
+);
+
+/** Left alone, each client serialises and hashes the 11 MB schema, which stalls the process. */
+class SharedSchemaClient extends gax.fallback.GrpcClient {
+  override loadProtoJSON(): gax.protobuf.Root {
+    return SCHEMA;
+  }
+}
+
+export const runtime = { ...gax, fallback: { ...gax.fallback, GrpcClient: SharedSchemaClient } } as typeof gax;
+
+function* strayFields(type: gax.protobuf.Type, value: object, prefix: string): Generator<string> {
+  for (const [key, inner] of Object.entries(value)) {
+    const field = Object.hasOwn(type.fields, key) ? type.fields[key]?.resolve() : undefined;
+    if (!field) yield prefix + key;
+    if (!(field?.resolvedType instanceof gax.protobuf.Type) || field.map) continue;
+    for (const item of [inner].flat()) {
+      if (item && typeof item === 'object') yield* strayFields(field.resolvedType, item, `${prefix}${key}.`);
+    }
+  }
+}
+
+/** The paths that the SDK would drop without a word, such as a misspelt key of `extra`. */
+export function unknownFields(body: object): string[] {
+  return [...strayFields(SCHEMA.lookupType('google.cloud.compute.v1.BulkInsertInstanceResource'), body, '')];
+}

@@ -1,0 +1,114 @@
+import type { models } from 'oci-core';
+import type { Machine } from '../../config/types.js';
+import { asCloudError, CloudError } from '../errors.js';
+import type { Call, Check, Offer } from '../provider.js';
+import type { OciApi } from './api.js';
+import type { OciSettings } from './definition.js';
+import { shapeConfig } from './request.js';
+import { isArm, vcpusPerOcpu } from './shapes.js';
+
+function listShapes(
+  api: OciApi,
+  scope: { availabilityDomain?: string; imageId?: string },
+  call: Call,
+): Promise<models.Shape[]> {
+  return api.all(call, ({ compute }, page) => compute.listShapes({ compartmentId: api.compartmentId, ...scope, page }));
+}
+
+/** What a launch of this machine gets, in OCPUs and in OCI's GB, which are GiB. */
+function sizeOf(machine: Machine<OciSettings>, shape: models.Shape): { ocpus: number; gib: number } {
+  const asked = shapeConfig(machine);
+  const ocpus = asked?.ocpus ?? shape.ocpus ?? 0;
+  const perOcpu = asked?.ocpus && shape.memoryOptions?.defaultPerOcpuInGBs;
+  const byDefault = perOcpu ? Math.min(ocpus * perOcpu, shape.memoryOptions?.maxInGBs ?? Infinity) : shape.memoryInGBs;
+  return { ocpus, gib: asked?.memoryInGBs ?? byDefault ?? 0 };
+}
+
+export async function catalog(api: OciApi, machines: Machine<OciSettings>[], call: Call): Promise<Offer[]> {
+  const shapes = await listShapes(api, {}, call);
+  return machines.map((machine) => {
+    const shape = shapes.find((each) => each.shape === machine.type);
+    if (!shape) return {};
+    const { ocpus, gib } = sizeOf(machine, shape);
+    return {
+      cpu: ocpus * vcpusPerOcpu(machine.type),
+      memory: Math.round(gib * 1024),
+      gpu: shape.gpus ?? 0,
+      disk: machine.settings.rootDisk?.size,
+      arch: isArm(machine.type) || /Ampere/.test(shape.processorDescription ?? '') ? 'arm64' : 'amd64',
+    };
+  });
+}
+
+function fault(message: string, remedy: string): CloudError {
+  return new CloudError('invalid', 'CheckFailed', message, { remedy });
+}
+
+async function checkImage(api: OciApi, imageId: string, call: Call): Promise<string> {
+  const { image } = await api.send(call, 'read', ({ compute }) => compute.getImage({ imageId }));
+  if (image.lifecycleState === 'AVAILABLE') return `${image.displayName} is available`;
+  throw fault(`${image.displayName} is ${image.lifecycleState}`, 'Use an available image');
+}
+
+async function checkSubnet(api: OciApi, settings: OciSettings, call: Call): Promise<string> {
+  const subnetId = settings.subnet;
+  const { subnet } = await api.send(call, 'read', ({ network }) => network.getSubnet({ subnetId }));
+  await api.send(call, 'read', ({ network }) => network.listPrivateIps({ subnetId, limit: 1 }));
+  if (settings.publicAddress && subnet.prohibitPublicIpOnVnic) {
+    throw fault('The subnet is private', 'Remove publicAddress, or use a public subnet');
+  }
+  if (subnet.availabilityDomain && settings.availabilityDomains.some((each) => each !== subnet.availabilityDomain)) {
+    throw fault(`The subnet is only in ${subnet.availabilityDomain}`, 'Use a regional subnet');
+  }
+  return `has the range ${subnet.cidrBlock}`;
+}
+
+async function checkShape(
+  api: OciApi,
+  machine: Machine<OciSettings>,
+  availabilityDomain: string,
+  call: Call,
+): Promise<string> {
+  const shapes = await listShapes(api, { availabilityDomain, imageId: machine.settings.image }, call);
+  const shape = shapes.find((each) => each.shape === machine.type);
+  if (!shape) throw fault("It isn't offered here for this image", 'See: oci compute shape list --image-id IMAGE');
+  const { ocpus, gib } = sizeOf(machine, shape);
+  const { ocpuOptions, memoryOptions } = shape;
+  const most = Math.min(memoryOptions?.maxInGBs ?? Infinity, ocpus * (memoryOptions?.maxPerOcpuInGBs ?? Infinity));
+  const least = Math.max(memoryOptions?.minInGBs ?? 0, ocpus * (memoryOptions?.minPerOcpuInGBs ?? 0));
+  if (ocpus > (ocpuOptions?.max ?? Infinity))
+    throw fault(`It has at most ${ocpuOptions?.max} OCPUs`, 'Lower cpu or ocpus');
+  if (gib < least || gib > most) throw fault(`With ${ocpus} OCPUs it takes ${least} to ${most} GB`, 'Change memory');
+  return `has ${ocpus} OCPUs and ${gib} GB`;
+}
+
+export async function check(api: OciApi, machines: Machine<OciSettings>[], call: Call): Promise<Check[]> {
+  const probes = new Map<string, () => Promise<string>>();
+  probes.set('credentials', async () => {
+    const query = { compartmentId: api.compartmentId, limit: 1 };
+    await api.send(call, 'read', ({ compute }) => compute.listInstances(query));
+    await api.send(call, 'read', ({ compute }) => compute.listVnicAttachments(query));
+    return "can list the compartment's instances";
+  });
+  for (const machine of machines) {
+    const { settings } = machine;
+    probes.set(`image ${settings.image}`, () => checkImage(api, settings.image, call));
+    probes.set(`subnet ${settings.subnet}${settings.publicAddress ? ', public' : ''}`, () =>
+      checkSubnet(api, settings, call),
+    );
+    for (const domain of settings.availabilityDomains) {
+      probes.set(`type ${machine.key} in ${domain}`, () => checkShape(api, machine, domain, call));
+    }
+  }
+  return Promise.all(
+    [...probes].map(([name, probe]) =>
+      probe().then(
+        (detail): Check => ({ name, ok: true, detail }),
+        (thrown): Check => {
+          const { message, advice } = asCloudError(thrown);
+          return { name, ok: false, detail: message, remedy: advice.remedy };
+        },
+      ),
+    ),
+  );
+}

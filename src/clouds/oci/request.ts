@@ -1,0 +1,71 @@
+import type { models } from 'oci-core';
+import type { Machine } from '../../config/types.js';
+import type { LaunchSpec, Ownership } from '../provider.js';
+import { mergeExtra, ownerTags } from '../requests.js';
+import { packUserData } from '../user-data.js';
+import { type OciSettings, USER_DATA } from './definition.js';
+import { isFlexible, vcpusPerOcpu } from './shapes.js';
+
+export interface OciRequest {
+  retryToken: string;
+  owner: Ownership;
+  details: models.LaunchInstanceDetails;
+}
+
+const PLACEMENT_FIELDS: Record<string, string> = {
+  computecluster: 'computeClusterId',
+  clusterplacementgroup: 'clusterPlacementGroupId',
+  dedicatedvmhost: 'dedicatedVmHostId',
+};
+
+/** A flexible shape is bought at the size that the caps count. What is left out takes the shape's default. */
+export function shapeConfig({
+  type,
+  cpu,
+  memory,
+  settings,
+}: Machine<OciSettings>): { ocpus?: number; memoryInGBs?: number } | undefined {
+  if (!isFlexible(type)) return undefined;
+  const ocpus = cpu ? Math.ceil(cpu / vcpusPerOcpu(type)) : settings.ocpus;
+  return ocpus || memory ? { ocpus, memoryInGBs: memory && Math.ceil(memory / 1024) } : undefined;
+}
+
+export function prepare({ key, owner, machine, zone, userData }: LaunchSpec<OciSettings>): OciRequest {
+  const { settings } = machine;
+  const placementField = PLACEMENT_FIELDS[settings.placement?.split('.')[1] ?? ''];
+  const chosen: Partial<models.LaunchInstanceDetails> = {
+    shapeConfig: shapeConfig(machine),
+    sourceDetails: {
+      sourceType: 'image',
+      imageId: settings.image,
+      bootVolumeSizeInGBs: settings.rootDisk?.size && Math.ceil(settings.rootDisk.size / 1024),
+      bootVolumeVpusPerGB: settings.rootDisk?.vpusPerGb,
+    },
+    // OCI gives a public address unless told not to.
+    createVnicDetails: {
+      subnetId: settings.subnet,
+      assignPublicIp: settings.publicAddress ?? false,
+      nsgIds: settings.securityGroups,
+    },
+    metadata: settings.sshPublicKey ? { ssh_authorized_keys: settings.sshPublicKey.trim() } : {},
+    instanceOptions: { areLegacyImdsEndpointsDisabled: true },
+    faultDomain: settings.faultDomain,
+    capacityReservationId: settings.reservation,
+    ...(placementField && { [placementField]: settings.placement }),
+    ...(machine.market === 'spot' && {
+      preemptibleInstanceConfig: { preemptionAction: { type: 'TERMINATE', preserveBootVolume: false } },
+    }),
+  };
+  const merged = mergeExtra(chosen, machine.extra);
+  const details: models.LaunchInstanceDetails = {
+    ...merged,
+    compartmentId: settings.compartment,
+    availabilityDomain: zone,
+    shape: machine.type,
+    displayName: `${owner.pool}-${owner.launch}`,
+    freeformTags: { ...machine.tags, ...ownerTags(owner) },
+    metadata: { ...merged.metadata, user_data: packUserData(userData, USER_DATA).toString('base64') },
+  };
+  // Drops what is undefined, so that the request equals its stored copy.
+  return JSON.parse(JSON.stringify({ retryToken: key, owner, details }));
+}
