@@ -1,0 +1,98 @@
+import { isLoopbackUrl } from './addresses.js';
+import type { ConfigPath } from './faults.js';
+import { warnOfMixedFilesystems } from './filesystems.js';
+import { takesUserData } from './pools.js';
+import type { Reader } from './reader.js';
+import type { Config, Machine, Pool } from './types.js';
+import { type Mapping, valueAt } from './values.js';
+
+/** Where a pool's bootstrap key is written: in the pool, or at the top level. */
+type BootstrapPath = (key: string) => ConfigPath;
+
+function checkMachines(reader: Reader, pool: Pool): void {
+  for (const machine of pool.machines) {
+    const path = ['pools', pool.name, 'machines', machine.index];
+    const { cloud } = machine.provisioner;
+    if (takesUserData(machine) && !cloud.userData[pool.os]) {
+      const remedy = `Use another provisioner, or set the pool's os to ${Object.keys(cloud.userData).join(' or ')}`;
+      reader.fault([...path, 'provisioner'], `Muster can't run ${pool.os} nodes on ${cloud.name}`, remedy);
+    }
+    if (machine.settings === undefined || !machine.type) continue;
+    for (const fault of cloud.checkMachine?.(machine, pool) ?? []) {
+      reader.faults.push({ ...fault, path: [...path, ...fault.path] });
+    }
+  }
+}
+
+/** Refuses what relies on a node's own reports, where nodes make none. */
+function checkAgent(reader: Reader, pool: Pool, at: BootstrapPath): void {
+  const { mode, busyCheck, onDrain, attestation } = pool.bootstrap;
+  const bare = pool.machines.find((machine) => !takesUserData(machine));
+  if (mode === 'join' && !bare) return;
+  const cause = bare ? `its nodes on ${bare.provisioner.name} run no bootstrap` : 'it is in inline mode';
+  const message = `needs nodes that call Muster, and those of the pool ${pool.name} don't: ${cause}`;
+  const alternative = bare ? '' : ', or use "mode: join"';
+  if (pool.registerOn === 'bootstrap') {
+    reader.fault(['pools', pool.name, 'registerOn'], message, `Set it to running or scheduler${alternative}`);
+  }
+  for (const [key, used] of Object.entries({ busyCheck, onDrain, attestation: attestation === 'required' })) {
+    if (used) reader.fault(at(key), message, `Set it only in the pools whose nodes join${alternative}`);
+  }
+}
+
+/** Nodes on this host, or behind an API on this host, can reach a loopback address. */
+function isNearby({ provisioner }: Machine): boolean {
+  return provisioner.cloud.name === 'local' || (!!provisioner.endpoint && isLoopbackUrl(provisioner.endpoint));
+}
+
+function checkReach(reader: Reader, config: Config, pool: Pool, at: BootstrapPath): void {
+  const { publicUrl } = config.server;
+  if (pool.bootstrap.mode !== 'join' || (publicUrl && !isLoopbackUrl(publicUrl))) return;
+  const remote = pool.machines.find((machine) => takesUserData(machine) && !isNearby(machine));
+  if (!remote || !reader.isSound(['server'], at('mode'), ['provisioners', remote.provisioner.name, 'endpoint'])) return;
+  const nodes = `nodes on ${remote.provisioner.name}`;
+  reader.fault(
+    ['server', 'publicUrl'],
+    publicUrl ? `is a loopback address, which ${nodes} can't reach to join` : `is required for ${nodes} to join`,
+    'Set it to a URL that they can reach, or set bootstrap.mode to inline',
+  );
+}
+
+function checkIdleness(reader: Reader, pool: Pool, at: BootstrapPath): void {
+  const knowsBusy =
+    pool.busyFrom || pool.bootstrap.busyCheck || !reader.isSound(['pools', pool.name, 'busyFrom'], at('busyCheck'));
+  for (const [key, used] of Object.entries({ idleTimeout: pool.idleTimeout !== undefined, minIdle: pool.minIdle })) {
+    const path = ['pools', pool.name, key];
+    if (used && pool.owner) {
+      reader.fault(path, `can't be used, because ${pool.owner} alone sizes this pool`, 'Remove it');
+    } else if (used && !knowsBusy) {
+      const remedy = 'Set bootstrap.busyCheck, or set busyFrom to claims or kubernetes';
+      reader.fault(path, 'needs a way to tell a busy node from an idle one', remedy);
+    }
+  }
+}
+
+/** The rules that span several keys of a pool. */
+export function checkPool(reader: Reader, config: Config, pool: Pool, document: Mapping): void {
+  const path = ['pools', pool.name];
+  const at: BootstrapPath = (key) =>
+    valueAt(document, [...path, 'bootstrap', key]) === undefined ? ['bootstrap', key] : [...path, 'bootstrap', key];
+  for (const key of ['minNodes', 'minIdle'] as const) {
+    if (pool[key] <= pool.maxNodes) continue;
+    reader.fault([...path, key], `is above maxNodes (${pool.maxNodes})`, 'Lower it, or raise maxNodes');
+  }
+  for (const [index, file] of pool.bootstrap.files.entries()) {
+    if (pool.os === 'windows' || file.path.startsWith('/')) continue;
+    const message = `is a Windows path, and the pool ${pool.name} runs Linux`;
+    reader.fault([...at('files'), index, 'path'], message, "Move the file to the Windows pool's own bootstrap");
+  }
+  if (pool.bootstrap.mode === 'join' && pool.unhealthyAfter < 2 * config.timing.heartbeat) {
+    const message = 'is less than two heartbeats, so one late report makes a node unhealthy';
+    reader.warn([...path, 'unhealthyAfter'], message, 'Raise it, or lower timing.heartbeat');
+  }
+  checkMachines(reader, pool);
+  checkAgent(reader, pool, at);
+  checkReach(reader, config, pool, at);
+  checkIdleness(reader, pool, at);
+  warnOfMixedFilesystems(reader, pool);
+}

@@ -1,0 +1,50 @@
+import { isLoopback, isPlainHttpOffLoopback } from './addresses.js';
+import type { Reader } from './reader.js';
+import { sqlitePathOf } from './state-files.js';
+import { suggest } from './suggest.js';
+import type { Config, ServerConfig } from './types.js';
+
+function checkServer(reader: Reader, server: ServerConfig): void {
+  const { listen, grpcListen, publicUrl, allowInsecureHttp, tls } = server;
+  if (publicUrl && isPlainHttpOffLoopback(publicUrl) && !allowInsecureHttp) {
+    const remedy = 'Use https, or on a network that you trust, set server.allowInsecureHttp to true';
+    reader.fault(['server', 'publicUrl'], 'is plain http, so credentials would cross the network in clear', remedy);
+  }
+  if (listen.port !== 0 && listen.port === grpcListen.port && listen.host === grpcListen.host) {
+    reader.fault(['server', 'grpcListen'], 'is the same address as server.listen', 'Give each its own port');
+  }
+  if (tls || allowInsecureHttp || publicUrl?.startsWith('https:')) return;
+  for (const key of ['listen', 'grpcListen'] as const) {
+    if (isLoopback(server[key].host)) continue;
+    const remedy = 'Set server.tls, or put a TLS proxy in front and name it in server.publicUrl';
+    reader.warn(['server', key], 'takes tokens from the network without TLS', remedy);
+  }
+}
+
+/** The rules that span several top-level keys. `poolNames` includes the pools that could not be read. */
+export function checkService(reader: Reader, config: Config, poolNames: string[]): void {
+  checkServer(reader, config.server);
+  if (!sqlitePathOf(config)) {
+    const message = 'is required with PostgreSQL, because every replica needs the same';
+    if (config.secretKey.length === 0 && reader.isSound(['secretKey'])) {
+      const remedy = 'Make one with "openssl rand -hex 32", and write secretKey: { env: MUSTER_SECRET_KEY }';
+      reader.fault(['secretKey'], message, remedy);
+    }
+    if (config.auth.tokens.length === 0 && reader.isSound(['auth'])) {
+      reader.fault(['auth', 'tokens'], message, 'Add one, such as { name: ops, role: admin, token: { env: TOKEN } }');
+    }
+  }
+  for (const [index, token] of config.auth.tokens.entries()) {
+    for (const [position, pool] of (token.pools ?? []).entries()) {
+      if (poolNames.includes(pool)) continue;
+      const path = ['auth', 'tokens', index, 'pools', position];
+      reader.fault(path, `there is no pool named ${pool}`, suggest(pool, poolNames));
+    }
+  }
+  if (poolNames.length === 0) reader.warn(['pools'], 'is empty, so nothing can be launched', 'Add a pool');
+  const floor = [...config.pools.values()].reduce((sum, pool) => sum + pool.minNodes, 0);
+  if (floor > (config.limits.maxNodes ?? Infinity)) {
+    const message = `is below the sum of the pools' minNodes (${floor}), so some pool will stay short`;
+    reader.warn(['limits', 'maxNodes'], message, 'Raise it, or lower minNodes');
+  }
+}

@@ -1,0 +1,111 @@
+import { readFileSync, statSync } from 'node:fs';
+import { unescape as unescapeQuery } from 'node:querystring';
+import { MusterError } from '../domain/errors.js';
+import { checkSecrets } from './check-secrets.js';
+import { ConfigError, type ConfigPath, type Fault } from './faults.js';
+import { describeFileError, resolvePath } from './paths.js';
+import { findSecretRefs, MASK, Secret, type SecretRef, type Secrets } from './secret.js';
+import { sqlitePathOf } from './state-files.js';
+import type { Config } from './types.js';
+
+const MAX_BYTES = 2 ** 20;
+
+type Absence = Omit<Fault, 'path'>;
+
+const idOf = (ref: SecretRef): string => `${ref.kind}:${ref.from}`;
+
+function readVariable(name: string, env: NodeJS.ProcessEnv): Secret | Absence {
+  const value = Object.hasOwn(env, name) ? env[name] : undefined;
+  if (value?.trim()) return new Secret(value);
+  // What does not look like a variable's name may be the secret itself.
+  const variable = /^[A-Z_][A-Z\d_]*$/.test(name) ? name : 'that it names';
+  const message = `the environment variable ${variable} is ${value === undefined ? 'not set' : 'empty'}`;
+  return { message, remedy: 'Set it where Muster runs' };
+}
+
+function readFile(path: string, mayBeEmpty: boolean): Secret | Absence {
+  const absence = (problem: string): Absence => ({
+    message: `the file ${path} ${problem}`,
+    remedy: "Correct the file or its path. A relative path starts at the configuration's folder",
+  });
+  try {
+    const stats = statSync(path);
+    // A pipe or device could block the service for ever.
+    if (!stats.isFile()) return absence('is not a regular file');
+    if (stats.size > MAX_BYTES) return absence('is larger than 1 MiB');
+    const secret = new Secret(readFileSync(path));
+    return mayBeEmpty || secret.reveal() ? secret : absence('is empty');
+  } catch (error) {
+    return absence(describeFileError(error));
+  }
+}
+
+/** Each place where the file names a secret. */
+function referencesOf(config: Config): Map<SecretRef, ConfigPath> {
+  const { provisioners, pools, integrations, ...service } = config;
+  const found = [service, integrations].flatMap((part) => findSecretRefs(part, []));
+  for (const { name, settings } of provisioners.values()) {
+    found.push(...findSecretRefs(settings, ['provisioners', name]));
+  }
+  for (const { name, bootstrap, machines, integrations: own } of pools.values()) {
+    found.push(...findSecretRefs({ bootstrap }, ['pools', name]), ...findSecretRefs(own, ['pools', name]));
+    for (const { index, settings, provisioner } of machines) {
+      const inherited = findSecretRefs(provisioner.settings, []).map(({ ref }) => idOf(ref));
+      const all = findSecretRefs(settings, ['pools', name, 'machines', index]);
+      found.push(...all.filter(({ ref }) => !inherited.includes(idOf(ref))));
+    }
+  }
+  return new Map(found.map(({ ref, path }) => [ref, ref.writtenAt() ?? path]));
+}
+
+/** A database URL and its password are scrubbed too, whether or not the URL is written in clear. */
+function databaseSecrets(config: Config, values: ReadonlyMap<string, Secret>): Secret[] {
+  if (sqlitePathOf(config)) return [];
+  const { database } = config;
+  const url = (typeof database === 'string' ? database : values.get(idOf(database))?.reveal()) ?? '';
+  const passwords = [/^[^/]+\/\/[^:/@]*:([^/]+)@/, /[?&]password=([^&]+)/].flatMap((form) => form.exec(url)?.[1] ?? []);
+  const forms = new Set(passwords.flatMap((password) => [url, password, unescapeQuery(password)]));
+  return [...forms].map((form) => new Secret(form));
+}
+
+export interface GatheredSecrets {
+  /** Gives a stand-in for each one that is missing. */
+  secrets: Secrets;
+  /** Those that this machine does not have. */
+  missing: Fault[];
+  /** Those that it has, but whose values won't do. */
+  faults: Fault[];
+}
+
+export function gatherSecrets(config: Config, env: NodeJS.ProcessEnv): GatheredSecrets {
+  const values = new Map<string, Secret>();
+  const absent = new Set<string>();
+  const missing: Fault[] = [];
+  for (const [ref, path] of referencesOf(config)) {
+    const mayBeEmpty = path.at(-3) === 'files' && path.at(-1) === 'source';
+    const result =
+      ref.kind === 'env' ? readVariable(ref.from, env) : readFile(resolvePath(config.baseDir, ref.from), mayBeEmpty);
+    if (result instanceof Secret) values.set(idOf(ref), result);
+    else {
+      absent.add(idOf(ref));
+      missing.push({ path, ...result });
+    }
+  }
+  const all = [...values.values(), ...databaseSecrets(config, values)];
+  const secrets: Secrets = {
+    get(ref: SecretRef): Secret {
+      const value = values.get(idOf(ref)) ?? (absent.has(idOf(ref)) ? new Secret(MASK) : undefined);
+      if (!value) throw new MusterError('internal', 'A secret was asked for that the configuration does not name');
+      return value;
+    },
+    all: () => [...all],
+  };
+  return { secrets, missing, faults: checkSecrets(config, (ref) => values.get(idOf(ref))?.reveal()) };
+}
+
+/** Reads every secret and file that the configuration names. */
+export function readSecrets(config: Config, env: NodeJS.ProcessEnv): Secrets {
+  const { secrets, missing, faults } = gatherSecrets(config, env);
+  if (missing.length || faults.length) throw new ConfigError([...missing, ...faults]);
+  return secrets;
+}

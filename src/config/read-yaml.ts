@@ -1,0 +1,143 @@
+import * as yaml from 'yaml';
+import { toLf } from './encoding.js';
+import { ConfigError, type ConfigPath, type ConfigSource, type Fault, formatKey } from './faults.js';
+import { isIgnoredKey, isMapping, split } from './values.js';
+
+type Problem = [message: string, remedy: string];
+
+const QUOTE = 'Put the value in quotes';
+const INDENT = 'Line it up with the keys beside it, and close any open bracket or quote above it';
+
+/** The parser's own messages can quote the source, which may hold a secret. */
+const SYNTAX: Partial<Record<yaml.ErrorCode, Problem>> = {
+  TAB_AS_INDENT: ['is indented with a tab', 'Indent with spaces'],
+  BAD_INDENT: ['is wrongly indented', INDENT],
+  BAD_DQ_ESCAPE: ['has a backslash that means nothing in double quotes', 'Use single quotes, or double the backslash'],
+  BAD_SCALAR_START: ['has a value that starts with a reserved character', QUOTE],
+  BLOCK_AS_IMPLICIT_KEY: ['has a second ": ", or the next line is indented too far', `${QUOTE}, or mend the indent`],
+  MULTILINE_IMPLICIT_KEY: ['is not a "key: value" line', 'Put a colon and a space after the key, and check the indent'],
+  MISSING_CHAR: ['lacks a quote, bracket, comma, colon or "-"', `Add it. ${INDENT}`],
+  NON_STRING_KEY: ['has a key that is not plain text', `${QUOTE} if it starts with "{{"`],
+  TAG_RESOLVE_FAILED: ['has a "!" tag, which Muster does not read', `${QUOTE}; a secret is { env: NAME }`],
+};
+
+function isMergeKey(key: unknown): boolean {
+  return yaml.isScalar(key) && key.source === '<<' && key.type === 'PLAIN';
+}
+
+function keyOf({ key }: yaml.Pair): string {
+  return yaml.isScalar(key) ? (key.source ?? String(key.value)) : '';
+}
+
+/** The pair or item under `key`, through aliases and merge keys. */
+function childOf(document: yaml.Document, parent: unknown, key: string | number): unknown {
+  const node = yaml.isAlias(parent) ? parent.resolve(document) : parent;
+  if (yaml.isSeq(node)) return node.items[Number(key)];
+  if (!yaml.isMap(node)) return undefined;
+  const merged = node.items
+    .filter((pair) => isMergeKey(pair.key))
+    .flatMap(({ value }) => (yaml.isSeq(value) ? value.items : [value]));
+  return (
+    node.items.find((pair) => keyOf(pair) === key) ?? merged.map((map) => childOf(document, map, key)).find(Boolean)
+  );
+}
+
+/** Where the path is written or, if it is not, its nearest parent. */
+function offsetOf(document: yaml.Document, path: ConfigPath): number | undefined {
+  let node: unknown = document.contents;
+  let offset: number | undefined;
+  for (const key of path) {
+    const child = childOf(document, node, key);
+    const start = yaml.isPair(child) ? child.key : child;
+    if (!yaml.isNode(start)) break;
+    offset = start.range?.[0];
+    node = yaml.isPair(child) ? child.value : child;
+  }
+  return offset;
+}
+
+/**
+ * Leaves `1.10`, `0600`, `True` and long ids as they are written, since only the schema knows whether they are text.
+ * `extra` has no schema, so there YAML decides.
+ */
+function keepSpelling(node: yaml.Scalar, ancestors: readonly unknown[]): void {
+  const { value, source } = node;
+  if ((typeof value !== 'number' && typeof value !== 'boolean') || source === String(value)) return;
+  const inExtra = ancestors.some((ancestor) => yaml.isPair(ancestor) && keyOf(ancestor) === 'extra');
+  if (!inExtra || !(Math.abs(Number(value)) <= Number.MAX_SAFE_INTEGER)) node.value = source;
+}
+
+function inspect(document: yaml.Document, lineAt: (offset: number) => number): Fault[] {
+  const faults: Fault[] = [];
+  const lineOf = (node: unknown): number => lineAt((yaml.isNode(node) && node.range?.[0]) || 0);
+  const report = (line: number, [message, remedy]: Problem): void => {
+    faults.push({ path: [], line, message, remedy });
+  };
+  const errors = [...document.errors, ...document.warnings.filter(({ code }) => code === 'TAG_RESOLVE_FAILED')];
+  // After the first error the parser is guessing, so only tabs and tags are sure to be faults of their own.
+  const tabs = errors.filter(({ code }) => code === 'TAB_AS_INDENT');
+  const first = errors.sort((a, b) => a.pos[0] - b.pos[0]).slice(0, 1);
+  for (const { code, pos } of tabs.length ? tabs : first) {
+    report(lineAt(pos[0]), SYNTAX[code] ?? ['is not valid YAML', `${INDENT}. Quote values that hold ": " or "#"`]);
+  }
+  if (errors.length) return faults;
+  yaml.visit(document, {
+    Scalar: (_, node, ancestors) => keepSpelling(node, ancestors),
+    Alias(_, node, ancestors) {
+      const target = node.resolve(document);
+      if (!target)
+        report(lineOf(node), ['has an alias with no anchor above it', `Add the anchor. ${QUOTE} if it is text`]);
+      else if (ancestors.includes(target)) report(lineOf(node), ['has an alias inside its own anchor', 'Move it out']);
+    },
+    Map(_, node) {
+      const seen = new Map<string, number>();
+      for (const pair of node.items.filter(({ key }) => !isMergeKey(key))) {
+        const earlier = seen.get(keyOf(pair));
+        const message = `repeats the key ${formatKey(keyOf(pair))} of line ${earlier}`;
+        if (earlier) report(lineOf(pair.key), [message, 'Keep one of them, or merge the two']);
+        else seen.set(keyOf(pair), lineOf(pair.key));
+        if (yaml.isScalar(pair.key)) pair.key.value = keyOf(pair);
+      }
+    },
+  });
+  return faults;
+}
+
+/** Reads a configuration's text as plain data, and remembers where each key was written. */
+export function readYaml(written: string, file?: string): Required<Pick<ConfigSource, 'document' | 'lineOf'>> {
+  const refusal = (message: string, remedy: string, line?: number): ConfigError =>
+    new ConfigError([{ path: [], message, remedy, line }], { file });
+  const text = toLf(written);
+  const lines = text.split('\n');
+  // A comment in an old code page does no harm.
+  const garbled = lines.findIndex((line) => /^(?:(?!(?:^|\s)#).)*[\0\uFFFD]/.test(line));
+  if (garbled >= 0) throw refusal('is not UTF-8 or UTF-16 text', 'Save the file as UTF-8', garbled + 1);
+  const pasted = lines.findIndex((line) => /^ *\u00A0[\s]*[\w-]+(:|\s)/.test(line));
+  if (pasted >= 0) throw refusal('is indented with a no-break space', 'Indent with ordinary spaces', pasted + 1);
+
+  const lineCounter = new yaml.LineCounter();
+  const lineAt = (offset: number): number => lineCounter.linePos(offset).line;
+  const options = { lineCounter, merge: true, uniqueKeys: false, prettyErrors: false, logLevel: 'silent' } as const;
+  const [document, second] = yaml
+    .parseAllDocuments(text, { ...options, schema: 'core', resolveKnownTags: false })
+    .filter(({ contents, errors }) => errors.length > 0 || !(yaml.isScalar(contents) && contents.value === null));
+  if (!document) throw refusal('the file is empty', 'Write a starting file with "muster init"');
+  if (second) throw refusal('starts a second document', 'Remove the "---" line', lineAt(second.range[0]));
+  const faults = inspect(document, lineAt);
+  if (faults.length) throw new ConfigError(faults, { file });
+
+  let data: unknown;
+  try {
+    data = document.toJS({ maxAliasCount: 10_000 });
+  } catch {
+    throw refusal("the file's aliases can't be expanded", 'Give "<<" only mappings, and nest aliases less deeply');
+  }
+  if (!isMapping(data)) throw refusal('the file is not a mapping', 'Write "key: value" lines, such as "pools:"', 1);
+  return {
+    document: split(data, Object.keys(data).filter(isIgnoredKey))[1],
+    lineOf(path: ConfigPath): number | undefined {
+      const offset = offsetOf(document, path);
+      return offset === undefined ? undefined : lineAt(offset);
+    },
+  };
+}

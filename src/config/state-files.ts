@@ -1,0 +1,25 @@
+import { dirname, join } from 'node:path';
+import type { Config } from './types.js';
+
+export const DEFAULT_STATE_DIR = '.muster';
+export const DEFAULT_DATABASE = `${DEFAULT_STATE_DIR}/ledger.db`;
+
+export const ADMIN_TOKEN_FILE = 'admin-token';
+export const SECRET_KEY_FILE = 'secret-key';
+/** Holds the address of the running service. */
+export const URL_FILE = 'url';
+
+export function isPostgresUrl(text: string): boolean {
+  return /^postgres(ql)?:\/\//i.test(text);
+}
+
+/** The ledger's file, unless it is kept in PostgreSQL. */
+export function sqlitePathOf({ database }: Pick<Config, 'database'>): string | undefined {
+  return typeof database === 'string' && !isPostgresUrl(database) ? database : undefined;
+}
+
+/** The SQLite ledger's folder, or else `.muster` beside the configuration. */
+export function stateDirOf(config: Pick<Config, 'database' | 'baseDir'>): string {
+  const ledger = sqlitePathOf(config);
+  return ledger ? dirname(ledger) : join(config.baseDir, DEFAULT_STATE_DIR);
+}

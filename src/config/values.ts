@@ -1,0 +1,39 @@
+import type { ConfigPath } from './faults.js';
+
+export type Mapping = Record<string, unknown>;
+
+export function isMapping(value: unknown): value is Mapping {
+  return typeof value === 'object' && value !== null && !Array.isArray(value);
+}
+
+export function valueAt(root: unknown, path: ConfigPath): unknown {
+  let value = root;
+  for (const key of path) {
+    if (typeof value !== 'object' || value === null || !Object.hasOwn(value, key)) return undefined;
+    value = (value as Mapping)[key];
+  }
+  return value;
+}
+
+export function startsWith(path: ConfigPath, prefix: ConfigPath): boolean {
+  return prefix.every((key, index) => path[index] === key);
+}
+
+/** The entries with one of these keys, and the rest. */
+export function split(value: Mapping, keys: readonly string[]): [Mapping, Mapping] {
+  const entries = Object.entries(value);
+  return [
+    Object.fromEntries(entries.filter(([key]) => keys.includes(key))),
+    Object.fromEntries(entries.filter(([key]) => !keys.includes(key))),
+  ];
+}
+
+/** The positions of the values that came earlier too. */
+export function repeats(values: readonly unknown[]): number[] {
+  return values.flatMap((value, index) => (values.indexOf(value) < index ? [index] : []));
+}
+
+/** Top-level keys that hold anchors or serve editors, and mean nothing to Muster. */
+export function isIgnoredKey(key: string): boolean {
+  return key.startsWith('x-') || key === '$schema';
+}
