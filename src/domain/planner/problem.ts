@@ -1,0 +1,181 @@
+import { Effort } from './effort.js';
+import type { Offer, PlanInput, Resources, Steps, Task } from './types.js';
+
+/** Tasks that are interchangeable, from any source; or one gang. Its CPUs, like a kind's, are in thousandths. */
+export interface Shape extends Resources {
+  index: number;
+  key: string;
+  count: number;
+  gang: boolean;
+  sample: Task;
+  /** Indexes of the input's tasks. */
+  members: number[];
+  /** By kind: 1 where its labels, market and pools allow it. */
+  allowed: Uint8Array;
+  /** The least that one task's share of a node costs. It is 0 if no node can take it. */
+  value: number;
+}
+
+/** An offer as a kind of bin. */
+export interface Kind extends Resources {
+  index: number;
+  offer: Offer;
+  /** What the search minimises: the price, on a scale that also ranks existing, free and unpriced nodes. */
+  cost: number;
+  charges: { limit: number; amount: number }[];
+}
+
+export interface Problem {
+  shapes: Shape[];
+  /** Cheapest first. */
+  kinds: Kind[];
+  /** The caps, and the supply of each offer of existing nodes, which has no path. */
+  limits: { path?: string; room: number }[];
+  effort: Effort;
+}
+
+const UNKNOWN_DISK = 2 ** 30 - 1;
+
+export function fits(size: Resources, space: Resources): boolean {
+  return size.cpu <= space.cpu && size.memory <= space.memory && size.gpu <= space.gpu && size.disk <= space.disk;
+}
+
+/** How many times `size` goes into `space`. */
+export function timesIn(size: Resources, space: Resources): number {
+  let times = Number.POSITIVE_INFINITY;
+  if (size.cpu > 0) times = space.cpu / size.cpu;
+  if (size.memory > 0) times = Math.min(times, space.memory / size.memory);
+  if (size.gpu > 0) times = Math.min(times, space.gpu / size.gpu);
+  if (size.disk > 0) times = Math.min(times, space.disk / size.disk);
+  return Math.floor(times);
+}
+
+/** The largest fraction of any resource that `size` takes. It is never quite 0. */
+export function shareOf(size: Resources, space: Resources): number {
+  return Math.max(
+    size.cpu / (space.cpu || 1),
+    size.memory / (space.memory || 1),
+    size.gpu / (space.gpu || 1),
+    size.disk / (space.disk || 1),
+    1e-9,
+  );
+}
+
+export function copyOf({ cpu, memory, disk, gpu }: Resources): Resources {
+  return { cpu, memory, disk, gpu };
+}
+
+export function take(space: Resources, size: Resources, times: number): void {
+  space.cpu -= size.cpu * times;
+  space.memory -= size.memory * times;
+  space.disk -= size.disk * times;
+  space.gpu -= size.gpu * times;
+}
+
+export function inPools(task: Task, offer: Offer): boolean {
+  return task.pools?.includes(offer.pool) ?? true;
+}
+
+export function hasLabels(task: Task, offer: Offer): boolean {
+  for (const name in task.labels) if (offer.labels[name] !== task.labels[name]) return false;
+  return true;
+}
+
+export function suitsMarket(task: Task, offer: Offer): boolean {
+  return offer.market !== 'spot' || task.preemptible === true;
+}
+
+/** Ranks existing nodes, then new ones that cost nothing, then priced ones by price, then unpriced ones by size. */
+function costScale(offers: readonly Offer[]): (offer: Offer) => number {
+  const prices = offers.flatMap(({ price }) => (price ? [price] : []));
+  const lowest = prices.length > 0 ? Math.min(...prices) : 1;
+  const highest = Math.max(lowest, ...prices);
+  const mostCpu = Math.max(1, ...offers.map(({ capacity }) => capacity.cpu));
+  return ({ price, existing, capacity }) => {
+    const size = 0.1 + Math.max(0, capacity.cpu) / mostCpu;
+    if (existing !== undefined) return 1e-4 * (0.01 + (price ? price / highest : size));
+    if (price === undefined) return 1000 * size * (highest / lowest);
+    return price === 0 ? 0.05 * size : price / lowest;
+  };
+}
+
+function kindsOf({ offers, room }: PlanInput): Pick<Problem, 'kinds' | 'limits'> {
+  const costOf = costScale(offers);
+  const limits: Problem['limits'] = Object.entries(room).map(([path, left]) => ({ path, room: Math.max(0, left) }));
+  const limitAt = new Map(limits.map(({ path }, index) => [path, index]));
+  const chargesOf = ({ existing, charges = {} }: Offer): Kind['charges'] => {
+    if (existing !== undefined) return [{ limit: limits.push({ room: existing }) - 1, amount: 1 }];
+    return Object.entries(charges).flatMap(([path, amount]) => {
+      const limit = limitAt.get(path);
+      return limit === undefined || amount <= 0 ? [] : [{ limit, amount }];
+    });
+  };
+  const kinds = offers
+    .toSorted((a, b) => costOf(a) - costOf(b))
+    .map((offer, index) => ({
+      cpu: Math.max(0, Math.floor(offer.capacity.cpu * 1000 + 1e-6)),
+      memory: Math.max(0, offer.capacity.memory),
+      disk: Math.max(0, offer.capacity.disk ?? UNKNOWN_DISK),
+      gpu: offer.capacity.gpu,
+      index,
+      offer,
+      cost: costOf(offer),
+      charges: chargesOf(offer),
+    }));
+  return { kinds, limits };
+}
+
+function ruleOf({ labels, preemptible, pools }: Task): string {
+  const market = preemptible ? 'p' : '';
+  const pairs = Object.entries(labels ?? {}).sort(([a], [b]) => (a < b ? -1 : 1));
+  return pairs.length > 0 || pools ? market + JSON.stringify([pairs, pools?.toSorted()]) : market;
+}
+
+function fairCost(shape: Shape, kinds: readonly Kind[]): number {
+  let bought = Number.POSITIVE_INFINITY;
+  let existing = 0;
+  for (const kind of kinds) {
+    if (!shape.allowed[kind.index] || !fits(shape, kind)) continue;
+    if (kind.offer.existing === undefined) bought = Math.min(bought, kind.cost * shareOf(shape, kind));
+    else existing ||= shareOf(shape, kind);
+  }
+  return Number.isFinite(bought) ? bought : existing;
+}
+
+export function* compile(input: PlanInput): Steps<Problem> {
+  const effort = new Effort();
+  const { kinds, limits } = kindsOf(input);
+  const allowedByRule = new Map<string, Uint8Array>();
+  const shapes = new Map<string, Shape>();
+  const equalGangs = new Map<string, number>();
+  for (const [member, task] of input.tasks.entries()) {
+    const rule = ruleOf(task);
+    const cpu = Math.max(0, Math.ceil(task.cpu * 1000 - 1e-6));
+    let key = `${cpu}/${task.memory}/${task.disk}/${task.gpu}/${rule}`;
+    if (task.gang) {
+      const gang = `${task.count}x${key}`;
+      equalGangs.set(gang, (equalGangs.get(gang) ?? 0) + 1);
+      key = `${equalGangs.get(gang)}:${gang}`;
+    }
+    let shape = shapes.get(key);
+    if (!shape) {
+      const allowed =
+        allowedByRule.get(rule) ??
+        Uint8Array.from(kinds, ({ offer }) =>
+          Number(!offer.closed && inPools(task, offer) && suitsMarket(task, offer) && hasLabels(task, offer)),
+        );
+      allowedByRule.set(rule, allowed);
+      const { memory, disk, gpu, gang = false } = task;
+      const index = shapes.size;
+      shape = { cpu, memory, disk, gpu, index, key, count: 0, gang, sample: task, members: [], allowed, value: 0 };
+      shape.value = fairCost(shape, kinds);
+      shapes.set(key, shape);
+      effort.spent += kinds.length;
+    }
+    shape.count += task.count;
+    shape.members.push(member);
+    effort.spent += 100;
+    if (effort.pauseDue()) yield;
+  }
+  return { shapes: [...shapes.values()], kinds, limits, effort };
+}
