@@ -1,0 +1,22 @@
+/** What the transports refuse before the service sees it. docs/api.md states each. */
+export const API_LIMITS = {
+  bodyBytes: 8 * 1024 * 1024,
+  /** Smaller, because a node's token is checked only once its body is read. */
+  nodeBodyBytes: 128 * 1024,
+  headerBytes: 16 * 1024,
+  nesting: 32,
+  /** For a whole request to arrive, and for a TLS handshake. */
+  requestMs: 30_000,
+  /** Longer than the 60 s of common load balancers, so that they close first. */
+  idleMs: 75_000,
+  /** For a client that has stopped reading its answer. */
+  stalledMs: 120_000,
+  /** Between comments on an event stream, and between HTTP/2 pings. */
+  keepAliveMs: 20_000,
+  /** At once on one HTTP/2 connection. */
+  streams: 1000,
+  /** For requests in flight, when their connections must close. */
+  graceMs: 5000,
+};
+
+export type ApiLimits = typeof API_LIMITS;

@@ -1,0 +1,99 @@
+import { once } from 'node:events';
+import { join, relative, resolve } from 'node:path';
+import { stopLocalNodes } from '../clouds/local/stop-all.js';
+import { defaultSource } from '../config/default-source.js';
+import { readConfigFile } from '../config/read-file.js';
+import { ADMIN_TOKEN_FILE, stateDirOf } from '../config/state-files.js';
+import { messageOf } from '../domain/errors.js';
+import { type Logger, stderrLogger } from '../runtime/logger.js';
+import { countLiveNodes, deleteEveryNode, PROCESS_CALLER } from './farewell.js';
+import { type RunningServer, startServer } from './server.js';
+import { watchForStop } from './signals.js';
+
+/** Runs the service as this process's job, and resolves once it has shut down. */
+export async function serve({ configFile }: { configFile?: string }): Promise<void> {
+  const { env } = process;
+  const logger = stderrLogger(env);
+  const stop = watchForStop(env, logger.log);
+  for (const event of ['uncaughtException', 'unhandledRejection']) {
+    // Node's own report would not be scrubbed.
+    process.on(event, (err) => {
+      logger.log.error({ err }, 'Muster crashed. The ledger holds all that was acknowledged');
+      process.exit(1);
+    });
+  }
+
+  const starting = startServer({
+    readConfig: async () => (configFile ? readConfigFile(resolve(configFile)) : defaultSource(process.cwd(), env)),
+    env,
+    logger,
+    signal: stop.signal,
+  });
+  process.on('SIGHUP', () => {
+    // A start that fails is reported below.
+    starting.then((server) => (stop.signal.aborted ? undefined : reload(server, logger))).catch(() => {});
+  });
+
+  let server: RunningServer;
+  try {
+    server = await starting;
+  } catch (error) {
+    if (error === stop.signal.reason) return;
+    stop.abort();
+    throw error;
+  }
+  greet(server, configFile, logger);
+  if (!stop.signal.aborted) await once(stop.signal, 'abort');
+  await (configFile ? stopAndKeepNodes(server, logger) : stopWithNodes(server, logger));
+}
+
+async function reload({ muster }: RunningServer, { log }: Logger): Promise<void> {
+  try {
+    log.info(await muster.call('reloadConfig', PROCESS_CALLER, {}), 'Reloaded the configuration');
+  } catch (error) {
+    log.warn({}, `The reload was refused, and the running configuration stays in force. ${messageOf(error)}`);
+  }
+}
+
+function greet({ url, grpcAddress, config }: RunningServer, configFile: string | undefined, logger: Logger): void {
+  const command = process.env.npm_command ? 'npx muster' : 'muster';
+  const muster = configFile ? `${command} --config ${shellWord(configFile)}` : command;
+  const [pool] = config.pools.keys();
+  // With a file, the pool may cost money.
+  const scale = configFile ? '--add 1 --dry-run' : '--add 3 --wait';
+  const next = [...(pool ? [`${muster} scale ${pool} ${scale}`] : []), `${muster} nodes list`];
+  const tokenFile = config.auth.tokens.length ? undefined : join(stateDirOf(config), ADMIN_TOKEN_FILE);
+  const text = [
+    `\nMuster is serving on ${url}, with gRPC on ${grpcAddress}.`,
+    ...(tokenFile ? [`The admin token is in ${relative(process.cwd(), tokenFile)}.`] : []),
+    '\nIn another terminal, in this folder, try:',
+    ...next.map((line) => `  ${line}`),
+    configFile ? '\nCtrl-C stops the service. Its nodes keep running.\n' : '\nCtrl-C stops it and its local nodes.\n',
+  ];
+  logger.announce({ url, grpcAddress, tokenFile, pid: process.pid, next }, 'Muster is serving', text.join('\n'));
+}
+
+function shellWord(text: string): string {
+  return /^[\w./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
+}
+
+async function stopAndKeepNodes(server: RunningServer, logger: Logger): Promise<void> {
+  let nodes: number | undefined;
+  await server.close(async () => {
+    nodes = await countLiveNodes(server.muster).catch(() => undefined);
+  });
+  const summary =
+    nodes === undefined
+      ? 'The ledger could not say how many nodes still run'
+      : `${nodes} ${nodes === 1 ? 'node still runs' : 'nodes still run'}`;
+  logger.announce({ nodes }, `Muster has stopped. ${summary}.`);
+}
+
+async function stopWithNodes(server: RunningServer, logger: Logger): Promise<void> {
+  try {
+    await server.close(() => deleteEveryNode(server.muster));
+  } finally {
+    await stopLocalNodes(stateDirOf(server.config));
+  }
+  logger.announce({ nodes: 0 }, 'Muster has stopped, and so have its local nodes.');
+}
