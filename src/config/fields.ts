@@ -10,7 +10,7 @@ import { isMapping } from './values.js';
 
 /** Fails the value that a transform was given. */
 export function refuse(context: z.RefinementCtx, message: string): never {
-  context.addIssue({ code: 'custom', message });
+  context.addIssue({ code: 'custom', message, continue: false });
   return z.NEVER;
 }
 

@@ -34,15 +34,26 @@ function respellObject(def: z.core.$ZodObjectDef, value: Mapping, path: ConfigPa
   return Object.fromEntries(entries);
 }
 
+/** Rules out by kind alone what a trial would rule out slowly. */
+function mayHold(option: Schema, value: unknown): boolean {
+  const { type } = option._zod.def;
+  if (type === 'object' || type === 'record') return isMapping(value);
+  if (type === 'array') return !isMapping(value);
+  return typeof value !== 'object' || !['string', 'number', 'boolean', 'enum', 'literal'].includes(type);
+}
+
 /** Takes the option that fits best, and of two that fit, the one that needs no change. */
 function respellUnion(options: readonly Schema[], value: unknown, path: ConfigPath, unknown: UnknownKey[]): unknown {
   if (value === null) return value;
-  const tries = options.map((option) => {
+  const candidates = options.filter((option) => mayHold(option, value));
+  if (candidates.length === 1 && candidates[0]) return respell(candidates[0], value, path, unknown);
+  const tries = (candidates.length ? candidates : options).map((option) => {
     const keys: UnknownKey[] = [];
     const spelt = respell(option, value, path, keys);
     const issues = (option as z.ZodType).safeParse(spelt).error?.issues ?? [];
     const changed = typeof value !== 'object' && spelt !== value;
-    return { spelt, keys, cost: misfit(issues) + keys.length + (changed ? 0.5 : 0) };
+    const wrapped = changed && Array.isArray(spelt) && issues.length > 0;
+    return { spelt, keys, cost: misfit(issues) + keys.length + (changed ? 0.5 : 0) + (wrapped ? 200 : 0) };
   });
   const best = tries.reduce((a, b) => (b.cost < a.cost ? b : a));
   unknown.push(...best.keys);

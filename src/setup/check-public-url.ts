@@ -1,0 +1,78 @@
+import { lookup } from 'node:dns/promises';
+import * as http from 'node:http';
+import * as https from 'node:https';
+import { connect } from 'node:net';
+import { rootCertificates } from 'node:tls';
+import type { Check } from '../clouds/provider.js';
+import type { Address } from '../config/types.js';
+import { messageOf } from '../domain/errors.js';
+import type { LoadedConfig } from '../service/muster.js';
+
+const TIMEOUT_MS = 5000;
+const UNREACHED = ['ECONNREFUSED', 'ETIMEDOUT', 'EHOSTUNREACH', 'ENETUNREACH'];
+
+function statusOf(url: string, caBundle: string | undefined): Promise<number> {
+  const ca = caBundle === undefined ? undefined : [...rootCertificates, caBundle];
+  const { get } = url.startsWith('https:') ? https : http;
+  return new Promise((resolve, reject) => {
+    const request = get(url, { ca, agent: false, timeout: TIMEOUT_MS }, (response) => {
+      resolve(response.statusCode ?? 0);
+      response.destroy();
+    });
+    request.on('timeout', () => request.destroy(Object.assign(new Error('No answer in time'), { code: 'ETIMEDOUT' })));
+    request.on('error', reject);
+  });
+}
+
+function isListening({ host, port }: Address): Promise<boolean> {
+  return new Promise((resolve) => {
+    const socket = connect({ host, port, timeout: TIMEOUT_MS });
+    for (const event of ['connect', 'error', 'timeout']) {
+      socket.on(event, () => {
+        resolve(event === 'connect');
+        socket.destroy();
+      });
+    }
+  });
+}
+
+async function probe(publicUrl: string, caBundle: string | undefined, listen: Address): Promise<Omit<Check, 'name'>> {
+  const host = new URL(publicUrl).hostname.replace(/^\[|\]$/g, '');
+  if (!(await lookup(host).catch(() => undefined))) {
+    return { ok: false, detail: `${host} has no address`, remedy: 'Add a DNS record, or correct server.publicUrl' };
+  }
+  let cause: string;
+  let unreached: boolean;
+  try {
+    const status = await statusOf(`${publicUrl}/healthz`, caBundle);
+    if (status === 200) return { ok: true, detail: `${publicUrl} answers from this machine` };
+    cause = `/healthz answers ${status}`;
+    unreached = status >= 502 && status <= 504;
+  } catch (error) {
+    const { code = '' } = error as NodeJS.ErrnoException;
+    cause = messageOf(error).trim() || code;
+    unreached = UNREACHED.includes(code);
+    if (/CERT|SIGNATURE|ISSUER/.test(code)) {
+      const remedy = `Serve a current certificate for ${host}, and put a private CA in bootstrap.caBundle`;
+      return { ok: false, detail: `Nodes would not trust ${publicUrl}: ${cause}`, remedy };
+    }
+  }
+  if (unreached && !(await isListening(listen))) {
+    return { ok: true, detail: `${host} has an address. Muster is not running here: check again when it is` };
+  }
+  const remedy = 'Make it lead to server.listen: check its scheme and port, the firewall and any proxy';
+  return { ok: false, detail: `${publicUrl} does not lead to Muster: ${cause}`, remedy };
+}
+
+/** Tries `server.publicUrl` as joining nodes would, once for each CA bundle that they are given. */
+export async function checkPublicUrl({ config, secrets }: LoadedConfig): Promise<Check> {
+  const name = 'server.publicUrl';
+  const { publicUrl, listen } = config.server;
+  if (!publicUrl) return { name, ok: true, detail: 'Not set, and no pool needs it' };
+  const bundles = [...config.pools.values()]
+    .filter(({ bootstrap }) => bootstrap.mode === 'join')
+    .map(({ bootstrap }) => bootstrap.caBundle && secrets.get(bootstrap.caBundle).reveal());
+  const results = await Promise.all([...new Set(bundles)].map((bundle) => probe(publicUrl, bundle, listen)));
+  const worst = results.find(({ ok }) => !ok) ?? results[0];
+  return { name, ...(worst ?? { ok: true, detail: 'Not tried, because no pool joins through it' }) };
+}

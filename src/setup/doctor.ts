@@ -1,0 +1,90 @@
+import { previewUserData } from '../bootstrap/render.js';
+import type { Check } from '../clouds/provider.js';
+import { packUserData } from '../clouds/user-data.js';
+import { arrangeFaults, ConfigError, type ConfigPath, type Fault, formatPath } from '../config/faults.js';
+import { sqlitePathOf } from '../config/state-files.js';
+import type { Pool, Provisioner } from '../config/types.js';
+import { startsWith } from '../config/values.js';
+import { messageOf } from '../domain/errors.js';
+import { createScrubber } from '../domain/scrub.js';
+import { checkDatabase } from '../ledger/open.js';
+import { systemClock } from '../runtime/clock.js';
+import { inspectConfig } from '../service/load-config.js';
+import type { LoadedConfig } from '../service/muster.js';
+import { checkProvisioner } from './check-provisioner.js';
+import { checkPublicUrl } from './check-public-url.js';
+import { REGISTRY, type Surroundings, sourceOf, thisProcess } from './source.js';
+
+function asCheck({ path, line, message, remedy }: Fault, ok: boolean): Check {
+  const detail = `${ok ? 'Warning: ' : ''}${message}${line ? ` (line ${line})` : ''}`;
+  return { name: formatPath(path), ok, detail, remedy: remedy ?? 'Correct it in the configuration' };
+}
+
+async function checkLedger({ config, secrets }: LoadedConfig): Promise<Check> {
+  const { database } = config;
+  try {
+    const detail = await checkDatabase(typeof database === 'string' ? database : secrets.get(database).reveal());
+    return { name: 'database', ok: true, detail };
+  } catch (error) {
+    const remedy = sqlitePathOf(config)
+      ? 'Choose a path on a local disk that this user may write to'
+      : "Check that PostgreSQL is running, and the URL's host, database, user and password";
+    return { name: 'database', ok: false, detail: messageOf(error), remedy };
+  }
+}
+
+/** Shows how much room is left on the machine that has the least. Too much is a fault of the configuration. */
+function measureUserData(loaded: LoadedConfig, pool: Pool): Check[] {
+  const sizes = pool.machines.flatMap((machine) => {
+    const { cloud } = machine.provisioner;
+    const format = cloud.userData[pool.os];
+    if (!format) return [];
+    const bytes = packUserData(previewUserData(loaded, pool, machine, false), format).length;
+    return {
+      room: format.maxBytes - bytes,
+      detail: `${bytes} of the ${format.maxBytes} bytes that ${cloud.name} takes`,
+    };
+  });
+  const [tightest] = sizes.sort((a, b) => a.room - b.room);
+  return tightest ? [{ name: `pools.${pool.name}: user data`, ok: true, detail: tightest.detail }] : [];
+}
+
+async function askCloud(loaded: LoadedConfig, provisioner: Provisioner): Promise<Check[]> {
+  const machines = [...loaded.config.pools.values()]
+    .flatMap((pool) => pool.machines)
+    .filter((machine) => machine.provisioner === provisioner);
+  const checks = await checkProvisioner(loaded, provisioner, machines, systemClock);
+  return checks.map((check) => ({ ...check, name: `provisioners.${provisioner.name}: ${check.name}` }));
+}
+
+/** Checks all that a first launch needs, and changes nothing. Only a file that can't be read as written throws. */
+export async function runDoctor(
+  configFile: string | undefined,
+  surroundings: Surroundings = thisProcess(),
+): Promise<Check[]> {
+  const source = await sourceOf(configFile, surroundings);
+  const { faults, missing, unusable, ...loaded } = inspectConfig(source, REGISTRY, surroundings.env);
+  if (faults.length) throw new ConfigError([...faults, ...missing, ...unusable], source);
+  const { config, secrets } = loaded;
+
+  const failures = arrangeFaults([...missing, ...unusable], source);
+  // Nothing is tried with a stand-in for a secret.
+  const isReady = (...parts: ConfigPath[]): boolean =>
+    !failures.some(({ path }) => parts.some((part) => startsWith(path, part)));
+  const pools = [...config.pools.values()].filter(({ name }) => isReady(['bootstrap'], ['pools', name]));
+  const provisioners = [...config.provisioners.values()].filter(({ name }) => isReady(['provisioners', name]));
+  const tried = await Promise.all([
+    isReady(['database']) ? checkLedger(loaded) : [],
+    failures.some(({ path }) => path.includes('caBundle')) ? [] : checkPublicUrl(loaded),
+    pools.flatMap((pool) => measureUserData(loaded, pool)),
+    ...provisioners.map((provisioner) => askCloud(loaded, provisioner)),
+  ]);
+
+  const scrub = createScrubber(secrets.all().map((secret) => secret.bytes()));
+  return [
+    { name: 'configuration', ok: true, detail: `Read ${source.file ?? 'the built-in set-up'}` },
+    ...config.warnings.map((warning) => asCheck(warning, true)),
+    ...failures.map((failure) => asCheck(failure, false)),
+    ...tried.flat().map((check) => ({ ...check, detail: scrub(check.detail) })),
+  ];
+}
