@@ -25,7 +25,7 @@ scrub_user_data() {
 }
 
 remove_credentials() {
-  rm -rf "$credentials" "$run/output" "$run/token.curl" "$run/started"
+  rm -rf "$credentials" "$run/output" "$run/token.curl" "$run/fresh" "$run/stage"
 }
 
 # After this, nothing on the node can get the credentials again.
@@ -51,10 +51,9 @@ stage() {
   stage_name=$1
   shift
   say "running $stage_name"
-  optional begin_progress "$stage_name"
+  optional report_progress "$stage_name"
   "$@" >"$run/output" 2>&1
   code=$?
-  optional end_progress
   output=$(scrubbed_tail "$run/output")
   rm -f "$run/output"
   printf '== %s: exit code %s\n%s\n' "$stage_name" $code "$output" >>"$log_file"
@@ -74,10 +73,11 @@ set_hostname() {
 # Longest first, so that a secret inside another leaves no part of that one showing.
 collect_secrets() {
   secrets=$(
+    export LC_ALL=C
     for file in "$credentials"/* "$credentials"/.[!.]* "$state/token" "$state/key"; do
       if [ -f "$file" ]; then cat "$file" && echo && encode <"$file" && echo && base64 <"$file"; fi
     done | secret_lines | while read -r line; do printf '%s %s\n' ${#line} "$line"; done |
-      LC_ALL=C sort -rn | LC_ALL=C cut -d' ' -f2-
+      sort -rn | cut -d' ' -f2-
   )
 }
 
@@ -109,7 +109,7 @@ run_steps() {
 }
 
 first_boot() {
-  trap 'optional end_progress; optional stop_napping; remove_credentials' EXIT
+  trap 'optional stop_napping; remove_credentials' EXIT
   # A shutdown is no failure: the next boot repeats the step that it interrupted.
   trap 'exit 143' HUP INT TERM
   secrets=
@@ -146,7 +146,12 @@ boot() {
     optional report_failure
     exit 1
   fi
-  if has ready; then set_hostname; else first_boot; fi
+  if has ready; then
+    set_hostname
+    optional apply_guard
+  else
+    first_boot
+  fi
   exec 9>&-
   optional start_agent
 }

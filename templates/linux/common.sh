@@ -47,7 +47,7 @@ END
 
 # Keeps each line of standard input for `scrubbed_tail`.
 secret_lines() {
-  LC_ALL=C tr -d '\000\r' | while read -r line || [ -n "$line" ]; do
+  tr -d '\000\r' | while read -r line || [ -n "$line" ]; do
     if [ ${#line} -ge 3 ]; then printf '%s\n' "$line"; fi
   done
 }

@@ -1,4 +1,4 @@
-# shellcheck shell=sh disable=SC2154
+# shellcheck shell=sh disable=SC2154,SC2034
 # Keeps containers and ordinary users from instance metadata. Only new TCP connections to its ports are refused, so
 # DNS, NTP and iSCSI on the same or nearby addresses still work.
 
@@ -7,7 +7,7 @@ guard_targets() {
   if has guard-targets; then get guard-targets; else metadata_targets; fi | while read -r host port; do
     case $host in
       *:*) echo "$host $port" ;;
-      *[!0-9.]*) getent ahosts "$host" | cut -d' ' -f1 | sort -u | while read -r host; do echo "$host $port"; done ;;
+      *[!0-9.]*) getent ahosts "$host" | cut -d' ' -f1 | sort -u | while read -r address; do echo "$address $port"; done ;;
       *) echo "$host $port" ;;
     esac
   done
@@ -42,7 +42,6 @@ nft_rules() {
 
 # In the mangle table, because container engines put their own rules first in the filter table.
 iptables_rules() (
-  set -e
   family=$1
   rule() { "${family}tables" -w -t mangle "$@"; }
   for hook in OUTPUT FORWARD; do
@@ -77,8 +76,10 @@ keep_guard() {
   has guard-detected || { metadata_request '' -o /dev/null && store guard-detected true; }
 } >/dev/null 2>&1
 
-guard_status() {
-  if [ -n "$root" ]; then echo off; elif has guard-failed; then echo failed; elif has guard-detected; then echo on; fi
+# Sets $guard for a heartbeat. It is empty until the boot gets that far.
+read_guard() {
+  [ -z "$root" ] || return 0
+  if has guard-failed; then guard=failed; elif has guard-detected; then guard=on; else guard=; fi
 }
 
 check_guard() { if keep_guard; then rm -f "$state/guard-failed"; else store guard-failed true; fi; }

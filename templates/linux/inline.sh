@@ -6,9 +6,8 @@ obtain_credentials() {
   if has parked; then
     cp -Rp "$state/parked/." "$credentials" || return
     erase "$state/parked"
-  elif has started && [ ! -f "$run/started" ]; then
+  elif [ ! -f "$run/fresh" ]; then
     say 'the boot was interrupted, and its credentials are gone'
     return 1
   fi
-  store started true && : >"$run/started"
 }

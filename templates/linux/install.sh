@@ -26,6 +26,7 @@ begin_install() {
 
 finish_install() {
   cd "$state"
+  : >"$run/fresh"
   put installed "$installing"
   exec sh "$state/node.sh" start
 }

@@ -98,27 +98,27 @@ obtain_credentials() {
 
 # Sends status $1 with the further JSON members $2.
 heartbeat() {
-  guard=$(optional guard_status)
-  post heartbeat key "{\"nodeId\":\"$(get node-id)\",\"status\":\"$1\",\"guard\":\"${guard:-off}\"$2}" || return
+  guard=off
+  optional read_guard
+  post heartbeat key "{\"nodeId\":\"$(get node-id)\",\"status\":\"$1\"${guard:+,\"guard\":\"$guard\"}$2}" || return
   ms=$(reply_field intervalMs)
   case $ms in '' | 0* | *[!0-9]*) return 1 ;; esac
   interval_ms=$ms
 }
 
-# Reports the stage $1 now, and again while it lasts. The boot goes on whether or not Muster hears.
-begin_progress() {
+# Reports the stage $1 now, and the current one for as long as the boot lasts. It goes on whether or not Muster hears.
+report_progress() {
   has node-id || return 0
+  printf %s "$1" >"$run/stage.new" && mv -f "$run/stage.new" "$run/stage"
   heartbeat booting ",\"step\":$1"
+  [ -z "${pulsing:-}" ] || return 0
+  pulsing=true
   (
-    trap 'stop_napping; exit' TERM
-    while nap "$interval_ms" && kill -0 $$; do heartbeat booting ",\"step\":$1"; done
-  ) >/dev/null 2>&1 9>&- &
-  pulse=$!
-}
-
-end_progress() {
-  if [ -n "${pulse:-}" ]; then kill "$pulse" 2>/dev/null; fi
-  pulse=
+    exec >/dev/null 2>&1 9>&-
+    while nap "$interval_ms" && kill -0 $$ && current=$(cat "$run/stage"); do
+      heartbeat booting ",\"step\":$current"
+    done
+  ) &
 }
 
 report_failure() {

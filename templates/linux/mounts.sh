@@ -27,7 +27,7 @@ try_mount() {
       echo "Check the options, and that the image has the client package for $type."
       return 2
       ;;
-    *'incorrect mount option'* | *'not supported'*) return 2 ;;
+    *'incorrect mount option'* | *'Protocol not supported'*) return 2 ;;
   esac
   return 1
 }

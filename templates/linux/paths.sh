@@ -3,8 +3,8 @@
 umask 077
 PATH=$PATH:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 root=${MUSTER_ROOT:-}
-state=$root/var/lib/muster
-run=$root/run/muster
+state=$root/var/lib/muster-node
+run=$root/run/muster-node
 credentials=$run/credentials
 
 has_systemd() { [ -z "$root" ] && [ -d /run/systemd/system ]; }
