@@ -5,5 +5,6 @@ import { gcp } from './gcp/definition.js';
 import { local } from './local/definition.js';
 import { oci } from './oci/definition.js';
 import { ovh } from './ovh/definition.js';
+import { ovhMks } from './ovh-mks/definition.js';
 
-export const CLOUDS: readonly CloudDefinition[] = [local, aws, azure, gcp, oci, ovh];
+export const CLOUDS: readonly CloudDefinition[] = [local, aws, azure, gcp, oci, ovh, ovhMks];

@@ -8,7 +8,7 @@ const MAX_USER_TAGS = 50 - Object.keys(TAGS).length;
 
 export const USER_DATA = {
   linux: { format: 'cloud-config', maxBytes: 65_535, gzip: true },
-  windows: { format: 'powershell', maxBytes: 65_535, gzip: true },
+  windows: { format: 'powershell', maxBytes: 65_535, gzip: false },
 } as const;
 
 function checkMachine({ tags, market, settings }: Machine<AzureSettings>): Fault[] {
@@ -62,6 +62,9 @@ export const azure: CloudDefinition<AzureSettings> = {
     'userData',
     'osProfile.customData',
     'osProfile.adminPassword',
+    // Caps are counted by type and market, and the rest would let something outlive its slot.
+    'hardwareProfile.vmSize',
+    'priority',
     'evictionPolicy',
     'storageProfile.osDisk.name',
     'storageProfile.osDisk.deleteOption',

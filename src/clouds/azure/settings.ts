@@ -1,5 +1,6 @@
 import { z } from 'zod';
-import { choice, file, flag, secret, size, text } from '../../config/fields.js';
+import { choice, file, flag, httpUrl, secret, size, text } from '../../config/fields.js';
+import { textOrSecret } from './common.js';
 
 const RESOURCE_ID = /^\/subscriptions\/[^/]+\/resourceGroups\/[^/]+\/providers\/[^/]+(\/[^/]+\/[^/]+)+$/i;
 const IMAGE_URN = /^[^:/]+(:[^:/]+){3}$/;
@@ -23,9 +24,6 @@ const image = text.refine(
   (value) => [IMAGE_URN, RESOURCE_ID, GALLERY_IMAGE].some((form) => form.test(value)),
   'must be PUBLISHER:OFFER:SKU:VERSION, or the id of an image (/subscriptions/…, /CommunityGalleries/…)',
 );
-
-/** An identifier that is no secret, but is often kept beside one. */
-const textOrSecret = z.union([text, secret]);
 
 export const schema = z.strictObject({
   subscription: text.regex(/^[\w-]+$/, 'must be the id of a subscription, as `az account show` prints it'),
@@ -52,6 +50,7 @@ export const schema = z.strictObject({
       'must hold tenantId, clientId and clientSecret, or only accessToken',
     )
     .optional(),
+  authorityHost: httpUrl.optional(),
   caFile: file.optional(),
   rootDisk: z
     .strictObject({

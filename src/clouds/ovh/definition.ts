@@ -30,6 +30,7 @@ export const ovh: CloudDefinition<OvhSettings> = {
   schema,
   machineKeys: [
     'image',
+    'zones',
     'sshKey',
     'publicAddress',
     'networkInterfaces',
@@ -39,7 +40,7 @@ export const ovh: CloudDefinition<OvhSettings> = {
     'accelerators',
   ],
   hasSpot: false,
-  protectedExtra: ['name', 'region', 'number', 'userData'],
+  protectedExtra: ['name', 'region', 'availabilityZone', 'number', 'flavorId', 'userData', 'volumeId', 'autobackup'],
   // 65,535 bytes once OVHcloud has encoded it. It travels as JSON text, which rules out gzip.
   userData: { linux: { format: 'cloud-config', maxBytes: 49_149, gzip: false } },
   rateLimits: RATE_LIMITS,
@@ -55,7 +56,7 @@ auth:  # or clientId and clientSecret, of a service account
   consumerKey: { env: OVH_CONSUMER_KEY }
 `,
   },
-  zones: (settings) => [settings.region],
+  zones: (settings) => settings.zones ?? [settings.region],
   checkMachine,
   load: async (context) => (await import('./provider.js')).createOvhProvider(context),
 };

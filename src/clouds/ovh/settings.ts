@@ -1,8 +1,6 @@
 import { z } from 'zod';
 import { choice, flag, secret, text } from '../../config/fields.js';
-
-/** An identifier that is no secret, but is often kept beside one. */
-const textOrSecret = z.union([text, secret]);
+import { textOrSecret } from '../azure/common.js';
 
 export const identifier = text.regex(/^[\w-]+$/, "must be an id as OVHcloud's control panel shows it");
 
@@ -25,6 +23,7 @@ export const account = z.strictObject({
       'must hold applicationKey, applicationSecret and consumerKey, or clientId and clientSecret',
     )
     .optional(),
+  zones: z.array(text).min(1).optional(),
   rootDisk: lacking("On OVHcloud the flavor sets the disk's size: choose another type"),
   reservation: lacking('OVHcloud has no capacity reservations'),
   accelerators: lacking('OVHcloud attaches no GPUs to an instance: choose a type that has them, such as l4-90'),

@@ -1,0 +1,90 @@
+import type { ResourceSku } from '@azure/arm-compute';
+import type { Machine } from '../../config/types.js';
+import type { Call, Offer } from '../provider.js';
+import type { Azure } from './client.js';
+import { Cache } from './common.js';
+import type { AzureSettings } from './settings.js';
+
+const HOUR_MS = 3_600_000;
+const PRICES = 'https://prices.azure.com';
+
+interface Price {
+  retailPrice: number;
+  productName: string;
+  skuName: string;
+  unitOfMeasure: string;
+}
+
+/** One size has rows for Linux and Windows, for spot and the retired low priority, and for Cloud Services. */
+function priceOf(rows: Price[], { market, settings }: Machine<AzureSettings>): number | undefined {
+  const windows = /windows/i.test(settings.image);
+  const prices = rows
+    .filter(({ productName, skuName }) => !/Low Priority|Cloud ?Services/i.test(`${productName} ${skuName}`))
+    .filter(({ productName }) => productName.endsWith(' Windows') === windows)
+    .filter(({ skuName }) => skuName.endsWith(' Spot') === (market === 'spot'))
+    .filter(({ unitOfMeasure, retailPrice }) => unitOfMeasure === '1 Hour' && retailPrice > 0);
+  return prices.length ? Math.max(...prices.map(({ retailPrice }) => retailPrice)) : undefined;
+}
+
+function shapeOf({ capabilities = [] }: ResourceSku): Offer {
+  const values = new Map(capabilities.map(({ name, value }) => [name, value]));
+  const amount = (name: string): number | undefined => Number(values.get(name)) || undefined;
+  const gibibytes = amount('MemoryGB');
+  return {
+    // A constrained size, such as Standard_E8-2s_v5, has fewer CPUs than its `vCPUs` says.
+    cpu: amount('vCPUsAvailable') ?? amount('vCPUs'),
+    memory: gibibytes && Math.round(gibibytes * 1024),
+    gpu: amount('GPUs') ?? 0,
+    arch: values.get('CpuArchitectureType') === 'Arm64' ? 'arm64' : 'amd64',
+  };
+}
+
+export class Catalog {
+  readonly #sizes: Cache<Map<string, ResourceSku>>;
+  readonly #prices: Cache<Price[]>;
+
+  constructor(private readonly azure: Azure) {
+    this.#sizes = new Cache(azure.context.clock, () => 6 * HOUR_MS);
+    this.#prices = new Cache(azure.context.clock, () => HOUR_MS);
+  }
+
+  async size(type: string, call: Call): Promise<ResourceSku | undefined> {
+    const sizes = await this.#sizes.get('', async () => {
+      const found = new Map<string, ResourceSku>();
+      const filter = `location eq '${this.azure.settings.region}'`;
+      for await (const sku of this.azure.compute(call, 'list').resourceSkus.list({ filter })) {
+        if (sku.resourceType === 'virtualMachines' && sku.name) found.set(sku.name.toLowerCase(), sku);
+      }
+      return found;
+    });
+    return sizes.get(type.toLowerCase());
+  }
+
+  async offer(machine: Machine<AzureSettings>, call: Call): Promise<Offer> {
+    const size = await this.size(machine.type, call);
+    if (!size?.name) return {};
+    const { name } = size;
+    const rows = await this.#prices.get(name, () => this.#fetchPrices(name, call)).catch(() => []);
+    const costPerHour = priceOf(rows, machine);
+    const disk = machine.settings.rootDisk?.size;
+    return { ...shapeOf(size), ...(disk && { disk }), ...(costPerHour && { costPerHour }) };
+  }
+
+  async #fetchPrices(size: string, call: Call): Promise<Price[]> {
+    const { endpoint = PRICES, settings } = this.azure;
+    const filter = [
+      "serviceName eq 'Virtual Machines'",
+      "priceType eq 'Consumption'",
+      `armRegionName eq '${settings.region}'`,
+      `armSkuName eq '${size}'`,
+    ].join(' and ');
+    const rows: Price[] = [];
+    let next: string | null = `${endpoint}/api/retail/prices?$filter=${encodeURIComponent(filter)}`;
+    while (next) {
+      const page: { Items: Price[]; NextPageLink: string | null } = await this.azure.download(next, call);
+      rows.push(...page.Items);
+      next = page.NextPageLink;
+    }
+    return rows;
+  }
+}

@@ -1,0 +1,130 @@
+import type { InstanceViewStatus, VirtualMachine } from '@azure/arm-compute';
+import { asCloudError } from '../errors.js';
+import type { Call, Instance, InstanceState } from '../provider.js';
+import { readOwner } from '../requests.js';
+import type { Azure } from './client.js';
+import { classify, unlessMissing } from './errors.js';
+
+export const NETWORK_API = 'api-version=2024-05-01';
+
+/** Where a VM is. A ref names the group too, so that it still works after `resourceGroup` has changed. */
+export interface Place {
+  group: string;
+  name: string;
+}
+
+interface NetworkInterface {
+  id: string;
+  properties?: { ipConfigurations?: { properties?: { primary?: boolean; privateIPAddress?: string } }[] };
+}
+
+export function placeOf(azure: Azure, ref: string): Place {
+  const slash = ref.indexOf('/');
+  return { group: slash < 0 ? azure.settings.resourceGroup : ref.slice(0, slash), name: ref.slice(slash + 1) };
+}
+
+function primaryInterface({ networkProfile }: VirtualMachine): string | undefined {
+  const interfaces = networkProfile?.networkInterfaces ?? [];
+  return (interfaces.find(({ primary }) => primary) ?? interfaces[0])?.id;
+}
+
+function addressOf(nic: NetworkInterface | undefined): string | undefined {
+  const configurations = nic?.properties?.ipConfigurations ?? [];
+  return (configurations.find(({ properties }) => properties?.primary) ?? configurations[0])?.properties
+    ?.privateIPAddress;
+}
+
+function stateOf(provisioning: string | undefined, power: string | undefined): InstanceState {
+  if (provisioning === 'Deleting') return 'going';
+  if (provisioning === 'Creating') return 'starting';
+  // Any failed update or extension marks the VM as Failed, while it goes on with its work.
+  if (power === 'running') return 'running';
+  if (provisioning === 'Failed') return 'failed';
+  if (power === 'starting') return 'starting';
+  return power && /^(stopp|deallocat)/.test(power) ? 'stopped' : 'running';
+}
+
+function statusOf(statuses: InstanceViewStatus[], prefix: string): { code?: string; message?: string } {
+  const status = statuses.find(({ code }) => code?.startsWith(prefix));
+  return { code: status?.code?.slice(prefix.length), message: status?.message };
+}
+
+/** Undefined for a VM that is not this cluster's. */
+export function toInstance(azure: Azure, group: string, vm: VirtualMachine, address?: string): Instance | undefined {
+  // Azure treats the names of tags alike in any case.
+  const tags = Object.fromEntries(Object.entries(vm.tags ?? {}).map(([key, value]) => [key.toLowerCase(), value]));
+  const owner = readOwner(tags, azure.context.cluster);
+  if (!owner || !vm.vmId) return undefined;
+  const statuses = vm.instanceView?.statuses ?? [];
+  const power = statusOf(statuses, 'PowerState/').code;
+  const state = stateOf(vm.provisioningState, power);
+  const path = `/subscriptions/${azure.settings.subscription}/resourceGroups/${group.toLowerCase()}`;
+  return {
+    id: vm.vmId.toLowerCase(),
+    ref: `${group}/${vm.name}`,
+    state,
+    owner,
+    type: vm.hardwareProfile?.vmSize,
+    zone: vm.zones?.[0] ?? azure.settings.region,
+    address,
+    providerId: `azure://${path}/providers/Microsoft.Compute/virtualMachines/${vm.name}`,
+    // Azure doesn't say who deleted a VM.
+    ...(vm.priority === 'Spot' && state === 'going' && { preempted: true }),
+    ...(state === 'failed' && { error: classify(statusOf(statuses, 'ProvisioningState/failed/')) }),
+  };
+}
+
+export function getVm(azure: Azure, { group, name }: Place, call: Call): Promise<VirtualMachine | undefined> {
+  return unlessMissing(azure.compute(call, 'read').virtualMachines.get(group, name, { expand: 'instanceView' }));
+}
+
+/** The address is best effort: a listing supplies it later. */
+export async function withAddress(
+  azure: Azure,
+  group: string,
+  vm: VirtualMachine,
+  call: Call,
+): Promise<Instance | undefined> {
+  const id = primaryInterface(vm);
+  const path = id && `${encodeURI(id)}?${NETWORK_API}`;
+  const nic = path ? await azure.request<NetworkInterface>('get', path, call, 'read').catch(() => {}) : undefined;
+  return toInstance(azure, group, vm, addressOf(nic?.body));
+}
+
+async function collect<T>(items: AsyncIterable<T>): Promise<T[]> {
+  const all: T[] = [];
+  for await (const item of items) all.push(item);
+  return all;
+}
+
+/** Three listings whatever the number of VMs: Azure keeps tags, power states and addresses apart. */
+export async function* listInstances(azure: Azure, call: Call): AsyncIterable<Instance> {
+  const { resourceGroup, region } = azure.settings;
+  const { virtualMachines } = azure.compute(call, 'list');
+  try {
+    const ours = (await collect(virtualMachines.list(resourceGroup))).filter(
+      (vm) => vm.location.replaceAll(' ', '').toLowerCase() === region && toInstance(azure, resourceGroup, vm),
+    );
+    if (!ours.length) return;
+    const interfacesPath = `${azure.groupPath()}/providers/Microsoft.Network/networkInterfaces?${NETWORK_API}`;
+    const [statuses, interfaces] = await Promise.all([
+      collect(virtualMachines.listAll({ statusOnly: 'true' })),
+      collect(azure.pages<NetworkInterface>(interfacesPath, call)),
+    ]);
+    // The case of a resource group varies from one id to the next.
+    const views = new Map(statuses.map((vm) => [vm.id?.toLowerCase(), vm.instanceView]));
+    const nics = new Map<string | undefined, NetworkInterface>(interfaces.map((nic) => [nic.id.toLowerCase(), nic]));
+    for (const listed of ours) {
+      let vm: VirtualMachine | undefined = { ...listed, instanceView: views.get(listed.id?.toLowerCase()) };
+      // Without its power state, a VM that is at work could be reported as failed.
+      if (vm.provisioningState === 'Failed' && !vm.instanceView) {
+        vm = await getVm(azure, { group: resourceGroup, name: listed.name ?? '' }, call);
+      }
+      const address = addressOf(nics.get(primaryInterface(listed)?.toLowerCase()));
+      const instance = vm && toInstance(azure, resourceGroup, vm, address);
+      if (instance) yield instance;
+    }
+  } catch (error) {
+    throw asCloudError(error);
+  }
+}

@@ -1,0 +1,118 @@
+import type { VirtualMachine, VirtualMachineExtension } from '@azure/arm-compute';
+import type { Json } from '../../domain/json.js';
+import { asCloudError, CloudError, retryAfterMs } from '../errors.js';
+import type { Call, Outcome } from '../provider.js';
+import type { Azure } from './client.js';
+import { classify, type ErrorBody, unlessMissing } from './errors.js';
+import { getVm, withAddress } from './instances.js';
+import type { AzureRequest } from './request.js';
+
+const POLL_MS = 5000;
+const EXTENSION = 'muster-bootstrap';
+
+/** Windows PowerShell reads a script as UTF-8 only after a byte-order mark, which this encoding writes. */
+const RUN_CUSTOM_DATA = [
+  "$ErrorActionPreference = 'Stop'",
+  "$data = Join-Path $env:SystemDrive 'AzureData/CustomData.bin'",
+  "$script = Join-Path $env:SystemDrive 'AzureData/muster.ps1'",
+  'if (-not (Test-Path $data)) { exit 0 }',
+  '[IO.File]::WriteAllText($script, [IO.File]::ReadAllText($data), [Text.Encoding]::UTF8)',
+  'try { & $script; exit $LASTEXITCODE } finally { Remove-Item -Force -ErrorAction SilentlyContinue $data, $script }',
+].join('; ');
+
+function bootstrapExtension(location: string): VirtualMachineExtension {
+  return {
+    location,
+    publisher: 'Microsoft.Compute',
+    typePropertiesType: 'CustomScriptExtension',
+    typeHandlerVersion: '1.10',
+    autoUpgradeMinorVersion: true,
+    // The node reports a failed step itself, and a step that reboots would otherwise mark the VM as Failed.
+    suppressFailures: true,
+    protectedSettings: {
+      commandToExecute: `powershell.exe -NoProfile -NonInteractive -ExecutionPolicy Bypass -Command "${RUN_CUSTOM_DATA}"`,
+    },
+  };
+}
+
+/** The creating operation's path, or nothing when the VM itself is watched. */
+type Handle = { operation?: string };
+
+function working(azure: Azure, handle: Handle, retryAfter?: string): Outcome {
+  return { kind: 'working', handle, retryAfterMs: retryAfterMs(retryAfter, azure.context.clock.now()) ?? POLL_MS };
+}
+
+/** Windows saves custom data but never runs it. Sending the same extension twice runs it once. */
+async function startBootstrap(azure: Azure, request: AzureRequest, vm: VirtualMachine, call: Call): Promise<void> {
+  if (vm.resources?.some(({ id }) => id?.endsWith(`/extensions/${EXTENSION}`))) return;
+  const { virtualMachineExtensions } = azure.compute(call, 'launch');
+  await virtualMachineExtensions
+    .createOrUpdate(request.group, request.name, EXTENSION, bootstrapExtension(vm.location))
+    .submitted();
+}
+
+async function lookUp(azure: Azure, request: AzureRequest, call: Call, failure?: CloudError): Promise<Outcome> {
+  const vm = await getVm(azure, request, call);
+  if (!vm) return { kind: 'unknown', error: failure };
+  const instance = await withAddress(azure, request.group, vm, call);
+  if (!instance) {
+    return { kind: 'unknown', error: new CloudError('unknown', 'NotOurs', `${request.name} lacks Muster's tags`) };
+  }
+  // A VM that Azure could not place still exists, and holds its slot until it is deleted.
+  const failed = (error: CloudError): Outcome => ({
+    kind: 'done',
+    instances: [{ ...instance, state: 'failed', error }],
+  });
+  if (instance.state === 'failed' && failure) return failed(failure);
+  if (request.vm.osProfile?.windowsConfiguration) {
+    if (instance.state === 'starting') return working(azure, {});
+    try {
+      if (instance.state === 'running') await startBootstrap(azure, request, vm, call);
+    } catch (thrown) {
+      const error = asCloudError(thrown);
+      if (error.kind === 'auth' || error.kind === 'invalid') return failed(error);
+      return { kind: 'working', handle: {}, retryAfterMs: error.advice.retryAfterMs ?? POLL_MS };
+    }
+  }
+  return { kind: 'done', instances: [instance] };
+}
+
+export async function launch(azure: Azure, request: AzureRequest, call: Call): Promise<Outcome> {
+  let headers: Record<string, string | undefined> = {};
+  try {
+    // Without the condition, a repeat would be an update of a VM that may be at work.
+    await azure
+      .compute(call)
+      .virtualMachines.createOrUpdate(request.group, request.name, request.vm, {
+        ifNoneMatch: '*',
+        onResponse: (response) => (headers = response.headers.toJSON()),
+      })
+      .submitted();
+  } catch (thrown) {
+    const error = asCloudError(thrown);
+    if (!/^(PreconditionFailed|Http412|PropertyChangeNotAllowed)$/.test(error.code)) {
+      return error.kind === 'unknown' ? { kind: 'unknown', error } : { kind: 'done', instances: [], shortfall: error };
+    }
+    // The VM exists, so a refused look-up must not pass for a refused launch.
+    return lookUp(azure, request, call).catch((cause) => ({ kind: 'unknown', error: asCloudError(cause) }));
+  }
+  const link = headers['azure-asyncoperation'];
+  return working(azure, link ? { operation: link.replace(/^https?:\/\/[^/]+/, '') } : {}, headers['retry-after']);
+}
+
+export async function settle(
+  azure: Azure,
+  request: AzureRequest,
+  handle: Json | undefined,
+  call: Call,
+): Promise<Outcome> {
+  const { operation } = (handle ?? {}) as Handle;
+  // Azure forgets an operation after some days, and then the VM has the answer.
+  const poll = operation
+    ? await unlessMissing(azure.request<{ status: string; error?: ErrorBody }>('get', operation, call, 'read'))
+    : undefined;
+  if (poll && !/^(Succeeded|Failed|Canceled)$/i.test(poll.body.status)) {
+    return working(azure, { operation }, poll.headers['retry-after']);
+  }
+  return lookUp(azure, request, call, poll?.body.error && classify(poll.body.error));
+}

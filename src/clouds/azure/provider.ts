@@ -1,0 +1,56 @@
+import { systemRandom } from '../../runtime/random.js';
+import type { ProviderContext } from '../definition.js';
+import { asCloudError, CloudError } from '../errors.js';
+import { type Call, type Instance, type Missing, type Provider, TAGS } from '../provider.js';
+import { Catalog } from './catalog.js';
+import { check } from './check.js';
+import { Azure } from './client.js';
+import { eachRef, tryEachRef } from './common.js';
+import { getVm, listInstances, placeOf, withAddress } from './instances.js';
+import { launch, settle } from './launch.js';
+import { removeVm } from './remove.js';
+import { type AzureRequest, prepare } from './request.js';
+import type { AzureSettings } from './settings.js';
+
+/** The SDK throws errors of its own when it can't read an answer. */
+function rethrow(error: unknown): never {
+  throw asCloudError(error);
+}
+
+async function describeVm(azure: Azure, ref: string, call: Call): Promise<Instance | Missing> {
+  const place = placeOf(azure, ref);
+  const vm = await getVm(azure, place, call);
+  if (!vm) return 'absent';
+  // Losing its tags does not make a VM gone: it is still billed, and may be at work.
+  const tags = { ...vm.tags, [TAGS.cluster]: azure.context.cluster };
+  const instance = await withAddress(azure, place.group, { ...vm, tags }, call);
+  if (!instance) throw new CloudError('unknown', 'NoVmId', `Azure described ${ref} without its id`);
+  return instance;
+}
+
+async function readConsole(azure: Azure, ref: string, call: Call): Promise<string> {
+  const { group, name } = placeOf(azure, ref);
+  const { virtualMachines } = azure.compute(call, 'read');
+  const links = await virtualMachines.retrieveBootDiagnosticsData(group, name, { sasUriExpirationTimeInMinutes: 5 });
+  if (!links.serialConsoleLogBlobUri) return '';
+  return azure.download(links.serialConsoleLogBlobUri, call);
+}
+
+export function createAzureProvider(context: ProviderContext<AzureSettings>): Provider<AzureRequest, AzureSettings> {
+  const azure = new Azure(context);
+  const catalog = new Catalog(azure);
+  const passwordSeed = systemRandom().bytes(32);
+  const seen = new Set<string>();
+  return {
+    traits: { maxBatch: 1, maxParallel: 16, replay: 'while-alive' },
+    prepare: (spec) => prepare(spec, context.secrets, passwordSeed),
+    launch: (request, call) => launch(azure, request, call),
+    settle: (request, handle, call) => settle(azure, request, handle, call).catch(rethrow),
+    list: (call) => listInstances(azure, call),
+    describe: (refs, call) => eachRef(refs, (ref) => describeVm(azure, ref, call)).catch(rethrow),
+    remove: (refs, call) => tryEachRef(refs, (ref) => removeVm(azure, ref, seen, call)),
+    catalog: (machines, call) => Promise.all(machines.map((machine) => catalog.offer(machine, call))).catch(rethrow),
+    console: (ref, call) => readConsole(azure, ref, call).catch(rethrow),
+    check: (machines, call) => check(azure, catalog, machines, call),
+  };
+}

@@ -1,0 +1,88 @@
+import { once } from 'node:events';
+import type { AccessToken, TokenCredential } from '@azure/identity';
+import { messageOf } from '../../domain/errors.js';
+import type { ProviderContext } from '../definition.js';
+import { CloudError } from '../errors.js';
+import type { Call } from '../provider.js';
+import { Cache, readText } from './common.js';
+import { signInError } from './errors.js';
+import type { AzureSettings } from './settings.js';
+
+const RENEW_EARLY_MS = 120_000;
+
+export interface Transport {
+  retryOptions: { maxRetries: 0 };
+  tlsOptions?: { ca: string[] };
+}
+
+async function credentialOf(context: ProviderContext<AzureSettings>, transport: Transport): Promise<TokenCredential> {
+  const { provisioner, secrets } = context;
+  const { auth, authorityHost = provisioner.endpoint } = provisioner.settings;
+  if (auth && 'accessToken' in auth) {
+    const token = secrets.get(auth.accessToken).reveal();
+    return { getToken: async () => ({ token, expiresOnTimestamp: Number.POSITIVE_INFINITY }) };
+  }
+  const { ClientSecretCredential, DefaultAzureCredential } = await import('@azure/identity');
+  const options = { ...transport, ...(authorityHost && { authorityHost, disableInstanceDiscovery: true }) };
+  if (auth) {
+    const [tenant, client] = [readText(auth.tenantId, secrets), readText(auth.clientId, secrets)];
+    return new ClientSecretCredential(tenant, client, secrets.get(auth.clientSecret).reveal(), options);
+  }
+  if (provisioner.endpoint && !provisioner.settings.authorityHost) {
+    throw new CloudError(
+      'auth',
+      'NoCredentials',
+      "With `endpoint`, the SDK's usual sign-in would call other addresses",
+      {
+        remedy: 'Set `auth`, or allow it by setting `authorityHost`',
+      },
+    );
+  }
+  return new DefaultAzureCredential(options);
+}
+
+async function abortion(signal: AbortSignal): Promise<never> {
+  if (!signal.aborted) await once(signal, 'abort');
+  throw new CloudError('unknown', 'Timeout', 'Signing in to Azure took too long');
+}
+
+/** Bearer tokens for Resource Manager. Expiry is checked on the wall clock at each use. */
+export class Tokens {
+  readonly #cache: Cache<AccessToken>;
+  #credential?: TokenCredential;
+
+  constructor(
+    private readonly context: ProviderContext<AzureSettings>,
+    private readonly transport: Transport,
+    private readonly scope: string,
+  ) {
+    const { clock } = context;
+    this.#cache = new Cache(clock, (token) => token.expiresOnTimestamp - clock.now() - RENEW_EARLY_MS);
+  }
+
+  async get(call: Call): Promise<string> {
+    return (await this.#cache.get('', () => this.#signIn(call))).token;
+  }
+
+  /** The credential goes too, because it has a cache of its own. */
+  forget(): void {
+    this.#cache.clear();
+    this.#credential = undefined;
+  }
+
+  async #signIn(call: Call): Promise<AccessToken> {
+    try {
+      this.#credential ??= await credentialOf(this.context, this.transport);
+      const credential = this.#credential;
+      const abortSignal = await call.permit('read');
+      const token = await Promise.race([credential.getToken(this.scope, { abortSignal }), abortion(abortSignal)]);
+      if (!token) throw signInError('Azure gave no token');
+      return token;
+    } catch (error) {
+      if (error instanceof CloudError) throw error;
+      const message = `Can't sign in to Azure: ${messageOf(error)}`;
+      const passing = /network_error|endpoints_resolution_error|temporarily_unavailable|server_error/.test(message);
+      throw passing ? new CloudError('unknown', 'SignInUnavailable', message) : signInError(message);
+    }
+  }
+}

@@ -1,0 +1,100 @@
+import { z } from 'zod';
+import type { Fault } from '../../config/faults.js';
+import { choice, stringMap, text } from '../../config/fields.js';
+import type { Bootstrap, Machine, Pool } from '../../config/types.js';
+import type { CloudDefinition } from '../definition.js';
+import { RATE_LIMITS } from '../ovh/definition.js';
+import { account, identifier, lacking } from '../ovh/settings.js';
+
+/** Stands for the zone of a provisioner without `zones`. */
+export const ONLY_ZONE = 'default';
+
+const LABEL_NAME = '[A-Za-z0-9]([\\w.-]{0,61}[A-Za-z0-9])?';
+const LABEL_KEY = new RegExp(`^([a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?/)?${LABEL_NAME}$`);
+const LABEL_VALUE = new RegExp(`^(${LABEL_NAME})?$`);
+
+const schema = account.extend({
+  kubeId: identifier,
+  annotations: stringMap.default({}),
+  taints: z
+    .array(
+      z.strictObject({
+        key: text.regex(LABEL_KEY, 'must be a key as Kubernetes takes it, such as example.org/gpu'),
+        value: z.string().regex(LABEL_VALUE, 'must be a value as Kubernetes takes it').default(''),
+        effect: choice(['NoSchedule', 'PreferNoSchedule', 'NoExecute']),
+      }),
+    )
+    .default([]),
+  image: lacking('Managed Kubernetes chooses the image of its nodes'),
+  placement: lacking('Managed Kubernetes places nodes only within a node pool, and each node has its own'),
+  networkInterfaces: lacking("A managed node is on its cluster's network"),
+});
+
+export type MksSettings = z.output<typeof schema>;
+
+function asksForWork({ steps, files, credentials, env, ecrRegistries, ...rest }: Bootstrap): boolean {
+  const lists = [steps, files, Object.keys(credentials), Object.keys(env), ecrRegistries];
+  const singles = [rest.caBundle, rest.proxy, rest.busyCheck, rest.onDrain, rest.attestation === 'required'];
+  return lists.some((list) => list.length) || singles.some(Boolean);
+}
+
+function checkMachine({ tags, sharedFs, mounts, provisioner }: Machine<MksSettings>, pool: Pool): Fault[] {
+  const faults: Fault[] = [];
+  const refuse = (what: string, remedy: string): void => {
+    faults.push({ path: ['provisioner'], message: `managed nodes take no user data, so ${what}`, remedy });
+  };
+  if (asksForWork(pool.bootstrap) || provisioner.steps.length) {
+    refuse("they can't run a `bootstrap`", 'Set `bootstrap` only on the pools of other clouds, and use a DaemonSet');
+  }
+  if (sharedFs || mounts.length) refuse("they can't mount a `sharedFs`", 'Remove it, and use a PersistentVolume');
+  for (const [key, value] of Object.entries(tags)) {
+    if (LABEL_KEY.test(key) && LABEL_VALUE.test(value)) continue;
+    faults.push({
+      path: ['tags', key],
+      message: 'becomes a Kubernetes label, and is not a valid one',
+      remedy: 'Use at most 63 letters, digits, `.`, `_` and `-`',
+    });
+  }
+  return faults;
+}
+
+export const ovhMks: CloudDefinition<MksSettings> = {
+  name: 'ovh-mks',
+  schema,
+  machineKeys: [
+    'zones',
+    'annotations',
+    'taints',
+    'image',
+    'placement',
+    'reservation',
+    'accelerators',
+    'networkInterfaces',
+  ],
+  hasSpot: false,
+  protectedExtra: [
+    'name',
+    'flavorName',
+    'desiredNodes',
+    'minNodes',
+    'maxNodes',
+    'autoscale',
+    'availabilityZones',
+    'template.metadata.labels',
+  ],
+  userData: {},
+  rateLimits: RATE_LIMITS,
+  starter: {
+    type: 'b3-8',
+    provisioner: `project: 0123456789abcdef0123456789abcdef  # the Public Cloud project's id
+kubeId: 00000000-0000-0000-0000-000000000000  # the cluster's id
+# zones: [eu-west-par-a, eu-west-par-b]  # a multi-zone cluster needs them
+auth:  # or applicationKey, applicationSecret and consumerKey
+  clientId: { env: OVH_CLIENT_ID }
+  clientSecret: { env: OVH_CLIENT_SECRET }
+`,
+  },
+  zones: (settings) => settings.zones ?? [ONLY_ZONE],
+  checkMachine,
+  load: async (context) => (await import('./provider.js')).createMksProvider(context),
+};

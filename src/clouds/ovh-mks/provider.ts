@@ -1,0 +1,122 @@
+import { Cache, type Probes, runProbes } from '../azure/common.js';
+import type { ProviderContext } from '../definition.js';
+import { asCloudError, CloudError } from '../errors.js';
+import { Ovh } from '../ovh/client.js';
+import { pick } from '../ovh/directory.js';
+import { STOCK_REMEDY, unlessMissing } from '../ovh/errors.js';
+import { memoryOf } from '../ovh/flavors.js';
+import { lifecycle, outcomeOf } from '../ovh/lifecycle.js';
+import type { Call, Provider } from '../provider.js';
+import type { MksSettings } from './definition.js';
+import {
+  type KubeNode,
+  type MksRequest,
+  type NodePool,
+  ownerOf,
+  prepare,
+  presumedOwner,
+  toInstance,
+} from './node-pools.js';
+
+const MAX_NODE_POOLS = 100;
+const FLAVORS_LIFETIME_MS = 300_000;
+
+interface KubeFlavor {
+  name: string;
+  vCPUs: number;
+  ram: number;
+  gpus?: number;
+  state?: string;
+}
+
+function isAboutZones(error: unknown): error is CloudError {
+  return (
+    error instanceof CloudError && error.kind === 'invalid' && /availability ?zone|multi-?zone/i.test(error.message)
+  );
+}
+
+async function createPool(ovh: Ovh, path: string, { body }: MksRequest, call: Call): Promise<NodePool> {
+  try {
+    return await ovh.post(path, body, call);
+  } catch (error) {
+    if (!isAboutZones(error)) throw error;
+    const advice = { remedy: 'Set `zones` to zones of the cluster, such as eu-west-par-a' };
+    const refusal = new CloudError('invalid', error.code, error.message, advice);
+    if (!body.availabilityZones) throw refusal;
+    // A single-zone cluster refuses the field. The first request made nothing, so this is no second launch.
+    return ovh.post<NodePool>(path, { ...body, availabilityZones: undefined }, call, 'launch').catch((second) => {
+      throw isAboutZones(second) ? refusal : second;
+    });
+  }
+}
+
+export function createMksProvider(context: ProviderContext<MksSettings>): Provider<MksRequest, MksSettings> {
+  const { cluster } = context;
+  const ovh = new Ovh(context);
+  const kube = `/kube/${context.provisioner.settings.kubeId}`;
+  const path = `${kube}/nodepool`;
+  const cache = new Cache<KubeFlavor[]>(context.clock, () => FLAVORS_LIFETIME_MS);
+  const flavors = (call: Call): Promise<KubeFlavor[]> => cache.get('', () => ovh.list(`${kube}/flavors`, call));
+  return {
+    traits: { maxBatch: 1, maxParallel: 4, replay: 'never' },
+    prepare,
+    async launch(request, call) {
+      try {
+        const pool = await createPool(ovh, path, request, call);
+        return pool.id ? { kind: 'done', instances: [toInstance(pool, request.owner, [])] } : { kind: 'unknown' };
+      } catch (thrown) {
+        const error = asCloudError(thrown);
+        // The name is this launch's alone, so if it is taken, the launch has happened.
+        return /already (exists|used)/i.test(error.message) ? { kind: 'unknown', error } : outcomeOf(error);
+      }
+    },
+    ...lifecycle(ovh, {
+      path,
+      async list(call) {
+        const pools = await ovh.list<NodePool>(path, call);
+        const nodes = pools.length ? await ovh.list<KubeNode>(`${kube}/node`, call) : [];
+        return pools.flatMap((pool) => {
+          const owner = ownerOf(pool, cluster);
+          return owner ? [toInstance(pool, owner, nodes)] : [];
+        });
+      },
+      async get(ref, call) {
+        const poolPath = `${path}/${encodeURIComponent(ref)}`;
+        const pool = await unlessMissing(ovh.get<NodePool>(poolPath, call));
+        if (pool) {
+          const nodes = await unlessMissing(ovh.list<KubeNode>(`${poolPath}/nodes`, call));
+          return toInstance(pool, presumedOwner(pool, cluster), nodes ?? []);
+        }
+        // A wrong `kubeId` gives the same 404, and makes this throw. And a pool is not gone until its node is.
+        const nodes = await ovh.list<KubeNode>(`${kube}/node`, call);
+        const deleted = { id: ref, name: ref, flavor: '', status: 'DELETED' };
+        const rest = toInstance(deleted, presumedOwner(deleted, cluster), nodes);
+        return rest.state === 'gone' ? undefined : { ...rest, type: undefined, zone: undefined };
+      },
+    }),
+    async catalog(machines, call) {
+      const offered = await flavors(call);
+      return machines.map(({ type }) => {
+        const flavor = offered.find(({ name }) => name === type);
+        return flavor
+          ? { cpu: flavor.vCPUs, memory: memoryOf(type, flavor.ram), gpu: flavor.gpus ?? 0, arch: 'amd64' }
+          : {};
+      });
+    },
+    check(machines, call) {
+      cache.clear();
+      const probes: Probes = new Map();
+      probes.set('credentials', async () => {
+        const { length } = await ovh.list(path, call);
+        return `the cluster has room for ${Math.max(0, MAX_NODE_POOLS - length)} more node pools, of one node each`;
+      });
+      for (const { type } of machines) {
+        probes.set(`type ${type}`, async () => {
+          if (pick(await flavors(call), 'flavor', type).state !== 'unavailable') return 'in stock';
+          throw new CloudError('capacity', 'FlavorUnavailable', `${type} is out of stock`, { remedy: STOCK_REMEDY });
+        });
+      }
+      return runProbes(probes);
+    },
+  };
+}

@@ -1,0 +1,56 @@
+import { eachRef, tryEachRef } from '../azure/common.js';
+import { asCloudError, type CloudError } from '../errors.js';
+import type { Call, Instance, Missing, Outcome, Ownership, Provider } from '../provider.js';
+import type { Ovh } from './client.js';
+import { unlessMissing } from './errors.js';
+
+/** Instances, or node pools: things at `path` that have no idempotency key. */
+export interface Collection {
+  path: string;
+  list(call: Call): Promise<Instance[]>;
+  /** Undefined when it is not found. */
+  get(ref: string, call: Call): Promise<Instance | undefined>;
+}
+
+export function outcomeOf(error: CloudError): Outcome {
+  return error.kind === 'unknown' ? { kind: 'unknown', error } : { kind: 'done', instances: [], shortfall: error };
+}
+
+/** All but `launch`, which both of OVHcloud's adapters do alike. */
+export function lifecycle(
+  ovh: Ovh,
+  collection: Collection,
+): Pick<Provider<{ owner: Ownership }>, 'settle' | 'list' | 'describe' | 'remove'> {
+  // After this process has seen one, "not found" is no lag.
+  const seen = new Set<string>();
+  const list = (call: Call): Promise<Instance[]> => collection.list(call).catch(rethrow);
+
+  async function remove(ref: string, call: Call): Promise<Missing | 'going'> {
+    const instance = await collection.get(ref, call);
+    if (!instance || instance.state === 'gone') return seen.delete(ref) || instance ? 'gone' : 'absent';
+    seen.add(ref);
+    if (instance.state !== 'going')
+      await unlessMissing(ovh.delete(`${collection.path}/${encodeURIComponent(ref)}`, call));
+    return 'going';
+  }
+
+  return {
+    async settle({ owner: { ledger, launch } }, _handle, call) {
+      const instances = (await list(call)).filter(({ owner }) => owner.ledger === ledger && owner.launch === launch);
+      return instances.length ? { kind: 'done', instances } : { kind: 'unknown' };
+    },
+    async *list(call) {
+      yield* await list(call);
+    },
+    describe: (refs, call) =>
+      eachRef<Instance | Missing>(refs, async (ref) => {
+        const instance = (await collection.get(ref, call)) ?? 'absent';
+        return instance !== 'absent' && instance.state === 'gone' ? 'gone' : instance;
+      }).catch(rethrow),
+    remove: (refs, call) => tryEachRef(refs, (ref) => remove(ref, call)),
+  };
+}
+
+function rethrow(error: unknown): never {
+  throw asCloudError(error);
+}
