@@ -1,0 +1,328 @@
+import { mkdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { describe, expect, it } from 'vitest';
+import { FakeMuster, listen } from '../fakes/node-protocol.js';
+import { inputFor, Sandbox, type Setup, TOKEN } from '../support/bootstrap.js';
+import { findProgram } from '../support/programs.js';
+import { makeCa } from '../support/tls.js';
+import { waitFor } from '../support/wait.js';
+
+const CANARY = 'canary-*[a]\\$x 9f3e';
+const CREDENTIALS = 'run/muster-node/credentials';
+const SHARED_FS = { uri: 'nfs.example.org:/', type: 'nfs4', opts: 'nfsvers=4.1,hard', destination: '/shared' };
+
+const steps = (...runs: string[]) => runs.map((run, index) => ({ name: `step-${index + 1}`, run }));
+
+async function prepare(bootstrap: Record<string, unknown>, setup: Setup = {}) {
+  const muster = await FakeMuster.start();
+  muster.credentials = { depot: CANARY };
+  const input = inputFor({
+    url: muster.url,
+    secrets: { DEPOT: CANARY },
+    bootstrap: { credentials: { depot: { env: 'DEPOT' } }, ...bootstrap },
+    ...setup,
+  });
+  return { muster, input, node: new Sandbox() };
+}
+
+function expectNoCanary(text: string) {
+  for (const canary of [CANARY, TOKEN]) {
+    expect(text).not.toContain(canary);
+    expect(text).not.toContain(Buffer.from(canary).toString('base64'));
+  }
+}
+
+describe.each(['join', 'inline'])('a boot in %s mode', (mode) => {
+  it('gives steps private credentials, files and mounts, and leaves no secret', async () => {
+    const look = 'cd "$MUSTER_CREDENTIALS"; ls -ld . depot | cut -c1-10; wc -c <depot | tr -d " "';
+    const { muster, input, node } = await prepare(
+      {
+        mode,
+        files: [{ path: '/etc/worker/conf', mode: '0640', content: 'slots=2\n' }],
+        steps: steps(`(${look}) >seen; cat etc/fstab etc/worker/conf >>seen; echo pool >>order; env >env`),
+      },
+      { provisioner: { sharedFs: SHARED_FS, steps: [{ name: 'first', run: 'echo provisioner >>order' }] } },
+    );
+    const cache = node.path('var/lib/cloud/instances/i-1');
+    mkdirSync(cache, { recursive: true });
+    for (const copy of ['user-data.txt', 'user-data.txt.i', 'cloud-config.txt', 'obj.pkl']) {
+      writeFileSync(`${cache}/${copy}`, CANARY);
+    }
+    const run = node.run(input);
+    if (mode === 'inline') expect(await run).toBe(0);
+    else await muster.beat({ status: 'ready' });
+    node.signal('SIGKILL');
+    await run;
+
+    const fstab = 'nfs.example.org:/ /shared nfs4 nfsvers=4.1,hard 0 0';
+    expect(node.read('seen')).toBe(`drwx------\n-rw-------\n${CANARY.length}\n${fstab}\nslots=2\n`);
+    expect(node.read('order')).toBe('provisioner\npool\n');
+    expect(statSync(node.path('etc/worker/conf')).mode & 0o777).toBe(0o640);
+    expect(node.read('env').split('\n')).toEqual(
+      expect.arrayContaining([
+        ...(mode === 'join'
+          ? ['MUSTER_NODE_ID=n1', 'MUSTER_NODE_NAME=cpu-1', 'MUSTER_ZONE=zone-b']
+          : ['MUSTER_NODE_ID=ninline', 'MUSTER_NODE_NAME=cpu-inline', 'MUSTER_ZONE=zone-a']),
+        'MUSTER_POOL=cpu',
+        'MUSTER_CLOUD=local',
+        'MUSTER_INSTANCE_TYPE=small',
+        `MUSTER_SHARED_FS=${node.root}/shared`,
+      ]),
+    );
+    expect(node.has(CREDENTIALS)).toBe(false);
+    expectNoCanary(node.everything());
+    const reported = [...new Set(muster.beats.flatMap(({ step }) => step ?? []))];
+    expect(reported).toEqual(mode === 'join' ? ['files', 'mounts', 'first', 'step-1'] : []);
+  });
+
+  it.each([
+    ['exits', 'exit 7', 7],
+    ['dies of a signal', 'kill -KILL $$', 137],
+    ['has a failing command', 'false; true', 1],
+  ])('stops at a step that %s, and scrubs what it printed', async (_, ending, exitCode) => {
+    const print = 'cd "$MUSTER_CREDENTIALS"; printf "got %s, %s!\\n" "$(cat depot)" "$(base64 <depot)"';
+    const { muster, input, node } = await prepare({ mode, steps: steps(`${print}; ${ending}`, 'touch later') });
+    expect(await node.run(input)).toBe(1);
+    expect(node.console).toContain(`"step-1" failed with exit code ${exitCode}\ngot ********, ********!`);
+    expect(await node.run(input)).toBe(1);
+    expect([node.has('later'), node.has(CREDENTIALS)]).toEqual([false, false]);
+    expectNoCanary(node.everything());
+    if (mode === 'inline') return;
+    const { output = '' } = await muster.beat({ status: 'failed', step: 'step-1', exitCode });
+    expect(Buffer.from(output, 'base64').toString()).toMatch(/^got \*{8}, \*{8}!/);
+    expect(muster.joins).toHaveLength(1);
+  });
+});
+
+describe('joining', () => {
+  it('outlasts outages and lost replies with one key', async () => {
+    const { muster, input, node } = await prepare({ steps: steps('cp "$MUSTER_CREDENTIALS/depot" got') });
+    muster.faults.push(503, 'drop', 'cut');
+    muster.setHostname = true;
+    void node.run(input);
+    await muster.beat({ status: 'ready' });
+    expect(muster.joins).toHaveLength(3);
+    expect([node.read('got'), node.read('etc/hostname')]).toEqual([CANARY, 'cpu-1\n']);
+    expectNoCanary(node.console);
+  });
+
+  it.each([401, 403])('gives up at %i', async (status) => {
+    const { muster, input, node } = await prepare({ steps: steps('touch ran') });
+    muster.faults.push(status);
+    expect(await node.run(input)).toBe(1);
+    expect(node.console).toContain(`not joined: HTTP ${status}`);
+    expect(node.has('ran')).toBe(false);
+    expectNoCanary(node.everything());
+  });
+
+  it("trusts the cluster's CA, and no other", async () => {
+    const ca = await makeCa();
+    const muster = await FakeMuster.start(await ca.server());
+    const trusting = (CA: string) =>
+      inputFor({ url: muster.url, secrets: { CA }, bootstrap: { caBundle: { env: 'CA' } } });
+    const stranger = new Sandbox();
+    void stranger.run(trusting((await makeCa('Another')).cert));
+    await waitFor('a refusal', () => stranger.console.includes('curl: (60)'));
+    void new Sandbox().run(trusting(ca.cert));
+    await muster.beat({ status: 'ready' });
+    expect(muster.joins).toHaveLength(1);
+  });
+
+  it('puts no secret in a command line', async () => {
+    const { muster, input, node } = await prepare({ steps: steps('true') });
+    mkdirSync(node.path('bin'));
+    for (const name of ['curl', 'base64', 'env', 'cat', 'tr', 'sh']) {
+      const spy = `#!/bin/sh\nprintf '%s\\n' "$*" >>"$MUSTER_ROOT/argv"\nexec ${findProgram(name)} "$@"\n`;
+      writeFileSync(node.path(`bin/${name}`), spy, { mode: 0o755 });
+    }
+    void node.run(input, { MUSTER_INSTANCE_ID: 'i-1', PATH: `${node.path('bin')}:${process.env.PATH}` });
+    await muster.beat({ status: 'ready' });
+    expect(node.read('argv')).toContain('/v1/join');
+    expect(node.read('argv')).not.toContain(muster.joins[0]?.key);
+    expectNoCanary(node.read('argv'));
+  });
+
+  it('resumes at the step that a shutdown interrupted, and then changes nothing', async () => {
+    const slow = 'if [ ! -e once ]; then touch once; sleep 600; fi; cp "$MUSTER_CREDENTIALS/depot" got';
+    const { muster, input, node } = await prepare(
+      { steps: steps('echo ran >>log', slow) },
+      { provisioner: { sharedFs: SHARED_FS } },
+    );
+    mkdirSync(node.path('etc'));
+    writeFileSync(node.path('etc/fstab'), '# /shared is old\nold:/ /shared/ nfs ro 0 0\nLABEL=a\\040b\t/ ext4 rw 0 1');
+    const first = node.run(input);
+    await muster.beat({ step: 'step-2' });
+    await muster.beat({ step: 'step-2' }, muster.beats.length);
+    await waitFor('the step', () => node.has('once'));
+    node.signal('SIGTERM');
+    await first;
+    expect(node.has(CREDENTIALS)).toBe(false);
+
+    for (let boot = 0; boot < 2; boot++) {
+      rmSync(node.path('run'), { recursive: true });
+      const said = node.console.length;
+      const run = node.run(input);
+      await muster.beat({ status: 'ready' }, muster.beats.length);
+      if (boot) expect(node.console.slice(said)).not.toContain('running');
+      node.signal('SIGKILL');
+      await run;
+    }
+    expect([node.read('log'), node.read('got')]).toEqual(['ran\n', CANARY]);
+    expect(node.read('etc/fstab')).toBe(
+      '# /shared is old\nLABEL=a\\040b\t/ ext4 rw 0 1\nnfs.example.org:/ /shared nfs4 nfsvers=4.1,hard 0 0\n',
+    );
+    expect(muster.joins).toHaveLength(2);
+    expect(muster.beats.map(({ status }) => status)).not.toContain('failed');
+  });
+});
+
+describe('the agent', () => {
+  it('calls only exit code 1 idle, and outlasts an outage', async () => {
+    const { muster, input, node } = await prepare({ busyCheck: 'exit "$(cat code)"' });
+    writeFileSync(node.path('code'), '0');
+    void node.run(input);
+    await muster.beat({ busy: true });
+    muster.faults.push(502, 'drop', 401, 429);
+    await waitFor('the outage to end', () => !muster.faults.length);
+    for (const [code, busy] of [
+      ['1', false],
+      ['127', true],
+    ] as const) {
+      writeFileSync(node.path('code'), code);
+      await muster.beat({ status: 'ready', busy }, muster.beats.length);
+    }
+  });
+
+  it('runs onDrain once for each drain, while its heartbeats go on', async () => {
+    const onDrain = 'echo stop >>log; "$MUSTER_WAIT_IDLE"; echo copy >>log';
+    const { muster, input, node } = await prepare({ busyCheck: 'test ! -e idle', onDrain });
+    void node.run(input);
+    await muster.beat({ status: 'ready', drainSeen: 0 });
+    muster.drain = 4;
+    await waitFor('onDrain', () => node.has('log'));
+    expect(await muster.beat({ drainSeen: 4, busy: true }, muster.beats.length)).not.toHaveProperty('drainDone');
+    writeFileSync(node.path('idle'), '');
+    await muster.beat({ drainSeen: 4, drainDone: 4, busy: false });
+    await muster.beat({ drainDone: 4 }, muster.beats.length);
+    expect(node.read('log')).toBe('stop\ncopy\n');
+
+    // From here on, only a report made at once arrives in time.
+    muster.intervalMs = 3_600_000;
+    muster.drain = 9;
+    await muster.beat({ drainSeen: 9, drainDone: 9 });
+    expect(node.read('log')).toBe('stop\ncopy\n'.repeat(2));
+  });
+});
+
+describe("each cloud's metadata", () => {
+  const document = '{\n  "instanceId" : "i-0abc"\n}';
+  const event = (name: string, type: string) => ({ EventId: 'e', EventType: type, Resources: [name] });
+  const azure = (field: string) => `/metadata/instance/compute/${field}?api-version=2021-02-01&format=text`;
+  const events = '/metadata/scheduledevents?api-version=2020-07-01';
+  const gcp = '/computeMetadata/v1/instance';
+  const cases: {
+    cloud: string;
+    header?: [string, string];
+    paths: Record<string, string>;
+    join: { instanceId: string; attestation?: string };
+    notice?: [string, string];
+  }[] = [
+    {
+      cloud: 'aws',
+      header: ['x-aws-ec2-metadata-token', 'session'],
+      paths: {
+        '/latest/meta-data/instance-id': 'i-0abc',
+        '/latest/dynamic/instance-identity/document': document,
+        '/latest/dynamic/instance-identity/signature': 'c2ln\nbmVk',
+      },
+      join: { instanceId: 'i-0abc', attestation: `${Buffer.from(document).toString('base64')}.c2lnbmVk` },
+      notice: ['/latest/meta-data/spot/instance-action', '{"action":"terminate"}'],
+    },
+    {
+      cloud: 'azure',
+      header: ['metadata', 'true'],
+      paths: {
+        [azure('vmId')]: '02AAB8A4-74EF',
+        [azure('name')]: 'vm-1',
+        [events]: JSON.stringify({ Events: [event('vm-10', 'Preempt'), event('vm-1', 'Freeze')] }),
+      },
+      join: { instanceId: '02aab8a4-74ef' },
+      notice: [events, JSON.stringify({ Events: [event('vm-1', 'Preempt')] }, null, 2)],
+    },
+    {
+      cloud: 'gcp',
+      header: ['metadata-flavor', 'Google'],
+      paths: {
+        [`${gcp}/id`]: '4520031799277581759',
+        [`${gcp}/preempted`]: 'FALSE',
+        [`${gcp}/service-accounts/default/identity?audience=muster-launch:launch0123456789&format=full`]: 'a.b.c',
+      },
+      join: { instanceId: '4520031799277581759', attestation: 'a.b.c' },
+      notice: [`${gcp}/preempted`, 'TRUE'],
+    },
+    {
+      cloud: 'oci',
+      header: ['authorization', 'Bearer Oracle'],
+      paths: { '/opc/v2/instance/id': 'ocid1.instance.oc1..aa' },
+      join: { instanceId: 'ocid1.instance.oc1..aa' },
+    },
+    {
+      cloud: 'ovh',
+      paths: { '/openstack/latest/meta_data.json': '{"name": "x", "uuid": "d8e02d56-2648"}' },
+      join: { instanceId: 'd8e02d56-2648' },
+    },
+  ];
+
+  it('gives the id, the proof and the spot notice, and is asked without the proxy', async () => {
+    const boots = cases.map(async ({ cloud, header, paths, join, notice }) => {
+      const asked: string[] = [];
+      const metadataAddress = await listen(({ url = '', method, headers }, response) => {
+        if (url === '/latest/api/token' && method === 'PUT') return void response.end('session');
+        const allowed = !header || headers[header[0]] === header[1];
+        response.writeHead(allowed ? (url in paths ? 200 : 404) : 401).end(paths[url]);
+        asked.push(url);
+      });
+      const { muster, input, node } = await prepare(
+        { proxy: { http: 'http://127.0.0.1:9' } },
+        { cloud, spot: true, provisioner: { metadataAddress } },
+      );
+      if (join.attestation) input.pool.bootstrap.attestation = 'required';
+      muster.intervalMs = 3_600_000;
+      void node.run(input, {});
+      await muster.beat({ status: 'ready' });
+      expect(muster.joins).toEqual([{ ...join, key: expect.any(String) }]);
+      if (!notice) return;
+      await waitFor('a poll', () => asked.includes(notice[0]));
+      paths[notice[0]] = notice[1];
+      await muster.beat({ preempted: true });
+      expect(asked.filter((url) => url === notice[0])).toHaveLength(2);
+    });
+    await Promise.all(boots);
+  });
+
+  it("is not needed where cloud-init has recorded the instance's id", async () => {
+    const { muster, input, node } = await prepare({}, { cloud: 'aws' });
+    mkdirSync(node.path('var/lib/cloud/data'), { recursive: true });
+    writeFileSync(node.path('var/lib/cloud/data/instance-id'), 'i-recorded\n');
+    void node.run(input, {});
+    await muster.beat({ status: 'ready' });
+    expect(muster.joins[0]?.instanceId).toBe('i-recorded');
+  });
+});
+
+it.each([
+  [undefined, {}],
+  ['{ "auths": { "a": {} } }', { auths: { a: {} } }],
+  ['{"auths":{},\n "credHelpers" : { "gcr.io": "gcloud" }}', { auths: {}, credHelpers: { 'gcr.io': 'gcloud' } }],
+])("adds the ECR helper to Docker's settings %j", async (before, kept) => {
+  const registries = ['111122223333', '444455556666'].map((account) => `${account}.dkr.ecr.us-east-1.amazonaws.com`);
+  const node = new Sandbox();
+  const path = node.path('root/.docker/config.json');
+  mkdirSync(node.path('root/.docker'), { recursive: true });
+  if (before) writeFileSync(path, before);
+  const input = inputFor({ bootstrap: { mode: 'inline' } });
+  input.pool.bootstrap.ecrRegistries = registries;
+  expect(await node.run(input)).toBe(0);
+  const after = JSON.parse(readFileSync(path, 'utf8'));
+  expect(after).toMatchObject(kept);
+  for (const registry of registries) expect(after.credHelpers[registry]).toBe('ecr-login');
+});

@@ -1,0 +1,47 @@
+import { spawnSync } from 'node:child_process';
+import { readdirSync } from 'node:fs';
+import { join } from 'node:path';
+import { beforeAll, expect, it } from 'vitest';
+import { renderProgram } from '../../src/bootstrap/linux.js';
+import { TEMPLATE_DIR } from '../../src/bootstrap/templates.js';
+import { inputFor, scriptOf } from '../support/bootstrap.js';
+import { requirePrograms } from '../support/programs.js';
+
+beforeAll(() => requirePrograms('shellcheck'));
+
+function expectClean(files: string[], input?: string) {
+  const { status, stdout, stderr } = spawnSync('shellcheck', ['-f', 'gcc', ...files], { input, encoding: 'utf8' });
+  expect({ status, output: stdout + stderr }).toEqual({ status: 0, output: '' });
+}
+
+it('passes every template', () => {
+  const names = readdirSync(TEMPLATE_DIR, { recursive: true, encoding: 'utf8' }).filter((name) => name.endsWith('.sh'));
+  expect(names).toContain('linux/boot.sh');
+  expectClean(names.map((name) => join(TEMPLATE_DIR, name)));
+});
+
+const cases = ['local', 'aws', 'azure', 'gcp', 'oci', 'ovh'].flatMap((cloud) => [
+  [cloud, 'join'],
+  [cloud, 'inline'],
+]);
+
+it.each(cases)('passes what a node on %s runs in %s mode', (cloud, mode) => {
+  const everything = inputFor({
+    cloud,
+    spot: true,
+    secrets: { DEPOT: 'secret' },
+    provisioner: { sharedFs: { uri: 'fs:/', type: 'nfs4', opts: 'hard' } },
+    bootstrap: {
+      mode,
+      caBundle: { env: 'CA' },
+      credentials: { depot: { env: 'DEPOT' } },
+      proxy: { http: 'http://proxy:3128' },
+      files: [{ path: '/etc/motd', content: "~/it's $HOME\\" }],
+      steps: [{ name: 'install', run: 'install --token-file "$MUSTER_CREDENTIALS/depot"', reboot: true }],
+    },
+  });
+  everything.pool.bootstrap.ecrRegistries = ['111122223333.dkr.ecr.us-east-1.amazonaws.com'];
+  expectClean(['-'], scriptOf(everything));
+  expectClean(['-'], renderProgram(everything));
+  expectClean(['-'], renderProgram(inputFor({ cloud, bootstrap: { mode } })));
+});
