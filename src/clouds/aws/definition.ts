@@ -4,7 +4,8 @@ import type { CloudDefinition, UserDataFormat } from '../definition.js';
 import { TAGS } from '../provider.js';
 import { type AwsSettings, schema } from './settings.js';
 
-const MAX_USER_TAGS = 50 - Object.keys(TAGS).length;
+/** Of EC2's 50, one goes to `Name`. */
+const MAX_USER_TAGS = 49 - Object.keys(TAGS).length;
 
 export const USER_DATA: Record<Pool['os'], UserDataFormat> = {
   linux: { format: 'cloud-config', maxBytes: 16_384, gzip: true },
@@ -53,7 +54,7 @@ function* networkFaults({ networkInterfaces = [], publicAddress }: AwsSettings):
   }
 }
 
-function* machineFaults({ settings, market, tags }: Machine<AwsSettings>, pool: Pool): Generator<Fault> {
+function* machineFaults({ settings, market, tags, extra }: Machine<AwsSettings>, pool: Pool): Generator<Fault> {
   if (pool.bootstrap.attestation === 'required' && !settings.identityCertificates?.length) {
     yield {
       path: ['provisioner'],
@@ -73,6 +74,20 @@ function* machineFaults({ settings, market, tags }: Machine<AwsSettings>, pool: 
       path: ['reservation'],
       message: 'a spot instance cannot use a capacity reservation',
       remedy: 'Set `reservation: none` on this machine',
+    };
+  }
+  if (settings.rootDisk && !settings.rootDisk.device && !settings.image.startsWith('ami-')) {
+    yield {
+      path: ['rootDisk'],
+      message: "the root device's name can't be read from an image that a parameter names",
+      remedy: 'Set rootDisk.device, which is /dev/xvda on Amazon Linux and /dev/sda1 on Ubuntu',
+    };
+  }
+  for (const key of Object.keys(extra).filter((name) => !/^[A-Z]/.test(name))) {
+    yield {
+      path: ['extra', key],
+      message: 'EC2 would never see this key',
+      remedy: 'Spell it as RunInstances does, such as CpuOptions',
     };
   }
   yield* networkFaults(settings);

@@ -13,6 +13,8 @@ const rootDisk = z.strictObject({
   throughput: count.optional(),
   encrypted: flag.optional(),
   kmsKey: text.optional(),
+  /** Left out, it is read from the image. */
+  device: text.optional(),
 });
 
 const networkInterface = z.strictObject({

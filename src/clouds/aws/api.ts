@@ -1,0 +1,82 @@
+import { EC2Client } from '@aws-sdk/client-ec2';
+import { PricingClient } from '@aws-sdk/client-pricing';
+import type { ProviderContext } from '../definition.js';
+import type { Call } from '../provider.js';
+import { classify } from './errors.js';
+import type { AwsSettings } from './settings.js';
+
+export interface SendOptions {
+  abortSignal: AbortSignal;
+}
+
+/** The most values that EC2 takes in a call's filters. */
+export const MAX_FILTER_VALUES = 200;
+
+export function chunks<T>(items: T[], size: number): T[][] {
+  return Array.from({ length: Math.ceil(items.length / size) }, (_, at) => items.slice(at * size, (at + 1) * size));
+}
+
+/** The SDK ignores its signal while it looks for credentials. */
+function orAbort<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const abort = (): void => reject(signal.reason);
+    if (signal.aborted) abort();
+    signal.addEventListener('abort', abort, { once: true });
+    work.then(resolve, reject).finally(() => signal.removeEventListener('abort', abort));
+  });
+}
+
+/** The SDK's clients. Each request through `send` is permitted first, tried once, and its error classified. */
+export class Api {
+  readonly ec2: EC2Client;
+  readonly pricing: PricingClient;
+  readonly #hidden: string[];
+
+  constructor(readonly context: ProviderContext<AwsSettings>) {
+    const { provisioner, secrets } = context;
+    const { region, auth } = provisioner.settings;
+    const credentials = auth && {
+      accessKeyId: typeof auth.accessKeyId === 'string' ? auth.accessKeyId : secrets.get(auth.accessKeyId).reveal(),
+      secretAccessKey: secrets.get(auth.secretAccessKey).reveal(),
+      sessionToken: auth.sessionToken && secrets.get(auth.sessionToken).reveal(),
+    };
+    this.#hidden = Object.values(credentials ?? {}).filter((value) => value !== undefined);
+    const shared = { credentials, endpoint: provisioner.endpoint, maxAttempts: 1, retryMode: 'standard' };
+    this.ec2 = new EC2Client({ ...shared, region });
+    // One region of each partition serves the prices of all.
+    this.pricing = new PricingClient({ ...shared, region: region.startsWith('cn-') ? 'cn-northwest-1' : 'us-east-1' });
+  }
+
+  async send<T>(
+    call: Call,
+    bucket: string | undefined,
+    request: (options: SendOptions) => Promise<T>,
+    hidden: string[] = [],
+  ): Promise<T> {
+    try {
+      const abortSignal = await call.permit(bucket);
+      return await orAbort(request({ abortSignal }), abortSignal);
+    } catch (error) {
+      throw classify(error, this.context.clock.now(), [...this.#hidden, ...hidden]);
+    }
+  }
+
+  /** An empty page may still have a token, so only its absence ends a listing. */
+  async *pages<Page extends { NextToken?: string }>(
+    call: Call,
+    request: (token: string | undefined, options: SendOptions) => Promise<Page>,
+    bucket = 'describe',
+  ): AsyncGenerator<Page> {
+    let token: string | undefined;
+    do {
+      const page = await this.send(call, bucket, (options) => request(token, options));
+      yield page;
+      token = page.NextToken;
+    } while (token);
+  }
+
+  close(): void {
+    this.ec2.destroy();
+    this.pricing.destroy();
+  }
+}

@@ -1,0 +1,58 @@
+import { DescribeInstancesCommand, type Instance as Ec2Instance } from '@aws-sdk/client-ec2';
+import type { Call, Instance, InstanceState, Missing, Ownership } from '../provider.js';
+import { readOwner } from '../requests.js';
+import { type Api, chunks, MAX_FILTER_VALUES } from './api.js';
+import { stateError } from './errors.js';
+
+const STATES: Record<string, InstanceState> = {
+  pending: 'starting',
+  running: 'running',
+  stopping: 'stopped',
+  stopped: 'stopped',
+  'shutting-down': 'going',
+  terminated: 'gone',
+};
+
+/** Of an instance that was asked for by id, and has lost its tags. */
+const NO_OWNER: Ownership = { cluster: '', ledger: '', pool: '', launch: '' };
+
+export function toInstance(found: Ec2Instance, owner: Ownership): Instance {
+  const id = found.InstanceId ?? '';
+  const zone = found.Placement?.AvailabilityZone;
+  const state = STATES[found.State?.Name ?? ''] ?? 'starting';
+  const reason = state === 'starting' || state === 'running' ? '' : (found.StateReason?.Code ?? '');
+  return {
+    id,
+    ref: id,
+    state,
+    owner,
+    type: found.InstanceType,
+    zone,
+    address: found.PrivateIpAddress || undefined,
+    providerId: zone && `aws:///${zone}/${id}`,
+    preempted: reason.startsWith('Server.SpotInstance') || undefined,
+    error: stateError(reason, found.StateReason?.Message),
+  };
+}
+
+export async function* search(api: Api, filters: Record<string, string[]>, call: Call): AsyncGenerator<Instance> {
+  const Filters = Object.entries(filters).map(([Name, Values]) => ({ Name, Values }));
+  const pages = api.pages(call, (NextToken, options) =>
+    api.ec2.send(new DescribeInstancesCommand({ Filters, MaxResults: 1000, NextToken }), options),
+  );
+  for await (const { Reservations = [] } of pages) {
+    for (const found of Reservations.flatMap(({ Instances = [] }) => Instances)) {
+      const tags = Object.fromEntries((found.Tags ?? []).map(({ Key, Value }) => [Key, Value]));
+      yield toInstance(found, readOwner(tags, api.context.cluster) ?? NO_OWNER);
+    }
+  }
+}
+
+/** Asks through a filter, because one unknown id in `InstanceIds` fails the whole call. */
+export async function describe(api: Api, refs: string[], call: Call): Promise<Map<string, Instance | Missing>> {
+  const answers = new Map<string, Instance | Missing>(refs.map((ref) => [ref, 'absent']));
+  for (const ids of chunks(refs, MAX_FILTER_VALUES)) {
+    for await (const instance of search(api, { 'instance-id': ids }, call)) answers.set(instance.ref, instance);
+  }
+  return answers;
+}

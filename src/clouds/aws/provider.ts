@@ -1,0 +1,68 @@
+import { GetConsoleOutputCommand, RunInstancesCommand } from '@aws-sdk/client-ec2';
+import type { ProviderContext } from '../definition.js';
+import { asCloudError, CloudError } from '../errors.js';
+import { type Call, type Instance, type Outcome, type Provider, TAGS } from '../provider.js';
+import { Api } from './api.js';
+import { attest } from './attest.js';
+import { Catalog } from './catalog.js';
+import { check } from './check.js';
+import { Images } from './images.js';
+import { describe, search, toInstance } from './instances.js';
+import { remove } from './remove.js';
+import { type AwsRequest, prepare } from './request.js';
+import type { AwsSettings } from './settings.js';
+
+const MAX_BATCH = 1000;
+
+async function launch(api: Api, images: Images, request: AwsRequest, call: Call): Promise<Outcome> {
+  const { MaxCount, UserData = '' } = request.input;
+  const command = new RunInstancesCommand(await images.withDisks(request, call));
+  const { Instances = [] } = await api.send(call, undefined, (to) => api.ec2.send(command, to), [UserData]);
+  // EC2 launches at least `MinCount` or fails, so an empty success came from something in between.
+  if (!Instances.length) throw new CloudError('unknown', 'EmptyReply', 'The reply to RunInstances names no instance');
+  const instances = Instances.map((found) => toInstance(found, request.owner));
+  if (instances.length >= MaxCount) return { kind: 'done', instances };
+  const message = `EC2 had room for ${instances.length} of ${MaxCount} instances`;
+  return { kind: 'done', instances, shortfall: new CloudError('capacity', 'PartialLaunch', message) };
+}
+
+/** A partial launch looks like a lagging listing. Only repeating the request tells them apart. */
+async function settle(api: Api, { owner, input }: AwsRequest, call: Call): Promise<Outcome> {
+  const filters = { [`tag:${TAGS.launch}`]: [owner.launch], [`tag:${TAGS.ledger}`]: [owner.ledger] };
+  const found = new Map<string, Instance>();
+  for await (const instance of search(api, filters, call)) found.set(instance.id, instance);
+  const instances = [...found.values()];
+  return instances.length >= input.MaxCount ? { kind: 'done', instances } : { kind: 'unknown', instances };
+}
+
+async function readConsole(api: Api, InstanceId: string, call: Call): Promise<string> {
+  const read = (Latest?: boolean): Promise<{ Output?: string }> =>
+    api.send(call, 'describe', (to) => api.ec2.send(new GetConsoleOutputCommand({ InstanceId, Latest }), to));
+  const { Output = '' } = await read(true).catch((error: unknown) => {
+    // Only Nitro instances have live output.
+    if (asCloudError(error).code !== 'UnsupportedOperation') throw error;
+    return read();
+  });
+  return Buffer.from(Output, 'base64').toString();
+}
+
+export function createProvider(context: ProviderContext<AwsSettings>): Provider<AwsRequest, AwsSettings> {
+  const api = new Api(context);
+  const images = new Images(api);
+  const catalog = new Catalog(api, images);
+  const maxBatch = Math.min(MAX_BATCH, context.provisioner.rateLimits.instances?.burst ?? MAX_BATCH);
+  return {
+    traits: { maxBatch, maxParallel: 4, replay: 'safe' },
+    prepare,
+    launch: (request, call) => launch(api, images, request, call),
+    settle: (request, _handle, call) => settle(api, request, call),
+    list: (call) => search(api, { [`tag:${TAGS.cluster}`]: [context.cluster] }, call),
+    describe: (refs, call) => describe(api, refs, call),
+    remove: (refs, call) => remove(api, refs, call),
+    catalog: (machines, call) => catalog.offers(machines, call),
+    console: (ref, call) => readConsole(api, ref, call),
+    attest: async (proof, { id }) => attest(context, proof, id),
+    check: (machines, call) => check(api, images, machines, call),
+    close: async () => api.close(),
+  };
+}
