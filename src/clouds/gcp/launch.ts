@@ -3,7 +3,7 @@ import { CloudError } from '../errors.js';
 import { type Call, type Instance, type Outcome, TAGS } from '../provider.js';
 import type { GcpApi } from './api.js';
 import { isMissing, operationError } from './errors.js';
-import { identify, listZone } from './instances.js';
+import { describe, identify, listZone } from './instances.js';
 import { type GcpRequest, lastPart } from './request.js';
 import { type Operation, unknownFields } from './sdk.js';
 
@@ -85,7 +85,9 @@ async function account(
   for (const { targetId, targetLink } of made) {
     const id = String(targetId);
     if (instances.has(id)) continue;
-    instances.set(id, { ...identify(api, zone, lastPart(targetLink ?? '')), id, owner, state: 'starting' });
+    const place = identify(api, zone, lastPart(targetLink ?? ''));
+    const current = await describe(api, owner.cluster, place.ref, call);
+    instances.set(id, typeof current === 'object' ? current : { ...place, id, owner, state: 'gone' });
   }
 
   const found = [...instances.values()];

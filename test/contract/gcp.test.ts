@@ -1,0 +1,18 @@
+import { gcp } from '../../src/clouds/gcp/definition.js';
+import { startGcp } from '../fakes/gcp.js';
+import { connect, describeContract } from './suite.js';
+
+describeContract('gcp', {
+  can: {
+    replay: 'safe',
+    batch: true,
+    model: true,
+    spot: true,
+    paging: true,
+    retryAfter: true,
+    catalog: true,
+    console: true,
+    check: true,
+  },
+  open: async () => connect(gcp, await startGcp()),
+});

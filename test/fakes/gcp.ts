@@ -1,0 +1,192 @@
+import { readBulkInsert, type VmProperties } from './gcp/bulk-insert.js';
+import { ACCESS_TOKEN, identityToken, isAuthorized, publishedKeys, type TokenOptions } from './gcp/identity.js';
+import { type OperationError, Operations } from './gcp/operations.js';
+import {
+  BASE,
+  errorReply,
+  IMAGE,
+  matcher,
+  notFound,
+  PROJECT,
+  pageLimit,
+  reject,
+  SUBNETS,
+  select,
+  TYPES,
+  ZONES,
+} from './gcp/wire.js';
+import { type FakeRequest, type Reply, type Route, serveFake } from './http.js';
+import { CloudModel, type ModelInstance, type ModelOptions, type Operation } from './model.js';
+
+const STATUS = {
+  starting: 'STAGING',
+  running: 'RUNNING',
+  stopped: 'TERMINATED',
+  failed: 'TERMINATED',
+  going: 'STOPPING',
+};
+const REQUEST_ID = /^(?!0{8}-0{4}-0{4}-0{4}-0{12})[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/;
+
+const REFUSALS = {
+  fail: errorReply(503, 'backendError', 'Internal error. Please try again or contact Google Support.'),
+  throttle: errorReply(403, 'rateLimitExceeded', "Quota exceeded for quota metric 'Queries' of compute.googleapis.com"),
+  auth: errorReply(401, 'authError', 'Request had invalid authentication credentials.'),
+};
+
+function render({ id, name, state, zone, type, tags, address, data }: ModelInstance<VmProperties>) {
+  return {
+    ...data,
+    kind: 'compute#instance',
+    id,
+    name,
+    status: STATUS[state],
+    zone: `${BASE}/zones/${zone}`,
+    machineType: `${BASE}/zones/${zone}/machineTypes/${type}`,
+    labels: tags,
+    networkInterfaces: data.networkInterfaces.map((nic, index) => ({
+      ...nic,
+      networkIP: index ? '10.200.0.9' : address,
+    })),
+  };
+}
+
+/** Compute Engine's REST API. Listings may lag, a look-up by name doesn't, and a deleted VM is never shown. */
+export async function startGcp(options: ModelOptions = {}) {
+  // Ids are uint64s that a JavaScript number can't hold.
+  const newId: ModelOptions['newId'] = (random) => String(random.bytes(8).readBigUInt64BE() | (1n << 62n) | 1n);
+  const model = new CloudModel<VmProperties>({ newId, ...options });
+  const operations = new Operations();
+  const requests: FakeRequest[] = [];
+  /** A test may change these. */
+  const knobs: { keyIds: string[]; nextReply?: Reply; operationError?: OperationError } = { keyIds: ['google-1'] };
+
+  function vmAt(zone: string, name: string) {
+    const vm = model.get(name);
+    return vm?.zone === zone && vm.state !== 'gone'
+      ? vm
+      : notFound(`projects/${PROJECT}/zones/${zone}/instances/${name}`);
+  }
+
+  function bulkInsert({ url, body }: FakeRequest, zone: string) {
+    const requestId = url.searchParams.get('requestId');
+    if (requestId && !REQUEST_ID.test(requestId)) reject(400, 'invalid', "Invalid value for field 'requestId'");
+    return operations.start(zone, requestId, () => {
+      const { vm, spot, ...order } = readBulkInsert(body, zone);
+      const { names } = order;
+      const taken = model.live().find((each) => each.zone === zone && names.includes(each.name));
+      if (taken) reject(409, 'alreadyExists', `The resource '${taken.name}' already exists`);
+      if (knobs.operationError)
+        return { names, launched: { instances: [], replayed: false }, error: knobs.operationError };
+      const userData = vm.metadata.items.find(({ key }) =>
+        /^(startup-script|windows-startup-script-ps1)$/.test(key),
+      )?.value;
+      const market = spot ? 'spot' : 'on-demand';
+      return {
+        names,
+        launched: model.launch({ ...order, zone, type: vm.machineType, market, tags: vm.labels, userData, data: vm }),
+      };
+    });
+  }
+
+  function listInstances({ url }: FakeRequest, zone: string) {
+    const matches = matcher(url);
+    const { instances, next } = model.list({
+      where: (vm) => vm.zone === zone && vm.state !== 'gone' && matches({ name: vm.name, labels: vm.tags }),
+      token: url.searchParams.get('pageToken') ?? undefined,
+      limit: pageLimit(url),
+    });
+    return { items: instances.length ? instances.map(render) : undefined, nextPageToken: next };
+  }
+
+  function listOperations({ url }: FakeRequest, zone: string) {
+    const all = operations.in(zone).filter(matcher(url));
+    const start = Number(url.searchParams.get('pageToken') ?? 0);
+    const end = start + Math.min(pageLimit(url), model.behaviour.pageSize);
+    return { items: all.slice(start, end), nextPageToken: end < all.length ? String(end) : undefined };
+  }
+
+  function remove(_: FakeRequest, zone: string, name: string) {
+    const { id } = model.remove(vmAt(zone, name).id);
+    return { kind: 'compute#operation', name: `operation-delete-${id}`, operationType: 'delete', status: 'RUNNING' };
+  }
+
+  const zonal: [RegExp, Operation, (request: FakeRequest, zone: string, name: string) => unknown][] = [
+    [/^POST instances\/bulkInsert$/, 'launch', bulkInsert],
+    [/^GET instances$/, 'list', listInstances],
+    [/^GET instances\/([^/]+)$/, 'describe', (_, zone, name) => render(vmAt(zone, name))],
+    [/^GET instances\/([^/]+)\/serialPort$/, 'console', (_, zone, name) => ({ contents: vmAt(zone, name).console })],
+    [/^DELETE instances\/([^/]+)$/, 'remove', remove],
+    [/^GET operations$/, 'poll', listOperations],
+    [
+      /^GET operations\/([^/]+)$/,
+      'poll',
+      (_, zone, name) =>
+        operations.in(zone).find((each) => each.name === name) ??
+        notFound(`projects/${PROJECT}/zones/${zone}/operations/${name}`),
+    ],
+    [
+      /^GET machineTypes\/([^/]+)$/,
+      'catalog',
+      (_, zone, name) =>
+        TYPES[name] ? { name, ...TYPES[name] } : notFound(`projects/${PROJECT}/zones/${zone}/machineTypes/${name}`),
+    ],
+  ];
+
+  function resolve(request: FakeRequest): [Operation, () => unknown] {
+    const path = request.url.pathname.replace('/compute/v1/', '');
+    if (path === IMAGE) return ['other', () => ({ name: 'debian-12-bookworm', status: 'READY' })];
+    const [, project, scope, place, ...rest] = path.split('/');
+    if (project !== PROJECT) notFound(`projects/${project}`);
+    if (`${scope}/${place}/${rest[0]}` === 'regions/us-central1/subnetworks' && SUBNETS.includes(rest[1])) {
+      return ['other', () => ({ name: rest[1], ipCidrRange: '10.0.0.0/9' })];
+    }
+    if (scope !== 'zones') notFound(path);
+    if (!ZONES.includes(place)) reject(400, 'invalid', `Invalid value for field 'zone': '${place}'. Unknown zone.`);
+    for (const [pattern, operation, run] of zonal) {
+      const match = pattern.exec(`${request.method} ${rest.join('/')}`);
+      if (match) return [operation, () => run(request, place, match[1])];
+    }
+    throw new Error(`The fake has no route for ${request.method} ${path}`);
+  }
+
+  function route(request: FakeRequest): Route {
+    requests.push(request);
+    const { nextReply } = knobs;
+    knobs.nextReply = undefined;
+    if (nextReply) return { run: () => nextReply };
+    if (request.url.pathname === '/oauth2/v3/certs') return { run: () => ({ body: publishedKeys(knobs.keyIds) }) };
+    if (!isAuthorized(request.headers.authorization)) return { run: () => REFUSALS.auth };
+    const [operation, run] = resolve(request);
+    return { operation, run: () => ({ body: select(run(), request.url.searchParams.get('fields')) }) };
+  }
+
+  const server = await serveFake(model, { route, refuse: ({ kind }) => REFUSALS[kind] });
+  return {
+    model,
+    operations,
+    requests,
+    knobs,
+    type: 'n2-standard-4',
+    provisioner: {
+      cloud: 'gcp',
+      endpoint: server.url,
+      project: PROJECT,
+      zones: ZONES,
+      image: IMAGE,
+      subnet: 'default',
+      sharedFs: 'none',
+      auth: { accessToken: { env: 'GCP_ACCESS_TOKEN' } },
+    },
+    env: { GCP_ACCESS_TOKEN: ACCESS_TOKEN } as Record<string, string>,
+    identityToken: (id: string, audience: string, tokenOptions?: TokenOptions) =>
+      identityToken(model.get(id) as ModelInstance, audience, model.clock.now(), tokenOptions),
+    leftovers: () =>
+      model.all
+        .filter(({ state }) => state === 'gone')
+        .flatMap(({ name, data, preempted }) => [
+          ...data.disks.filter((disk) => !disk.autoDelete && !disk.source).map(() => `a disk of ${name}`),
+          ...(preempted && data.scheduling.instanceTerminationAction !== 'DELETE' ? [`the stopped VM ${name}`] : []),
+        ]),
+    close: server.close,
+  };
+}

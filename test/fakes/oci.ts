@@ -1,0 +1,237 @@
+import { type FakeRequest, type Reply, type Route, serveFake } from './http.js';
+import { CloudModel, type ModelInstance, type ModelOptions, type Operation } from './model.js';
+import { type LaunchDetails, readLaunchDetails } from './oci/launch-details.js';
+import {
+  apiKey,
+  COMPARTMENT,
+  DOMAINS,
+  errorReply,
+  IMAGE,
+  isSigned,
+  notFound,
+  paged,
+  pageReply,
+  readPage,
+  reject,
+  SHAPES,
+  SUBNET,
+  USER,
+} from './oci/wire.js';
+
+type Vm = ModelInstance<LaunchDetails>;
+
+const STATES = {
+  starting: 'PROVISIONING',
+  running: 'RUNNING',
+  stopped: 'STOPPED',
+  failed: 'STOPPED',
+  going: 'TERMINATING',
+  gone: 'TERMINATED',
+};
+
+const REFUSALS = {
+  fail: errorReply(500, 'InternalError', 'Internal error occurred'),
+  throttle: errorReply(429, 'TooManyRequests', 'Too many requests for the user'),
+  auth: errorReply(401, 'NotAuthenticated', 'The required information to complete authentication was not provided.'),
+};
+
+function render({ id, state, createdAt, data }: Vm) {
+  const { compartmentId, availabilityDomain, shape, shapeConfig, displayName, freeformTags, metadata } = data;
+  const kept = { compartmentId, availabilityDomain, shape, shapeConfig, displayName, freeformTags, metadata };
+  return { ...kept, id, region: 'phx', lifecycleState: STATES[state], timeCreated: new Date(createdAt).toISOString() };
+}
+
+const sibling = (id: string, kind: string) => id.replace(/^ocid1\.\w+/, `ocid1.${kind}`);
+
+/** The Core Services and Work Requests APIs. `model.remove(id, message)` fails a launch after it was accepted. */
+export async function startOci(options: ModelOptions = {}) {
+  const newId: ModelOptions['newId'] = (random) => `ocid1.instance.oc1.phx.${random.bytes(30).toString('hex')}`;
+  const model = new CloudModel<LaunchDetails>({ newId, lingerMs: 12 * 3_600_000, ...options });
+  const requests: FakeRequest[] = [];
+  const kept = new Set<string>();
+  const histories = new Map<string, { id: string; instanceId: string; displayName?: string; timeCreated: string }>();
+  /** A test may change these. Requests that match `denied` get the answer for a missing permission. */
+  const knobs: { captureState: string; denied?: RegExp; nextReply?: Reply } = { captureState: 'SUCCEEDED' };
+
+  const page = (url: URL, items: object[]) => paged(url, items, model.behaviour.pageSize);
+  const vmAt = (id: string) => model.find(sibling(id, 'instance')) ?? notFound();
+  const historyAt = (id: string) => ({ ...(histories.get(id) ?? notFound()), lifecycleState: knobs.captureState });
+
+  function inCompartment(url: URL) {
+    const compartment = url.searchParams.get('compartmentId') ?? reject(400, 'MissingParameter', 'No compartmentId');
+    return compartment === COMPARTMENT ? url : notFound();
+  }
+
+  function launch({ headers, body }: FakeRequest): Reply {
+    const key = headers['opc-retry-token'] as string | undefined;
+    if (key && key.length > 64) reject(400, 'InvalidParameter', 'opc-retry-token is too long');
+    const data = readLaunchDetails(body);
+    const { instances, shortfall, replayed } = model.launch({
+      key,
+      fingerprint: body.toString(),
+      zone: data.availabilityDomain,
+      type: data.shape,
+      market: data.preemptibleInstanceConfig ? 'spot' : 'on-demand',
+      tags: data.freeformTags,
+      userData: Buffer.from(data.metadata.user_data ?? '', 'base64'),
+      data,
+    });
+    const [vm] = instances;
+    if (shortfall === 'capacity') reject(500, 'InternalError', 'Out of host capacity.');
+    if (shortfall === 'quota')
+      reject(400, 'LimitExceeded', 'The following service limits were exceeded: standard-e4-core-count');
+    if (!vm || vm.state === 'gone')
+      reject(409, 'InvalidatedRetryToken', 'The retry token was used in an earlier request.');
+    return {
+      body: { ...render(vm), ...(!replayed && { lifecycleState: 'PROVISIONING' }) },
+      headers: { 'opc-work-request-id': sibling(vm.id, 'coreservicesworkrequest') },
+    };
+  }
+
+  function listInstances({ url }: FakeRequest) {
+    const name = inCompartment(url).searchParams.get('displayName');
+    const { instances, next } = model.list({ ...readPage(url), where: (vm) => !name || vm.data.displayName === name });
+    return pageReply(instances.map(render), next);
+  }
+
+  function terminate({ url }: FakeRequest, id: string): Reply {
+    const vm = vmAt(id);
+    if (vm.goneAt !== undefined) return { status: 204 };
+    if (url.searchParams.get('preserveBootVolume') === 'true') kept.add(`the boot volume of ${id}`);
+    if (
+      url.searchParams.get('preserveDataVolumesCreatedAtLaunch') !== 'false' &&
+      vm.data.launchVolumeAttachments.length
+    ) {
+      kept.add(`the data volumes of ${id}`);
+    }
+    model.remove(id);
+    return { status: 204 };
+  }
+
+  const attachments = () =>
+    model.live().map(({ id, state, createdAt }) => ({
+      instanceId: id,
+      vnicId: sibling(id, 'vnic'),
+      subnetId: SUBNET,
+      lifecycleState: state === 'starting' ? 'ATTACHING' : 'ATTACHED',
+      timeCreated: new Date(createdAt).toISOString(),
+    }));
+
+  function listPrivateIps({ url }: FakeRequest) {
+    if (!url.searchParams.has('subnetId') && !url.searchParams.has('vnicId'))
+      reject(400, 'MissingParameter', 'No scope');
+    const ips = model
+      .live()
+      .flatMap(({ id, address }) =>
+        [address, '10.200.0.9'].map((ipAddress, index) => ({
+          vnicId: sibling(id, 'vnic'),
+          subnetId: SUBNET,
+          ipAddress,
+          isPrimary: !index,
+        })),
+      );
+    return page(url, ips);
+  }
+
+  function capture({ body }: FakeRequest) {
+    const { instanceId, displayName } = JSON.parse(body.toString());
+    const id = `ocid1.consolehistory.oc1.phx.${requests.length}`;
+    histories.set(id, {
+      id,
+      instanceId: vmAt(instanceId).id,
+      displayName,
+      timeCreated: new Date(model.clock.now()).toISOString(),
+    });
+    return { body: { ...historyAt(id), lifecycleState: 'REQUESTED' } };
+  }
+
+  function historyContent({ url }: FakeRequest, id: string) {
+    const { instanceId, lifecycleState } = historyAt(id);
+    if (lifecycleState !== 'SUCCEEDED') reject(409, 'IncorrectState', 'The capture has not finished');
+    return { body: vmAt(instanceId).console.slice(0, Number(url.searchParams.get('length') ?? 10_240)) };
+  }
+
+  const workRequests = () =>
+    model.all.map(({ id }) => ({
+      id: sibling(id, 'coreservicesworkrequest'),
+      resourceId: id,
+      operationType: 'LaunchInstance',
+    }));
+
+  function workRequestErrors({ url }: FakeRequest, id: string) {
+    const { reason } = vmAt(id);
+    return page(url, reason ? [{ code: 'InternalError', message: reason }] : []);
+  }
+
+  const routes: Record<string, [Operation, (request: FakeRequest, id: string) => Reply]> = {
+    'POST instances': ['launch', launch],
+    'GET instances': ['list', listInstances],
+    'GET instances/ID': ['describe', (_, id) => ({ body: render(vmAt(id)) })],
+    'DELETE instances/ID': ['remove', terminate],
+    'GET workRequests': ['poll', ({ url }) => page(inCompartment(url), workRequests())],
+    'GET workRequests/ID/errors': ['poll', workRequestErrors],
+    'GET vnicAttachments': ['other', ({ url }) => page(inCompartment(url), attachments())],
+    'GET privateIps': ['other', listPrivateIps],
+    'GET shapes': ['catalog', ({ url }) => page(inCompartment(url), SHAPES)],
+    'GET images/ID': [
+      'other',
+      (_, id) => (id === IMAGE ? { body: { id, displayName: 'Linux', lifecycleState: 'AVAILABLE' } } : notFound()),
+    ],
+    'GET subnets/ID': [
+      'other',
+      (_, id) =>
+        id === SUBNET ? { body: { id, cidrBlock: '10.0.0.0/16', prohibitPublicIpOnVnic: true } } : notFound(),
+    ],
+    'POST instanceConsoleHistories': ['console', capture],
+    'GET instanceConsoleHistories': [
+      'console',
+      ({ url }) => page(inCompartment(url), [...histories.keys()].map(historyAt)),
+    ],
+    'GET instanceConsoleHistories/ID': ['console', (_, id) => ({ body: historyAt(id) })],
+    'GET instanceConsoleHistories/ID/data': ['console', historyContent],
+    'DELETE instanceConsoleHistories/ID': ['console', (_, id) => (histories.delete(id) ? { status: 204 } : notFound())],
+  };
+
+  function route(request: FakeRequest): Route {
+    requests.push(request);
+    const { nextReply } = knobs;
+    knobs.nextReply = undefined;
+    if (nextReply) return { run: () => nextReply };
+    if (!isSigned(request)) return { run: () => REFUSALS.auth };
+    const [, version, collection, id, part] = request.url.pathname.split('/');
+    const key = `${request.method} ${[collection, id && 'ID', part].filter(Boolean).join('/')}`;
+    if (version !== '20160918' || !routes[key]) throw new Error(`The fake has no route for ${key}`);
+    const [operation, run] = routes[key];
+    return { operation, run: () => (knobs.denied?.test(key) ? notFound() : run(request, id)) };
+  }
+
+  const server = await serveFake(model, { route, refuse: ({ kind }) => REFUSALS[kind] });
+  return {
+    model,
+    requests,
+    knobs,
+    type: 'VM.Standard.E4.Flex',
+    provisioner: {
+      cloud: 'oci',
+      endpoint: server.url,
+      region: 'us-phoenix-1',
+      compartment: COMPARTMENT,
+      availabilityDomains: DOMAINS,
+      image: IMAGE,
+      subnet: SUBNET,
+      sharedFs: 'none',
+      auth: { ...USER, privateKey: { env: 'OCI_PRIVATE_KEY' } },
+    },
+    env: { OCI_PRIVATE_KEY: apiKey().privateKey.export({ type: 'pkcs8', format: 'pem' }) } as Record<string, string>,
+    leftovers: () => [
+      ...kept,
+      ...histories.keys(),
+      ...model.all
+        .filter(
+          ({ preempted, data }) => preempted && data.preemptibleInstanceConfig?.preemptionAction.preserveBootVolume,
+        )
+        .map(({ id }) => `the boot volume of ${id}`),
+    ],
+    close: server.close,
+  };
+}
