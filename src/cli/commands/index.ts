@@ -1,0 +1,25 @@
+import type { CommandGroup } from '../context.js';
+import { configCommands } from './config.js';
+import { debugCommands } from './debug.js';
+import { eventCommands } from './events.js';
+import { nodeCommands } from './nodes.js';
+import { orphanCommands } from './orphans.js';
+import { planningCommands } from './planning.js';
+import { poolCommands } from './pools.js';
+import { scaleCommand } from './scale.js';
+import { serveCommand } from './serve.js';
+import { setupCommands } from './setup.js';
+
+/** In the order of the help text. */
+export const COMMAND_GROUPS: readonly CommandGroup[] = [
+  serveCommand,
+  scaleCommand,
+  poolCommands,
+  nodeCommands,
+  orphanCommands,
+  planningCommands,
+  eventCommands,
+  setupCommands,
+  configCommands,
+  debugCommands,
+];

@@ -1,0 +1,62 @@
+import type { Output } from '../../client/index.js';
+import type { CommandGroup } from '../context.js';
+import { counted, facts, money, paragraphs, section, table } from '../format.js';
+import { duration } from '../options.js';
+import { explanationTable } from '../views.js';
+
+export const planningCommands: CommandGroup = (program, context) => {
+  program
+    .command('plan')
+    .description('show what a list of tasks would launch, where and at what cost; it changes nothing')
+    .argument('<file>', 'tasks in YAML or JSON, or - for stdin')
+    .option('--source <name>', "plan as if they replaced this source's demand", 'muster-plan')
+    .action(async (file: string, { source }: { source: string }) => {
+      const { readTasks } = await import('../tasks-file.js');
+      const tasks = await readTasks(context.io, file);
+      await context.print(await (await context.client()).putDemand({ source, tasks, dryRun: true }), describePlan);
+    });
+
+  program
+    .command('cost')
+    .description('estimate spend by pool, cloud and requester')
+    .option('--since <duration>', 'the period to add up', duration, '24h')
+    .action(async ({ since }: { since: string }) => {
+      const cost = await (await context.client()).getCost({ since });
+      await context.print(cost, () => describeCost(cost, since));
+      if (cost.unpricedNodes) {
+        context.note(
+          `This leaves out ${counted(cost.unpricedNodes, 'node')} of unknown price: set the machine's costPerHour.`,
+        );
+      }
+    });
+};
+
+function describePlan({ plan, costPerHour, unplaced, explanation }: Output<'putDemand'>): string {
+  const unplacedRows = table(unplaced, {
+    TASK: ({ task }) => `tasks[${task}]`,
+    COUNT: ({ count }) => count,
+    WHY: ({ reason }) => reason,
+  });
+  return paragraphs(
+    table(plan, { POOL: ({ pool }) => pool, NODES: ({ nodes }) => nodes }) || 'No nodes would be launched.',
+    facts({ 'Cost per hour': money(costPerHour) }),
+    section('Choices', explanationTable(explanation)),
+    section('Not placed', unplacedRows),
+  );
+}
+
+function describeCost(cost: Output<'getCost'>, since: string): string {
+  const groups = { POOL: cost.byPool, CLOUD: cost.byCloud, REQUESTER: cost.byRequester };
+  const tables = Object.entries(groups).map(([heading, rows]) =>
+    table(rows, {
+      [heading]: (row) => row.name,
+      NODES: (row) => row.nodes,
+      'COST/H': (row) => money(row.costPerHour),
+      SPENT: (row) => money(row.spent),
+    }),
+  );
+  return paragraphs(
+    facts({ 'Cost per hour': money(cost.costPerHour), [`Spent in ${since}`]: money(cost.spent) }),
+    ...tables,
+  );
+}

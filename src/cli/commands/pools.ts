@@ -1,0 +1,62 @@
+import type { PoolView } from '../../client/index.js';
+import type { CommandGroup } from '../context.js';
+import { facts, money, paragraphs, section, table } from '../format.js';
+import { machineOf, poolNote, poolProblems, poolTable } from '../views.js';
+
+export const poolCommands: CommandGroup = (program, context) => {
+  program
+    .command('pools')
+    .description('list the pools with their problems, or show one with its caps and machines')
+    .argument('[name]')
+    .action(async (name?: string) => {
+      const client = await context.client();
+      if (name !== undefined) return context.print(await client.getPool({ pool: name }), describePool);
+      const pools: PoolView[] = [];
+      for await (const pool of client.paginate('listPools')) pools.push(pool);
+      await context.print({ pools }, () => poolTable(pools));
+    });
+
+  const brakes = [
+    ['pause', 'stop launches and automatic deletions, everywhere unless a pool or provisioner is named'],
+    ['resume', 'lift a pause; with no pool or provisioner, every pause'],
+  ] as const;
+  for (const [name, description] of brakes) {
+    program
+      .command(name)
+      .description(description)
+      .option('--pool <name>', 'only this pool')
+      .option('--provisioner <name>', 'only this provisioner')
+      .action(async (scope: { pool?: string; provisioner?: string }) => {
+        const answer = await (await context.client())[name](scope);
+        await context.print(answer, ({ paused }) => facts({ Paused: paused.join(', ') || 'nothing' }));
+      });
+  }
+};
+
+function describePool(pool: PoolView): string {
+  const summary = facts({
+    Name: pool.name,
+    Desired: `${pool.desired} (requested ${pool.requested}, held ${pool.held}, min ${pool.minNodes}, max ${pool.maxNodes})`,
+    Nodes: Object.entries(pool.counts)
+      .map(([state, count]) => `${count} ${state}`)
+      .join(', '),
+    Headroom: pool.headroom,
+    'Cost per hour': money(pool.costPerHour),
+    Note: poolNote(pool),
+  });
+  const caps = table(pool.caps, {
+    CAP: (cap) => cap.path,
+    USED: (cap) => cap.used,
+    LIMIT: (cap) => cap.limit,
+    UNIT: (cap) => cap.unit,
+  });
+  const machines = table(pool.machines, {
+    MACHINE: machineOf,
+    CLOUD: (machine) => machine.cloud,
+    CPU: (machine) => machine.cpu,
+    MEMORY: ({ memoryMib }) => memoryMib && `${Number((memoryMib / 1024).toFixed(2))}Gi`,
+    GPU: (machine) => machine.gpu,
+    'COST/H': (machine) => money(machine.costPerHour),
+  });
+  return paragraphs(summary, poolProblems(pool), section('Caps', caps), section('Machines', machines));
+}

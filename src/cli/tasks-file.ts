@@ -1,0 +1,31 @@
+import { readFile } from 'node:fs/promises';
+import { resolve } from 'node:path';
+import { buffer } from 'node:stream/consumers';
+import { parse } from 'yaml';
+import type { Input } from '../client/index.js';
+import { decodeText } from '../config/encoding.js';
+import { describeFileError } from '../config/paths.js';
+import { isMapping } from '../config/values.js';
+import { MusterError, messageOf } from '../domain/errors.js';
+import type { Io } from './context.js';
+
+type Tasks = Input<'putDemand'>['tasks'];
+
+/** Takes a list of tasks, or the body of a demand. The service checks the tasks themselves. */
+export async function readTasks(io: Io, file: string): Promise<Tasks> {
+  const refusal = (problem: string): MusterError =>
+    new MusterError('invalid_argument', `${file === '-' ? 'The input' : file} ${problem}`);
+  const bytes = await (file === '-' ? buffer(io.stdin()) : readFile(resolve(io.cwd, file))).catch((error: unknown) => {
+    throw refusal(describeFileError(error));
+  });
+  let document: unknown;
+  try {
+    document = parse(decodeText(bytes), { merge: true, logLevel: 'error' });
+  } catch (error) {
+    throw refusal(`is neither YAML nor JSON: ${messageOf(error)}`);
+  }
+  const tasks = isMapping(document) ? document.tasks : document;
+  if (!Array.isArray(tasks))
+    throw refusal('must hold a list of tasks, such as "tasks: [{ count: 4, cpu: 2, memory: 4Gi }]"');
+  return tasks.map((task) => (isMapping(task) ? { count: 1, ...task } : task));
+}
