@@ -8,6 +8,8 @@ export interface Outcome {
   cost: number;
 }
 
+const SECONDS_PER_SOLVE = 5;
+
 const needs = ({ cpu, memory, gpu, disk }: Task): number[] => [cpu, memory, gpu, disk];
 const holds = ({ capacity }: Offer): number[] => [capacity.cpu, capacity.memory, capacity.gpu, capacity.disk ?? 1e12];
 const less = (space: number[], task: Task): number[] => needs(task).map((need, at) => (space[at] ?? 0) - need);
@@ -70,17 +72,31 @@ function formulate({ tasks, offers, room }: PlanInput): { rows: string[]; intege
   return { rows, integers, placed: tasks.map((_, t) => `t${t}`).join(' + ') };
 }
 
-/** Solves with HiGHS, and throws unless it proves its answers optimal (to its default gap of 0.01%). */
-export async function exactSolver(): Promise<(input: PlanInput, placed: number) => { most: number; cost: number }> {
+export interface Optimum {
+  /** The most tasks that can be placed. */
+  most: number;
+  /** The least that it costs to place a given number. */
+  cost: number;
+  /** False if HiGHS ran out of time. The figures are then its proven bounds, which can only overstate a gap. */
+  exact: boolean;
+}
+
+export async function exactSolver(): Promise<(input: PlanInput, placed: number) => Optimum> {
   const highs = await loadHighs();
   return (input, atLeast) => {
     const { rows, integers, placed } = formulate(input);
+    let exact = true;
     const solve = (goal: string, extra: string[]): number => {
       const constraints = [...rows, ...extra].map((row, at) => ` r${at}: ${row}`).join('\n');
-      const program = `${goal}\nSubject To\n${constraints}\nGenerals\n ${integers.join('\n ')}\nEnd`;
-      const result = highs.solve(program, { output_flag: false });
-      if (result.Status !== 'Optimal') throw new Error(`HiGHS ended with ${result.Status}`);
-      return result.ObjectiveValue;
+      const data = `${goal}\nSubject To\n${constraints}\nGenerals\n ${integers.join('\n ')}\nEnd`;
+      return highs.withModel({ format: 'lp', data }, (model) => {
+        model.options.set({ output_flag: false, presolve: 'off', time_limit: SECONDS_PER_SOLVE });
+        model.run();
+        const bound = Number(model.info.get('mip_dual_bound'));
+        if (!Number.isFinite(bound)) throw new Error(`HiGHS found no bound (status ${model.getModelStatus()})`);
+        if (Number(model.info.get('mip_gap')) > 1e-4) exact = false;
+        return bound;
+      });
     };
     const all = input.tasks.reduce(
       (sum, task) => sum + (input.offers.some((o) => mayUse(task, o)) ? task.count : 0),
@@ -88,8 +104,9 @@ export async function exactSolver(): Promise<(input: PlanInput, placed: number) 
     );
     const price = input.offers.map((offer, o) => `${priceToBuy(offer) / 1000} n${o}`).join(' + ');
     return {
-      most: atLeast === all ? all : Math.round(solve(`Maximize\n goal: ${placed}`, [])),
+      most: atLeast === all ? all : Math.floor(solve(`Maximize\n goal: ${placed}`, []) + 1e-6),
       cost: 1000 * solve(`Minimize\n goal: ${price}`, [`${placed} >= ${atLeast}`]),
+      exact,
     };
   };
 }

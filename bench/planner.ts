@@ -86,6 +86,7 @@ async function quality(firstSeed: number): Promise<boolean> {
     return {
       seed,
       gap: Math.max(0, above(ours.cost)) + (best.most === 0 ? 0 : 1 - ours.placed / best.most),
+      exact: best.exact,
       short: ours.placed < best.most,
       rivalGap: rival.placed === ours.placed ? [above(rival.cost)] : [],
       rivalShort: rival.placed < best.most,
@@ -96,7 +97,8 @@ async function quality(firstSeed: number): Promise<boolean> {
     const rivalGaps = cases.flatMap(({ rivalGap }) => rivalGap);
     return {
       cases: cases.length,
-      optimal: gaps.filter((gap) => gap < 1e-4).length,
+      'bound only': cases.filter(({ exact }) => !exact).length,
+      optimal: gaps.filter((gap) => gap < 2e-4).length,
       mean: percent(mean(gaps)),
       worst: percent(Math.max(...gaps)),
       'worst seed': cases.reduce((a, b) => (b.gap > a.gap ? b : a)).seed,

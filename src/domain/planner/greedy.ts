@@ -3,12 +3,12 @@ import { copyOf, fits, type Kind, type Shape, shareOf, take, timesIn } from './p
 import type { Resources, Steps } from './types.js';
 
 /** How many shapes are looked at for each place in a node, and how many kinds of node are tried for each task. */
-const SAMPLE = 32;
+const SAMPLE = 24;
 const TRIALS = 4;
 
 /** Fills one node at a time from a set of shapes. With `noise`, it strays from its best guesses. */
 class Filler {
-  private readonly candidates = new Map<Kind, Shape[]>();
+  private readonly candidates = new Map<number, Shape[]>();
   private cursor = 0;
 
   constructor(
@@ -23,8 +23,11 @@ class Filler {
 
   /** The waiting tasks to add to `space` on a node of this kind, besides one task of `first`. */
   fill(kind: Kind, space: Resources, first?: Shape): Item[] {
-    const counts = new Map<Shape, number>(first && [[first, 1]]);
-    if (first) take(space, first, 1);
+    const counts = new Map<Shape, number>();
+    if (first) {
+      counts.set(first, 1);
+      take(space, first, 1);
+    }
     for (let shape = this.next(kind, space, counts); shape; shape = this.next(kind, space, counts)) {
       const had = counts.get(shape) ?? 0;
       // A part at a time, so that tasks which lean on different resources come to share a node.
@@ -33,16 +36,14 @@ class Filler {
       take(space, shape, count);
     }
     const items: Item[] = [];
-    for (const [shape, count] of counts) items.push({ shape, count });
+    counts.forEach((count, shape) => void items.push({ shape, count }));
     return items;
   }
 
   /** Prefers a large task whose proportions match the space that is left. */
   private next(kind: Kind, space: Resources, counts: ReadonlyMap<Shape, number>): Shape | undefined {
-    const list = this.candidatesFor(kind);
-    const perCpu = 1 / (kind.cpu || 1);
-    const perMemory = 1 / (kind.memory || 1);
-    const perGpu = 1 / (kind.gpu || 1);
+    const list = this.candidates.get(kind.club) ?? this.narrow(this.shapes, kind);
+    const { perCpu, perMemory, perGpu } = kind.unit;
     const lean = space.cpu * perCpu - space.memory * perMemory;
     let best: Shape | undefined;
     let bestScore = 0;
@@ -56,41 +57,44 @@ class Filler {
       if (left === 0 || !fits(shape, space)) continue;
       const imbalance = Math.abs(lean - shape.cpu * perCpu + shape.memory * perMemory);
       const score = ((shape.value * (1 + shape.gpu * perGpu)) / (0.15 + imbalance)) * this.blur();
-      if (score <= bestScore || left === counts.get(shape)) continue;
+      if (score <= bestScore || left === counts.get(shape) || !this.packing.accepts(kind, shape)) continue;
       best = shape;
       bestScore = score;
     }
     this.packing.problem.effort.spent += 10 + list.length / stride;
     if (spent * stride * 4 <= list.length) return best;
-    this.candidates.set(kind, this.waitingOf(list, kind));
+    this.narrow(list, kind);
     return best ?? this.next(kind, space, counts);
   }
 
-  private candidatesFor(kind: Kind): Shape[] {
-    const list = this.candidates.get(kind) ?? this.waitingOf(this.shapes, kind);
-    this.candidates.set(kind, list);
+  /** Keeps those of the shapes that still wait, and that this kind's club allows, as its candidates. */
+  private narrow(shapes: readonly Shape[], kind: Kind): Shape[] {
+    const list = shapes.filter((shape) => this.packing.left(shape) > 0 && shape.allowed[kind.index] === 1);
+    this.packing.problem.effort.spent += shapes.length;
+    this.candidates.set(kind.club, list);
     return list;
   }
+}
 
-  private waitingOf(shapes: readonly Shape[], kind: Kind): Shape[] {
-    this.packing.problem.effort.spent += shapes.length;
-    return shapes.filter((shape) => this.packing.left(shape) > 0 && this.packing.accepts(kind, shape));
-  }
+interface Trial {
+  kind: Kind;
+  cost: number;
 }
 
 /** The kinds on which a task's share costs least, and the cheapest that takes it at all. */
 function promisingKinds(packing: Packing, kinds: readonly Kind[], shape: Shape, filler: Filler): Kind[] {
-  const best: { kind: Kind; cost: number }[] = [];
+  const best: Trial[] = [];
   let cheapest: Kind | undefined;
   let bar = Number.POSITIVE_INFINITY;
   for (const kind of kinds) {
-    if (!packing.accepts(kind, shape)) continue;
-    const cost = kind.cost * shareOf(shape, kind) * filler.blur();
+    if (kind.cost * kind.unit.perCpu * shape.cpu >= bar || !packing.accepts(kind, shape)) continue;
+    const cost = kind.cost * shareOf(shape, kind.unit) * filler.blur();
     if (cost >= bar || packing.supply(kind) < 1) continue;
     cheapest ??= kind;
-    best.splice(best.findLastIndex((other) => other.cost <= cost) + 1, 0, { kind, cost });
-    if (best.length > TRIALS) best.pop();
-    if (best.length === TRIALS) bar = best.at(-1)?.cost ?? bar;
+    let at = Math.min(best.length, TRIALS - 1);
+    for (; at > 0 && (best[at - 1] as Trial).cost > cost; at--) best[at] = best[at - 1] as Trial;
+    best[at] = { kind, cost };
+    bar = best[TRIALS - 1]?.cost ?? bar;
   }
   packing.problem.effort.spent += kinds.length;
   const promising = best.map(({ kind }) => kind);
@@ -116,7 +120,7 @@ function shrink(packing: Packing, kinds: readonly Kind[], load: Load, space: Res
  */
 export function* packGreedily(packing: Packing, shapes: readonly Shape[], noise = 0): Steps {
   const { effort } = packing.problem;
-  const kinds = packing.problem.kinds.filter((kind) => packing.supply(kind) > 0);
+  let kinds = packing.problem.kinds.filter((kind) => packing.supply(kind) > 0);
   const ordered = shapes
     .map((shape) => ({ shape, size: shape.value * (1 + 4 * noise * effort.scatter()) }))
     .sort((a, b) => Number(b.shape.gang) - Number(a.shape.gang) || b.size - a.size)
@@ -138,6 +142,7 @@ export function* packGreedily(packing: Packing, shapes: readonly Shape[], noise 
       }
       if (!best) break;
       packing.add(best, Math.min(packing.repeats(best.items), packing.supply(best.kind)));
+      if (packing.supply(best.kind) < 1) kinds = kinds.filter((kind) => packing.supply(kind) > 0);
     }
   }
 }

@@ -1,6 +1,6 @@
 import type { Effort } from './effort.js';
 import type { Item } from './packing.js';
-import { copyOf, type Kind, type Shape, shareOf, take, timesIn } from './problem.js';
+import { copyOf, fits, type Kind, reciprocalsOf, type Shape, shareOf, take, timesIn } from './problem.js';
 import type { Resources } from './types.js';
 
 export interface Candidate {
@@ -15,14 +15,21 @@ interface Level extends Candidate {
   rates: Resources;
 }
 
+interface Search {
+  levels: readonly Level[];
+  space: Resources;
+  visits: number;
+  bestWorth: number;
+  best: Item[] | undefined;
+}
+
 const MOST_VISITS = 400;
 const COUNTS_TRIED = 6;
 
 function levelsOf(kind: Kind, candidates: readonly Candidate[]): Level[] {
-  const density = ({ shape, worth }: Candidate): number => worth / shareOf(shape, kind);
   let rates = { cpu: 0, memory: 0, disk: 0, gpu: 0 };
   return candidates
-    .toSorted((a, b) => density(a) - density(b))
+    .toSorted((a, b) => a.worth / shareOf(a.shape, kind.unit) - b.worth / shareOf(b.shape, kind.unit))
     .map(({ shape, worth, most }) => {
       rates = {
         cpu: Math.max(rates.cpu, worth / shape.cpu),
@@ -35,14 +42,18 @@ function levelsOf(kind: Kind, candidates: readonly Candidate[]): Level[] {
     .reverse();
 }
 
-/** No filling of `space` is worth more. A resource that some task does without sets no bound. */
+/** A resource that some task does without has an infinite rate, and sets no bound even when none is left. */
+function worthAt(rate: number, amount: number): number {
+  return rate === Number.POSITIVE_INFINITY ? rate : rate * amount;
+}
+
+/** No filling of `space` is worth more. */
 function ceiling({ rates }: Level, space: Resources): number {
-  const by = (rate: number, amount: number): number => (Number.isFinite(rate) ? rate * amount : rate);
   return Math.min(
-    by(rates.cpu, space.cpu),
-    by(rates.memory, space.memory),
-    by(rates.gpu, space.gpu),
-    by(rates.disk, space.disk),
+    worthAt(rates.cpu, space.cpu),
+    worthAt(rates.memory, space.memory),
+    worthAt(rates.gpu, space.gpu),
+    worthAt(rates.disk, space.disk),
   );
 }
 
@@ -51,9 +62,10 @@ function fillEvenly(levels: readonly Level[], space: Resources, effort: Effort):
   for (let total = 0; ; ) {
     let best: Level | undefined;
     let bestDensity = 0;
+    const unit = reciprocalsOf(space);
     for (const level of levels) {
-      const share = shareOf(level.shape, space);
-      if (level.worth / share <= bestDensity || level.count === level.most || timesIn(level.shape, space) < 1) continue;
+      const share = shareOf(level.shape, unit);
+      if (level.worth / share <= bestDensity || level.count === level.most || !fits(level.shape, space)) continue;
       [best, bestDensity] = [level, level.worth / share];
     }
     effort.spent += levels.length;
@@ -63,6 +75,29 @@ function fillEvenly(levels: readonly Level[], space: Resources, effort: Effort):
     total += best.worth * count;
     take(space, best.shape, count);
   }
+}
+
+function consider(search: Search, worth: number): void {
+  if (worth <= search.bestWorth) return;
+  search.bestWorth = worth;
+  search.best = search.levels.filter(({ count }) => count > 0).map(({ shape, count }) => ({ shape, count }));
+}
+
+function branch(search: Search, depth: number, worth: number): void {
+  const { levels, space } = search;
+  const level = levels[depth];
+  if (!level) consider(search, worth);
+  if (!level || search.visits++ > MOST_VISITS || worth + ceiling(level, space) <= search.bestWorth) return;
+  const most = fits(level.shape, space) ? Math.min(level.most, timesIn(level.shape, space)) : 0;
+  const stride = Math.ceil(most / COUNTS_TRIED);
+  for (let count = most; count > 0; count -= stride) {
+    level.count = count;
+    take(space, level.shape, count);
+    branch(search, depth + 1, worth + level.worth * count);
+    take(space, level.shape, -count);
+  }
+  level.count = 0;
+  branch(search, depth + 1, worth);
 }
 
 /** The most valuable load for one node that a bounded search finds, if it is worth more than `bar`. */
@@ -75,33 +110,10 @@ export function bestLoad(
   effort.spent += 10 * candidates.length;
   const levels = levelsOf(kind, candidates);
   if (!levels[0] || ceiling(levels[0], kind) <= bar) return undefined;
-  let best: Item[] | undefined;
-  let bestWorth = bar;
-  const consider = (worth: number): void => {
-    if (worth <= bestWorth) return;
-    bestWorth = worth;
-    best = levels.filter(({ count }) => count > 0).map(({ shape, count }) => ({ shape, count }));
-  };
-  consider(fillEvenly(levels, copyOf(kind), effort));
+  const search: Search = { levels, space: copyOf(kind), visits: 0, bestWorth: bar, best: undefined };
+  consider(search, fillEvenly(levels, copyOf(kind), effort));
   for (const level of levels) level.count = 0;
-
-  const space = copyOf(kind);
-  let visits = 0;
-  const search = (depth: number, worth: number): void => {
-    const level = levels[depth];
-    if (!level) consider(worth);
-    if (!level || visits++ > MOST_VISITS || worth + ceiling(level, space) <= bestWorth) return;
-    const most = Math.min(level.most, timesIn(level.shape, space));
-    const stride = Math.ceil(most / COUNTS_TRIED);
-    for (level.count = most; level.count > 0; level.count -= stride) {
-      take(space, level.shape, level.count);
-      search(depth + 1, worth + level.worth * level.count);
-      take(space, level.shape, -level.count);
-    }
-    level.count = 0;
-    search(depth + 1, worth);
-  };
-  search(0, 0);
-  effort.spent += 3 * visits;
-  return best;
+  branch(search, 0, 0);
+  effort.spent += 3 * search.visits;
+  return search.best;
 }

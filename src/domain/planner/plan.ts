@@ -12,7 +12,7 @@ import type { Layout, Offer, Plan, PlanInput, Steps } from './types.js';
 /** Places what it can without moving anything. Afterwards, no waiting task or gang has room for a node of its own. */
 function* extend(packing: Packing): Steps<Packing> {
   yield* placeGangs(packing);
-  if (packing.waiting > 0) yield* topUp(packing);
+  if (packing.waiting > 0 && packing.bins.length > 0) yield* topUp(packing);
   yield* packGreedily(packing, packing.open());
   return packing;
 }

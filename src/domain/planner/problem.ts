@@ -16,6 +16,9 @@ export interface Shape extends Resources {
   value: number;
 }
 
+/** They spare the hottest loops their divisions. */
+export type Reciprocals = Record<`per${Capitalize<keyof Resources>}`, number>;
+
 /** An offer as a kind of bin. */
 export interface Kind extends Resources {
   index: number;
@@ -23,6 +26,9 @@ export interface Kind extends Resources {
   /** What the search minimises: the price, on a scale that also ranks existing, free and unpriced nodes. */
   cost: number;
   charges: { limit: number; amount: number }[];
+  unit: Reciprocals;
+  /** Kinds of one club are allowed to the same shapes. */
+  club: number;
 }
 
 export interface Problem {
@@ -50,15 +56,16 @@ export function timesIn(size: Resources, space: Resources): number {
   return Math.floor(times);
 }
 
+export function reciprocalsOf({ cpu, memory, disk, gpu }: Resources): Reciprocals {
+  return { perCpu: 1 / (cpu || 1), perMemory: 1 / (memory || 1), perDisk: 1 / (disk || 1), perGpu: 1 / (gpu || 1) };
+}
+
 /** The largest fraction of any resource that `size` takes. It is never quite 0. */
-export function shareOf(size: Resources, space: Resources): number {
-  return Math.max(
-    size.cpu / (space.cpu || 1),
-    size.memory / (space.memory || 1),
-    size.gpu / (space.gpu || 1),
-    size.disk / (space.disk || 1),
-    1e-9,
-  );
+export function shareOf(size: Resources, space: Reciprocals): number {
+  let share = size.cpu * space.perCpu + 1e-9;
+  if (size.memory * space.perMemory > share) share = size.memory * space.perMemory;
+  if (size.gpu * space.perGpu > share) share = size.gpu * space.perGpu;
+  return Math.max(share, size.disk * space.perDisk);
 }
 
 export function copyOf({ cpu, memory, disk, gpu }: Resources): Resources {
@@ -112,23 +119,35 @@ function kindsOf({ offers, room }: PlanInput): Pick<Problem, 'kinds' | 'limits'>
   };
   const kinds = offers
     .toSorted((a, b) => costOf(a) - costOf(b))
-    .map((offer, index) => ({
-      cpu: Math.max(0, Math.floor(offer.capacity.cpu * 1000 + 1e-6)),
-      memory: Math.max(0, offer.capacity.memory),
-      disk: Math.max(0, offer.capacity.disk ?? UNKNOWN_DISK),
-      gpu: offer.capacity.gpu,
-      index,
-      offer,
-      cost: costOf(offer),
-      charges: chargesOf(offer),
-    }));
+    .map((offer, index) => {
+      const cpu = Math.max(0, Math.floor(offer.capacity.cpu * 1000 + 1e-6));
+      const memory = Math.max(0, offer.capacity.memory);
+      const disk = Math.max(0, offer.capacity.disk ?? UNKNOWN_DISK);
+      const { gpu } = offer.capacity;
+      const unit = reciprocalsOf({ cpu, memory, disk, gpu });
+      return { cpu, memory, disk, gpu, index, offer, cost: costOf(offer), charges: chargesOf(offer), unit, club: 0 };
+    });
   return { kinds, limits };
 }
 
 function ruleOf({ labels, preemptible, pools }: Task): string {
   const market = preemptible ? 'p' : '';
+  if (!labels && !pools) return market;
   const pairs = Object.entries(labels ?? {}).sort(([a], [b]) => (a < b ? -1 : 1));
   return pairs.length > 0 || pools ? market + JSON.stringify([pairs, pools?.toSorted()]) : market;
+}
+
+/** Which kinds a task may use. It also splits each club whose kinds it tells apart. */
+function allowedFor(task: Task, kinds: readonly Kind[]): Uint8Array {
+  const allowed = new Uint8Array(kinds.length);
+  const clubs: number[] = [];
+  for (const kind of kinds) {
+    const { offer } = kind;
+    const allows = Number(!offer.closed && inPools(task, offer) && suitsMarket(task, offer) && hasLabels(task, offer));
+    allowed[kind.index] = allows;
+    kind.club = clubs[2 * kind.club + allows] ??= kind.index;
+  }
+  return allowed;
 }
 
 function fairCost(shape: Shape, kinds: readonly Kind[]): number {
@@ -136,8 +155,8 @@ function fairCost(shape: Shape, kinds: readonly Kind[]): number {
   let existing = 0;
   for (const kind of kinds) {
     if (!shape.allowed[kind.index] || !fits(shape, kind)) continue;
-    if (kind.offer.existing === undefined) bought = Math.min(bought, kind.cost * shareOf(shape, kind));
-    else existing ||= shareOf(shape, kind);
+    if (kind.offer.existing === undefined) bought = Math.min(bought, kind.cost * shareOf(shape, kind.unit));
+    else existing ||= shareOf(shape, kind.unit);
   }
   return Number.isFinite(bought) ? bought : existing;
 }
@@ -159,11 +178,7 @@ export function* compile(input: PlanInput): Steps<Problem> {
     }
     let shape = shapes.get(key);
     if (!shape) {
-      const allowed =
-        allowedByRule.get(rule) ??
-        Uint8Array.from(kinds, ({ offer }) =>
-          Number(!offer.closed && inPools(task, offer) && suitsMarket(task, offer) && hasLabels(task, offer)),
-        );
+      const allowed = allowedByRule.get(rule) ?? allowedFor(task, kinds);
       allowedByRule.set(rule, allowed);
       const { memory, disk, gpu, gang = false } = task;
       const index = shapes.size;

@@ -21,8 +21,7 @@ function sizeOf(size: Resources, resources: readonly (keyof Resources)[]): strin
 
 function listed(texts: Iterable<string>): string {
   const all = [...new Set(texts)];
-  const more = all.length > MOST_NAMED ? ` and ${all.length - MOST_NAMED} more` : '';
-  return all.slice(0, MOST_NAMED).join(', ') + more;
+  return all.slice(0, MOST_NAMED).join(', ') + (all.length > MOST_NAMED ? ' and others' : '');
 }
 
 /** The caps that leave no room for so many more nodes of a kind. */
@@ -39,6 +38,7 @@ function whyTooLarge(shape: Shape, kinds: readonly Kind[]): string {
   for (const resource of RESOURCES) {
     const largest = kinds.reduce((a, b) => (b[resource] > a[resource] ? b : a));
     if (shape[resource] <= largest[resource]) continue;
+    if (largest[resource] === 0) return `It needs ${amountOf(resource, shape)}, and no pool that it may use has any`;
     const most = `${amountOf(resource, largest)} (pool ${largest.offer.pool})`;
     return `It needs ${amountOf(resource, shape)}, and the most that a node offers it is ${most}`;
   }
@@ -49,6 +49,7 @@ function whyTooLarge(shape: Shape, kinds: readonly Kind[]): string {
 function whyNoRoom(packing: Packing, shape: Shape, kinds: readonly Kind[]): string {
   const caps = new Set<string>();
   for (const kind of kinds) {
+    if (caps.size > MOST_NAMED) break;
     const nodes = shape.gang ? Math.max(1, Math.ceil(shape.count / timesIn(shape, kind))) : 1;
     for (const path of capsAgainst(packing, kind, nodes)) caps.add(path);
   }
