@@ -50,7 +50,7 @@ export async function connect(cloud: CloudDefinition, target: Target, overrides:
   };
   try {
     const config = parseConfig({ document, baseDir }, { clouds: [cloud], integrations: [] });
-    const secrets = await readSecrets(config, target.env);
+    const secrets = readSecrets(config, target.env);
     const pool = config.pools.get('cpu') as Pool;
     const machine = pool.machines[0] as Machine;
     const { cluster } = config;

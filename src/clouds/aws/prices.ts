@@ -50,7 +50,8 @@ export class Prices {
       'pricing',
     );
     const products: Product[] = [];
-    for await (const { PriceList = [] } of pages) products.push(...PriceList.map((json) => JSON.parse(String(json))));
+    for await (const { PriceList = [] } of pages)
+      products.push(...PriceList.map((json: unknown) => JSON.parse(String(json))));
     const terms = products.flatMap((product) => Object.values(product.terms?.OnDemand ?? {}));
     const dimensions = terms.flatMap((term) => Object.values(term.priceDimensions ?? {}));
     return highest(dimensions.map((dimension) => dimension.pricePerUnit?.USD));

@@ -1,0 +1,109 @@
+import { type Account, AMI, DOCUMENTED_LIMITS, type Ec2Data, type Limits, REGION, Throttle } from './ec2/account.js';
+import * as catalog from './ec2/catalog.js';
+import { asksById, describeInstances, getConsoleOutput, terminateInstances } from './ec2/instances.js';
+import { runInstances } from './ec2/run-instances.js';
+import { failure, isSigned, Params, reject, success } from './ec2/wire.js';
+import { type FakeCloud, type FakeRequest, type Route, serveFake } from './http.js';
+import { CloudModel, type ModelOptions, type Operation, type Refusal } from './model.js';
+
+export { AMI, DOCUMENTED_LIMITS, SUBNETS, TYPES } from './ec2/account.js';
+
+export interface Ec2Options extends ModelOptions {
+  /** True enforces EC2's documented limits. Buckets given here replace theirs. */
+  rateLimits?: boolean | Limits;
+}
+
+export type FakeEc2 = FakeCloud<Ec2Data> & Account & { url: string };
+
+const KEYS = { id: 'AKIAFAKEEC2EXAMPLE00', secret: 'fake-ec2-secret-canary-3f9a61c2d7' };
+const HOUR_MS = 3_600_000;
+
+const ACTIONS: Record<string, [Operation, (account: Account, params: Params) => object]> = {
+  RunInstances: ['launch', runInstances],
+  TerminateInstances: ['remove', terminateInstances],
+  DescribeInstances: ['list', describeInstances],
+  GetConsoleOutput: ['console', getConsoleOutput],
+  DescribeInstanceTypes: ['catalog', catalog.describeInstanceTypes],
+  DescribeSpotPriceHistory: ['price', catalog.describeSpotPriceHistory],
+  DescribeInstanceTypeOfferings: ['other', catalog.describeInstanceTypeOfferings],
+  DescribeImages: ['other', catalog.describeImages],
+  DescribeSubnets: ['other', catalog.describeSubnets],
+};
+
+const BAD_KEYS = failure('AuthFailure', 'AWS was not able to validate the provided access credentials', 401);
+
+function isPricing(request: FakeRequest) {
+  return request.headers['x-amz-target'] === 'AWSPriceListService.GetProducts';
+}
+
+function refuse({ kind }: Pick<Refusal, 'kind'>, request: FakeRequest) {
+  if (isPricing(request)) {
+    const names = { fail: 'InternalErrorException', throttle: 'ThrottlingException', auth: 'AccessDeniedException' };
+    return catalog.pricingReply(kind === 'fail' ? 500 : 400, { __type: names[kind], Message: 'Refused' });
+  }
+  if (kind === 'throttle') return failure('RequestLimitExceeded', 'Request limit exceeded.', 503);
+  return kind === 'auth' ? BAD_KEYS : failure('InternalError', 'An internal error has occurred', 500);
+}
+
+function route(account: Account, request: FakeRequest): Route {
+  if (isPricing(request)) {
+    const allowed = isSigned(request, KEYS, 'us-east-1', 'pricing') && !account.denied.has('GetProducts');
+    return {
+      operation: 'price',
+      run: () => (allowed ? catalog.getProducts(request) : refuse({ kind: 'auth' }, request)),
+    };
+  }
+  if (!isSigned(request, KEYS, REGION, 'ec2')) return { run: () => BAD_KEYS };
+  const params = new Params(new Map(new URLSearchParams(request.body.toString())));
+  if (params.need('Version') !== '2016-11-15') reject('NoSuchVersion', 'The requested version does not exist');
+  const action = params.need('Action');
+  let [operation, handler] = ACTIONS[action] ?? reject('InvalidAction', `The action ${action} is not valid`);
+  if (operation === 'list' && asksById(params)) operation = 'describe';
+  if (params.get('DryRun') === 'true') operation = 'other';
+  return {
+    operation,
+    run() {
+      if (/^(Describe|Get)/.test(action)) account.throttle.take('describe');
+      if (account.denied.has(action)) {
+        const message = `You are not authorized to perform: ec2:${action}. Encoded authorization failure message: Zm9v`;
+        reject('UnauthorizedOperation', message, 403);
+      }
+      return success(action, handler(account, params));
+    },
+  };
+}
+
+/** EC2's query protocol and the price list, on one loopback port. The model's zones are `us-east-1a` and so on. */
+export async function startEc2({ rateLimits, ...options }: Ec2Options = {}): Promise<FakeEc2> {
+  const model = new CloudModel<Ec2Data>({
+    zonalKeys: true,
+    lingerMs: HOUR_MS,
+    newId: (random) => `i-0${random.bytes(8).toString('hex')}`,
+    ...options,
+  });
+  const limits = rateLimits ? { ...DOCUMENTED_LIMITS, ...(rateLimits === true ? {} : rateLimits) } : {};
+  const account: Account = {
+    model,
+    throttle: new Throttle(model.clock, limits),
+    protectedIds: new Set(),
+    denied: new Set(),
+  };
+  const { url, close } = await serveFake(model, { route: (request) => route(account, request), refuse });
+  return {
+    ...account,
+    url,
+    close,
+    type: 'c6i.large',
+    env: { FAKE_EC2_KEY_ID: KEYS.id, FAKE_EC2_SECRET: KEYS.secret },
+    provisioner: {
+      cloud: 'aws',
+      region: REGION,
+      image: AMI.linux,
+      subnets: ['subnet-0a', 'subnet-0b'],
+      endpoint: url,
+      auth: { accessKeyId: { env: 'FAKE_EC2_KEY_ID' }, secretAccessKey: { env: 'FAKE_EC2_SECRET' } },
+    },
+    leftovers: () =>
+      model.all.flatMap(({ id, state, data }) => (state === 'gone' ? data.kept.map((part) => `${id} ${part}`) : [])),
+  };
+}

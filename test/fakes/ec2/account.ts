@@ -1,0 +1,108 @@
+import type { RateLimit } from '../../../src/clouds/definition.js';
+import type { Clock } from '../../../src/runtime/clock.js';
+import type { CloudModel } from '../model.js';
+import { type Params, reject } from './wire.js';
+
+export const REGION = 'us-east-1';
+export const ACCOUNT_ID = '123456789012';
+
+/** The model's zones are the values. */
+export const SUBNETS: Record<string, string> = {
+  'subnet-0a': 'us-east-1a',
+  'subnet-0b': 'us-east-1b',
+  'subnet-0c': 'us-east-1c',
+};
+
+export const AMI = {
+  linux: 'ami-0123456789abcdef0',
+  arm: 'ami-0aaaaaaaaaaaaaaaa',
+  windows: 'ami-0bbbbbbbbbbbbbbbb',
+  /** Its root volume outlives the instance, unless the launch says otherwise. */
+  keepsVolume: 'ami-0cccccccccccccccc',
+};
+
+export const IMAGES: Record<string, { arch: string; root: string; gib: number; keep?: true; platform?: string }> = {
+  [AMI.linux]: { arch: 'x86_64', root: '/dev/xvda', gib: 8 },
+  [AMI.arm]: { arch: 'arm64', root: '/dev/xvda', gib: 8 },
+  [AMI.windows]: { arch: 'x86_64', root: '/dev/sda1', gib: 30, platform: 'windows' },
+  [AMI.keepsVolume]: { arch: 'x86_64', root: '/dev/sda1', gib: 10, keep: true },
+};
+
+interface TypeInfo {
+  cpu: number;
+  gib: number;
+  price: number;
+  gpu?: number;
+  arch?: string;
+  /** How many cards it has, each of which takes one EFA. */
+  efa?: number;
+  xen?: true;
+  onlyIn?: string;
+}
+
+export const TYPES: Record<string, TypeInfo> = {
+  't3.small': { cpu: 2, gib: 2, price: 0.0208 },
+  'c6i.large': { cpu: 2, gib: 4, price: 0.085 },
+  'c6i.xlarge': { cpu: 4, gib: 8, price: 0.17 },
+  'c6i.4xlarge': { cpu: 16, gib: 32, price: 0.68 },
+  'm6i.large': { cpu: 2, gib: 8, price: 0.096 },
+  'r6i.large': { cpu: 2, gib: 16, price: 0.126 },
+  'm4.large': { cpu: 2, gib: 8, price: 0.1, xen: true },
+  'c7g.large': { cpu: 2, gib: 4, price: 0.0725, arch: 'arm64' },
+  'g5.xlarge': { cpu: 4, gib: 16, price: 1.006, gpu: 1 },
+  'c5n.18xlarge': { cpu: 72, gib: 192, price: 3.888, efa: 1 },
+  'p4d.24xlarge': { cpu: 96, gib: 1152, price: 32.77, gpu: 8, efa: 4, onlyIn: 'us-east-1b' },
+};
+
+/** EC2's documented defaults. `instances` and `terminations` count instances, and the rest count requests. */
+export const DOCUMENTED_LIMITS = {
+  launch: { burst: 5, perSecond: 2 },
+  instances: { burst: 1000, perSecond: 2 },
+  describe: { burst: 100, perSecond: 20 },
+  terminate: { burst: 100, perSecond: 5 },
+  terminations: { burst: 1000, perSecond: 20 },
+};
+
+export type Limits = Partial<Record<keyof typeof DOCUMENTED_LIMITS, RateLimit>>;
+
+export class Throttle {
+  /** How many calls were refused. */
+  refused = 0;
+  readonly #buckets = new Map<string, { tokens: number; at: number }>();
+
+  constructor(
+    private readonly clock: Clock,
+    private readonly limits: Limits,
+  ) {}
+
+  take(name: keyof Limits, cost = 1) {
+    const limit = this.limits[name];
+    if (!limit) return;
+    const now = this.clock.now();
+    const { tokens, at } = this.#buckets.get(name) ?? { tokens: limit.burst, at: now };
+    const available = Math.min(limit.burst, tokens + ((now - at) * limit.perSecond) / 1000);
+    if (available < cost) {
+      this.refused++;
+      reject('RequestLimitExceeded', 'Request limit exceeded.', 503);
+    }
+    this.#buckets.set(name, { tokens: available - cost, at: now });
+  }
+}
+
+export interface Ec2Data {
+  /** The RunInstances call, as it arrived. */
+  params: Params;
+  reservationId: string;
+  subnet: string;
+  /** The devices and interfaces that termination leaves. */
+  kept: string[];
+}
+
+export interface Account {
+  model: CloudModel<Ec2Data>;
+  throttle: Throttle;
+  /** The ids of instances with termination protection. */
+  protectedIds: Set<string>;
+  /** The actions that the caller's policy lacks. */
+  denied: Set<string>;
+}

@@ -1,0 +1,133 @@
+import type { FakeRequest, Reply } from '../http.js';
+import { type Account, REGION, SUBNETS, TYPES } from './account.js';
+import { imageOf, zoneOf } from './run-instances.js';
+import { type Params, reject } from './wire.js';
+
+const WINDOWS_PER_CPU = 0.046;
+/** Of the on-demand price, zone by zone. */
+const SPOT_SHARES = [0.35, 0.4, 0.3];
+
+function typesNamed(names = Object.keys(TYPES)) {
+  return Object.entries(TYPES).filter(([name]) => names.includes(name));
+}
+
+function page<T>({ model }: Account, params: Params, items: T[], most: number) {
+  const start = Number(params.get('NextToken') ?? 0);
+  const end = start + Math.min(params.maxResults(most), model.behaviour.pageSize);
+  return [items.slice(start, end), end < items.length ? String(end) : undefined] as const;
+}
+
+export function describeInstanceTypes(account: Account, params: Params) {
+  const named = params.values('InstanceType');
+  const unknown = named.filter((name) => !TYPES[name]);
+  if (unknown.length) reject('InvalidInstanceType', `These instance types do not exist: [${unknown}]`);
+  const types = typesNamed(named.length ? named : params.filters(/^instance-type$/).get('instance-type'));
+  const items = types.map(([instanceType, { cpu, gib, gpu, arch = 'x86_64' }]) => ({
+    instanceType,
+    processorInfo: { supportedArchitectures: [arch] },
+    vCpuInfo: { defaultVCpus: cpu },
+    memoryInfo: { sizeInMiB: gib * 1024 },
+    gpuInfo: gpu && { gpus: [{ manufacturer: 'NVIDIA', count: gpu }] },
+  }));
+  const [instanceTypeSet, nextToken] = page(account, params, items, 100);
+  return { instanceTypeSet, nextToken };
+}
+
+export function describeInstanceTypeOfferings(account: Account, params: Params) {
+  const locationType = params.get('LocationType') ?? 'region';
+  const items = typesNamed(params.filters(/^instance-type$/).get('instance-type')).flatMap(
+    ([instanceType, { onlyIn }]) => {
+      const zones = onlyIn ? [onlyIn] : Object.values(SUBNETS);
+      return (locationType === 'region' ? [REGION] : zones).map((location) => ({
+        instanceType,
+        locationType,
+        location,
+      }));
+    },
+  );
+  const [instanceTypeOfferingSet, nextToken] = page(account, params, items, 1000);
+  return { instanceTypeOfferingSet, nextToken };
+}
+
+export function describeSpotPriceHistory(account: Account, params: Params) {
+  const [productDescription = 'Linux/UNIX'] = params.values('ProductDescription');
+  const items = typesNamed(params.values('InstanceType')).flatMap(([instanceType, { price, cpu }]) =>
+    Object.values(SUBNETS).flatMap((availabilityZone, index) => {
+      const now = price * (SPOT_SHARES[index] ?? 1) + (productDescription === 'Windows' ? cpu * WINDOWS_PER_CPU : 0);
+      // Without a start, the history reaches back to a dearer time.
+      const prices = params.get('StartTime') ? [now] : [now, now * 2];
+      return prices.map((usd) => ({ instanceType, productDescription, availabilityZone, spotPrice: usd.toFixed(6) }));
+    }),
+  );
+  const [spotPriceHistorySet, nextToken = ''] = page(account, params, items, 1000);
+  return { spotPriceHistorySet, nextToken };
+}
+
+export function describeImages(_: Account, params: Params) {
+  const imagesSet = params.values('ImageId').map((imageId) => {
+    const { arch, root, gib, keep, platform } = imageOf(imageId);
+    return {
+      imageId,
+      imageState: 'available',
+      architecture: arch,
+      platform,
+      rootDeviceName: root,
+      blockDeviceMapping: [{ deviceName: root, ebs: { volumeSize: gib, deleteOnTermination: !keep } }],
+    };
+  });
+  return { imagesSet };
+}
+
+export function describeSubnets(_: Account, params: Params) {
+  const describe = (subnetId: string) => ({
+    subnetId,
+    availabilityZone: zoneOf(subnetId),
+    availableIpAddressCount: 65_000,
+  });
+  return { subnetSet: params.values('SubnetId').map(describe) };
+}
+
+export function pricingReply(status: number, body: object): Reply {
+  return { status, headers: { 'content-type': 'application/x-amz-json-1.1' }, body: JSON.stringify(body) };
+}
+
+/** Beside each ordinary product stand the variants that a loose filter would let through. */
+const VARIANTS = [
+  [{}, 1],
+  [{ tenancy: 'Dedicated' }, 1.1],
+  [{ preInstalledSw: 'SQL Std' }, 6],
+  [{ capacitystatus: 'AllocatedCapacityReservation' }, 0],
+  [{ regionCode: 'sa-east-1' }, 1.5],
+] as const;
+
+export function getProducts({ body }: FakeRequest) {
+  const { ServiceCode, Filters = [] } = JSON.parse(body.toString());
+  if (ServiceCode !== 'AmazonEC2')
+    return pricingReply(400, { __type: 'NotFoundException', Message: 'No such service' });
+  const products = typesNamed().flatMap(([instanceType, { price, cpu }]) =>
+    ['Linux', 'Windows'].flatMap((operatingSystem) =>
+      VARIANTS.map(([variant, factor]) => {
+        const attributes: Record<string, string> = {
+          instanceType,
+          operatingSystem,
+          regionCode: REGION,
+          tenancy: 'Shared',
+          preInstalledSw: 'NA',
+          capacitystatus: 'Used',
+          marketoption: 'OnDemand',
+          licenseModel: 'No License required',
+          ...variant,
+        };
+        const USD = (factor * (price + (operatingSystem === 'Windows' ? cpu * WINDOWS_PER_CPU : 0))).toFixed(10);
+        const priceDimensions = { 'SKU.TERM.RATE': { unit: 'Hrs', pricePerUnit: { USD } } };
+        return { product: { attributes }, terms: { OnDemand: { 'SKU.TERM': { priceDimensions } } } };
+      }),
+    ),
+  );
+  const PriceList = products
+    .filter(({ product }) =>
+      Filters.every((f: { Field: string; Value: string }) => product.attributes[f.Field] === f.Value),
+    )
+    .map((product) => JSON.stringify(product));
+  return pricingReply(200, { FormatVersion: 'aws_v1', PriceList });
+}
