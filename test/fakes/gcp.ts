@@ -57,8 +57,11 @@ export async function startGcp(options: ModelOptions = {}) {
   const model = new CloudModel<VmProperties>({ newId, ...options });
   const operations = new Operations();
   const requests: FakeRequest[] = [];
-  /** A test may change these. */
-  const knobs: { keyIds: string[]; nextReply?: Reply; operationError?: OperationError } = { keyIds: ['google-1'] };
+  /** A test may change these. `replies` answer the next requests. */
+  const knobs: { keyIds: string[]; replies: (Reply | undefined)[]; operationError?: OperationError } = {
+    keyIds: ['google-1'],
+    replies: [],
+  };
 
   function vmAt(zone: string, name: string) {
     const vm = model.get(name);
@@ -151,9 +154,8 @@ export async function startGcp(options: ModelOptions = {}) {
 
   function route(request: FakeRequest): Route {
     requests.push(request);
-    const { nextReply } = knobs;
-    knobs.nextReply = undefined;
-    if (nextReply) return { run: () => nextReply };
+    const scripted = knobs.replies.shift();
+    if (scripted) return { run: () => scripted };
     if (request.url.pathname === '/oauth2/v3/certs') return { run: () => ({ body: publishedKeys(knobs.keyIds) }) };
     if (!isAuthorized(request.headers.authorization)) return { run: () => REFUSALS.auth };
     const [operation, run] = resolve(request);

@@ -50,8 +50,11 @@ export async function startOci(options: ModelOptions = {}) {
   const requests: FakeRequest[] = [];
   const kept = new Set<string>();
   const histories = new Map<string, { id: string; instanceId: string; displayName?: string; timeCreated: string }>();
-  /** A test may change these. Requests that match `denied` get the answer for a missing permission. */
-  const knobs: { captureState: string; denied?: RegExp; nextReply?: Reply } = { captureState: 'SUCCEEDED' };
+  /** A test may change these. `replies` answer the next requests. Requests that match `denied` get the answer for a missing permission. */
+  const knobs: { captureState: string; denied?: RegExp; replies: (Reply | undefined)[] } = {
+    captureState: 'SUCCEEDED',
+    replies: [],
+  };
 
   const page = (url: URL, items: object[]) => paged(url, items, model.behaviour.pageSize);
   const vmAt = (id: string) => model.find(sibling(id, 'instance')) ?? notFound();
@@ -120,16 +123,14 @@ export async function startOci(options: ModelOptions = {}) {
   function listPrivateIps({ url }: FakeRequest) {
     if (!url.searchParams.has('subnetId') && !url.searchParams.has('vnicId'))
       reject(400, 'MissingParameter', 'No scope');
-    const ips = model
-      .live()
-      .flatMap(({ id, address }) =>
-        [address, '10.200.0.9'].map((ipAddress, index) => ({
-          vnicId: sibling(id, 'vnic'),
-          subnetId: SUBNET,
-          ipAddress,
-          isPrimary: !index,
-        })),
-      );
+    const ips = model.live().flatMap(({ id, address }) =>
+      [address, '10.200.0.9'].map((ipAddress, index) => ({
+        vnicId: sibling(id, 'vnic'),
+        subnetId: SUBNET,
+        ipAddress,
+        isPrimary: !index,
+      })),
+    );
     return page(url, ips);
   }
 
@@ -194,9 +195,8 @@ export async function startOci(options: ModelOptions = {}) {
 
   function route(request: FakeRequest): Route {
     requests.push(request);
-    const { nextReply } = knobs;
-    knobs.nextReply = undefined;
-    if (nextReply) return { run: () => nextReply };
+    const scripted = knobs.replies.shift();
+    if (scripted) return { run: () => scripted };
     if (!isSigned(request)) return { run: () => REFUSALS.auth };
     const [, version, collection, id, part] = request.url.pathname.split('/');
     const key = `${request.method} ${[collection, id && 'ID', part].filter(Boolean).join('/')}`;

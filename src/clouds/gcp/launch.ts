@@ -81,7 +81,12 @@ async function account(
   const members = group ? await listOperations(api, zone, `operationGroupId = "${group}"`, call) : [];
   const inserts = members.filter((each) => each.operationGroupId === group && each.operationType === 'insert');
   const made = failure ? [] : inserts.filter((each) => each.status === 'DONE' && !operationError(each));
-  const instances = new Map(listed.map((instance) => [instance.id, instance]));
+  const instances = new Map<string, Instance>();
+  for (const instance of listed) {
+    // After a rollback, a listing may still show what was deleted.
+    if (!failure || (await describe(api, owner.cluster, instance.ref, call)) !== 'gone')
+      instances.set(instance.id, instance);
+  }
   for (const { targetId, targetLink } of made) {
     const id = String(targetId);
     if (instances.has(id)) continue;
@@ -106,6 +111,6 @@ export async function settle(api: GcpApi, request: GcpRequest, handle: Json | un
   const bulk = await findOperation(api, request, handle, call);
   if (bulk && bulk.status !== 'DONE') return working(bulk);
   const instances = await collect(listZone(api, owner.cluster, zone, [TAGS.launch, owner.launch], call));
-  if (instances.length >= Number(body.count)) return { kind: 'done', instances };
+  if (instances.length >= Number(body.count) && !(bulk && operationError(bulk))) return { kind: 'done', instances };
   return bulk ? account(api, request, bulk, instances, call) : { kind: 'unknown', instances };
 }

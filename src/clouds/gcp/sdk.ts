@@ -15,6 +15,9 @@ export type BulkInsert = protos.google.cloud.compute.v1.IBulkInsertInstanceResou
 export type VmProperties = protos.google.cloud.compute.v1.IInstanceProperties;
 export type MachineType = protos.google.cloud.compute.v1.IMachineType;
 
+// GOOGLE_SDK_NODE_LOGGING would print whole requests, startup scripts included.
+gax.loggingUtils.setBackend(null);
+
 const SCHEMA = gax.protobuf.Root.fromJSON(
   createRequire(import.meta.url)('@google-cloud/compute/build/protos/protos.json'),
 );

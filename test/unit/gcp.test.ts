@@ -1,0 +1,312 @@
+import { inspect } from 'node:util';
+import { describe, expect, it } from 'vitest';
+import { parse } from 'yaml';
+import { gcp } from '../../src/clouds/gcp/definition.js';
+import { connect, drive, failureOf, type Overrides } from '../contract/suite.js';
+import { serviceAccountKey } from '../fakes/gcp/identity.js';
+import { errorReply } from '../fakes/gcp/wire.js';
+import { startGcp } from '../fakes/gcp.js';
+
+const FOR_EVER = 3_600_000;
+
+async function start(overrides: Overrides = {}, env = {}) {
+  const fake = await startGcp();
+  Object.assign(fake.env, env);
+  return { fake, driver: await drive(await connect(gcp, fake, overrides)) };
+}
+
+/** The properties of a VM launched with these settings, as the cloud received them. */
+async function launched(overrides: Overrides) {
+  const { fake, driver } = await start(overrides);
+  await driver.launch();
+  return fake.model.all[0].data;
+}
+
+describe('settings', () => {
+  it('reach the VM', async () => {
+    const vm = await launched({
+      provisioner: {
+        rootDisk: { size: '100Gi', type: 'pd-ssd' },
+        networkTags: ['hpc'],
+        identity: 'node@muster-test.iam.gserviceaccount.com',
+        sshPublicKey: 'ssh-ed25519 AAAA\n',
+        metadata: { 'enable-oslogin': 'FALSE' },
+        publicAddress: true,
+      },
+      machine: {
+        type: 'n1-standard-8',
+        accelerators: [{ type: 'nvidia-tesla-t4', count: 2 }],
+        reservation: 'gpus',
+        networkInterfaces: [{ type: 'gvnic' }, { subnet: 'regions/us-central1/subnetworks/rdma', type: 'irdma' }],
+      },
+    });
+    expect(vm).toMatchObject({
+      disks: [{ autoDelete: true, initializeParams: { diskSizeGb: 100, diskType: 'pd-ssd' } }],
+      tags: { items: ['hpc'] },
+      serviceAccounts: [{ email: 'node@muster-test.iam.gserviceaccount.com' }],
+      guestAccelerators: [{ acceleratorType: 'nvidia-tesla-t4', acceleratorCount: 2 }],
+      scheduling: { onHostMaintenance: 'TERMINATE' },
+      reservationAffinity: { consumeReservationType: 'SPECIFIC_RESERVATION', values: ['gpus'] },
+      networkInterfaces: [{ nicType: 'GVNIC', accessConfigs: [{ type: 'ONE_TO_ONE_NAT' }] }, { nicType: 'IRDMA' }],
+    });
+    expect(vm.metadata.items).toContainEqual({ key: 'ssh-keys', value: 'muster:ssh-ed25519 AAAA' });
+    expect(vm.metadata.items).toContainEqual({ key: 'enable-oslogin', value: 'FALSE' });
+  });
+
+  it('give no public address or service account by default', async () => {
+    const vm = await launched({});
+    expect(vm.networkInterfaces[0].accessConfigs ?? []).toEqual([]);
+    expect(vm.serviceAccounts ?? []).toEqual([]);
+  });
+
+  it.each([
+    [{ type: 'a2-highgpu-2g' }, {}],
+    [{ placement: 'regions/us-central1/resourcePolicies/close' }, { resourcePolicies: ['close'] }],
+  ])('turn live migration off for %j', async (machine, expected) => {
+    expect(await launched({ machine })).toMatchObject({ ...expected, scheduling: { onHostMaintenance: 'TERMINATE' } });
+  });
+
+  it('merge extra, and delete its disks with the VM', async () => {
+    const disks = [{ autoDelete: false, initializeParams: { diskSizeGb: 500 } }];
+    const instanceProperties = { disks, advancedMachineFeatures: { threadsPerCore: 1 } };
+    expect(await launched({ machine: { extra: { instanceProperties } } })).toMatchObject({
+      advancedMachineFeatures: { threadsPerCore: 1 },
+      disks: [
+        { boot: true, autoDelete: true },
+        { autoDelete: true, initializeParams: { diskSizeGb: 500 } },
+      ],
+    });
+  });
+
+  it('refuse a key of extra that the SDK would drop', async () => {
+    const { fake, driver } = await start({
+      machine: { extra: { instanceProperties: { scheduling: { preemptable: true } } } },
+    });
+    const shortfall = {
+      kind: 'invalid',
+      message: expect.stringContaining('instanceProperties.scheduling.preemptable'),
+    };
+    expect(await driver.send(driver.prepare(driver.spec()))).toMatchObject({ kind: 'done', shortfall });
+    expect(fake.requests).toEqual([]);
+  });
+
+  it.each<[Overrides, string]>([
+    [{ machine: { tags: { Team: 'physics' } } }, 'tags.Team'],
+    [{ machine: { market: 'spot', reservation: 'gpus' } }, 'Spot VM'],
+    [{ machine: { networkInterfaces: [{}, {}] } }, 'networkInterfaces[1].subnet'],
+    [{ machine: { metadata: { 'startup-script-url': 'gs://x' } } }, 'bootstrap.steps'],
+    [{ machine: { extra: { minCount: 5 } } }, 'minCount'],
+    [{ pool: { bootstrap: { attestation: 'required' } } }, 'service account'],
+    [{ provisioner: { sharedFs: undefined } }, 'sharedFs.uri'],
+  ])('refuse %j', async (overrides, text) => {
+    await expect(start(overrides)).rejects.toThrow(text);
+  });
+
+  it('accept the starter', async () => {
+    const { driver } = await start({
+      provisioner: parse(gcp.starter?.provisioner ?? ''),
+      machine: { type: gcp.starter?.type },
+    });
+    expect(driver.harness.machine.settings).toMatchObject({ project: 'my-project' });
+  });
+});
+
+describe('Windows', () => {
+  it('gets a PowerShell startup script, and names that differ within 15 characters', async () => {
+    const { fake, driver } = await start({ pool: { os: 'windows' } });
+    const { owner } = driver.spec();
+    for (const launch of ['aaaaaaaaaaaaaaa1', 'aaaaaaaaaaaaaaa2'])
+      await driver.launch(driver.spec(12, { owner: { ...owner, launch } }));
+    expect(new Set(fake.model.all.map(({ name }) => name.slice(0, 15))).size).toBe(24);
+    expect(fake.model.all[0].data.metadata.items).toEqual([
+      { key: 'windows-startup-script-ps1', value: driver.userData },
+    ]);
+  });
+});
+
+describe('instances', () => {
+  it('keep all 64 bits of their id, and have an address and a provider id', async () => {
+    const { fake, driver } = await start();
+    await driver.launch();
+    const [{ id, name, address }] = fake.model.all;
+    expect(String(Number(id))).not.toBe(id);
+    expect(await driver.list()).toMatchObject([{ id, address, providerId: `gce://muster-test/us-central1-a/${name}` }]);
+  });
+
+  it('are listed in every zone, without their startup scripts', async () => {
+    const { fake, driver } = await start();
+    await driver.launch(driver.spec(1, { zone: 'us-central1-b' }));
+    fake.requests.length = 0;
+    expect(await driver.list()).toMatchObject([{ zone: 'us-central1-b' }]);
+    for (const { url } of fake.requests) expect(url.searchParams.get('fields')).toMatch(/^(?!.*metadata).*labels/);
+  });
+
+  it('are listed past an empty page', async () => {
+    const { fake, driver } = await start();
+    await driver.launch();
+    fake.knobs.replies.push({ body: { nextPageToken: '0' } });
+    expect(await driver.list()).toHaveLength(1);
+  });
+
+  it.each([
+    errorReply(404, 'notFound', "The resource 'projects/muster-test' was not found"),
+    errorReply(404, 'notFound', 'Failed to find project muster-test'),
+    { status: 404, body: '<html>No such route</html>' },
+  ])('are not gone because of a 404 about something else: %j', async (reply) => {
+    const { fake, driver } = await start();
+    const [{ ref }] = await driver.launch();
+    fake.knobs.replies.push(reply, reply);
+    expect((await failureOf(driver.describe(ref))).kind).toBe('invalid');
+    expect((await driver.provider.remove([ref], driver.call)).get(ref)).toMatchObject({ kind: 'invalid' });
+  });
+});
+
+describe('operations', () => {
+  it('are working until done, and polled once for each settle', async () => {
+    const { fake, driver } = await start();
+    fake.model.behaviour.bootMs = FOR_EVER;
+    const request = driver.prepare(driver.spec());
+    const first = await driver.send(request);
+    expect(first.kind).toBe('working');
+    expect(await driver.provider.settle(request, first.handle, driver.call)).toEqual(first);
+    expect(await driver.provider.settle(request, undefined, driver.call)).toEqual(first);
+    expect(fake.model.callCount('poll')).toBe(2);
+  });
+
+  it('that GCP has forgotten prove only a whole batch', async () => {
+    const { fake, driver } = await start();
+    const request = driver.prepare(driver.spec(2));
+    const first = await driver.send(request);
+    fake.operations.forget();
+    expect((await driver.follow(request, first)).kind).toBe('done');
+    fake.model.remove(fake.model.all[0].id);
+    expect(await driver.follow(request, first)).toMatchObject({
+      kind: 'unknown',
+      instances: [{ id: fake.model.all[1].id }],
+    });
+    expect((await driver.send(request)).kind).toBe('unknown');
+  });
+
+  it('name the VMs of a partial launch that a listing hides', async () => {
+    const { fake, driver } = await start();
+    fake.model.behaviour.listLagMs = FOR_EVER;
+    fake.model.setQuota(2);
+    const outcome = await driver.attempt(driver.prepare(driver.spec(3)));
+    expect(fake.model.all).toHaveLength(2);
+    expect(outcome).toMatchObject({
+      kind: 'done',
+      instances: fake.model.all.map(({ id }) => ({ id, state: 'running' })),
+      shortfall: { kind: 'quota' },
+    });
+  });
+
+  it('that rolled back are not undone by a stale listing', async () => {
+    const { fake, driver } = await start();
+    fake.model.setStock(0);
+    const spec = driver.spec();
+    const request = driver.prepare(spec);
+    const first = await driver.send(request);
+    const stale = { id: '7', name: 'cpu-0', status: 'RUNNING', labels: { 'muster-launch': spec.owner.launch } };
+    fake.knobs.replies.push(undefined, { body: { items: [stale] } });
+    expect(await driver.follow(request, first)).toMatchObject({ instances: [], shortfall: { kind: 'capacity' } });
+  });
+
+  it.each([
+    [400, 'IP_SPACE_EXHAUSTED', 'quota'],
+    [412, 'CONDITION_NOT_MET', 'invalid'],
+    [403, 'PERMISSIONS_ERROR', 'auth'],
+    [403, 'RESOURCE_OPERATION_RATE_EXCEEDED', 'throttled'],
+  ])('that end in %i %s are refusals of class %s', async (status, code, kind) => {
+    const { fake, driver } = await start();
+    fake.knobs.operationError = { status, code, message: 'No' };
+    expect(await driver.attempt(driver.prepare(driver.spec()))).toMatchObject({
+      kind: 'done',
+      shortfall: { kind, code },
+    });
+  });
+
+  it('that end in an internal error prove nothing', async () => {
+    const { fake, driver } = await start();
+    fake.knobs.operationError = { status: 503, code: 'INTERNAL_ERROR', message: 'No' };
+    expect((await driver.attempt(driver.prepare(driver.spec()))).kind).toBe('unknown');
+  });
+});
+
+describe('errors', () => {
+  it.each([
+    [403, 'quotaExceeded', 'quota'],
+    [403, 'forbidden', 'auth'],
+    [403, 'accessNotConfigured', 'auth'],
+    [429, 'other', 'throttled'],
+    [400, 'invalid', 'invalid'],
+    [409, 'alreadyExists', 'unknown'],
+  ])('%i %s is %s', async (status, reason, kind) => {
+    const { fake, driver } = await start();
+    fake.knobs.replies.push(errorReply(status, reason, 'No'));
+    expect(await failureOf(driver.list())).toMatchObject({ kind, code: reason });
+  });
+
+  it('do not repeat a startup script that GCP quotes', async () => {
+    const { driver } = await start();
+    const userData = "echo 'canary'\n".repeat(20_000);
+    const outcome = await driver.send(driver.prepare(driver.spec(1, { userData })));
+    expect(outcome).toMatchObject({ shortfall: { kind: 'invalid', message: expect.stringContaining('metadata') } });
+    expect(inspect(outcome, { depth: null })).not.toContain('canary');
+  });
+
+  it('include a redirect, which is never followed', async () => {
+    const { fake, driver } = await start();
+    fake.knobs.replies.push({ status: 307, headers: { location: `${fake.provisioner.endpoint}/oauth2/v3/certs` } });
+    expect((await failureOf(driver.list())).kind).toBe('unknown');
+    expect(fake.requests).toHaveLength(1);
+  });
+});
+
+describe('credentials', () => {
+  const auth = { keyFile: { env: 'KEY' } };
+
+  it('in a key file sign their own tokens', async () => {
+    const { fake, driver } = await start({ provisioner: { auth } }, { KEY: serviceAccountKey() });
+    expect(await driver.list()).toEqual([]);
+    expect(fake.requests[0].headers.authorization).toMatch(/^Bearer ey/);
+  });
+
+  it.each([
+    [auth, '{"private_key": canary}'],
+    [{ accessToken: { env: 'KEY' } }, 'canary\ncanary'],
+    [undefined, ''],
+  ])('that cannot work are refused unsent and unquoted: %j', async (chosen, KEY) => {
+    const { fake, driver } = await start({ provisioner: { auth: chosen } }, { KEY });
+    const error = await failureOf(driver.list());
+    expect(error).toMatchObject({ kind: 'auth', advice: { remedy: expect.any(String) } });
+    expect(inspect(error)).not.toContain('canary');
+    expect(fake.requests).toEqual([]);
+  });
+});
+
+it('counts built-in and attached GPUs, and knows Arm', async () => {
+  const { driver } = await start();
+  const { machine } = driver.harness;
+  const settings = { ...(machine.settings as object), accelerators: [{ type: 'nvidia-tesla-t4', count: 4 }] };
+  const machines = [{ type: 'a2-highgpu-2g' }, { type: 'n1-standard-8', settings }, { type: 't2a-standard-2' }];
+  expect(
+    await driver.provider.catalog?.(
+      machines.map((each) => ({ ...machine, ...each })),
+      driver.call,
+    ),
+  ).toEqual([
+    { cpu: 24, memory: 174_080, gpu: 2, arch: 'amd64' },
+    { cpu: 8, memory: 30_720, gpu: 4, arch: 'amd64' },
+    { cpu: 2, memory: 8192, gpu: 0, arch: 'arm64' },
+  ]);
+});
+
+it('checks name each thing that is wrong', async () => {
+  const { driver } = await start({
+    provisioner: { zones: ['us-central1-a'] },
+    machine: { type: 'n9-huge', image: 'missing', subnet: 'regions/europe-west1/subnetworks/far', extra: { typo: 1 } },
+  });
+  const checks = (await driver.provider.check?.([driver.harness.machine], driver.call)) ?? [];
+  const failed = checks.filter(({ ok, remedy }) => !ok && remedy).map(({ name }) => name.split(' ')[0]);
+  expect(failed).toEqual(['image', 'subnet', 'type', 'extra']);
+});
