@@ -12,7 +12,6 @@ import { ADMITTED, streamOf, toStatus } from './status.js';
 function admitted(call: HandlerContext): { caller: Caller; info: CallInfo } {
   const found = call.values.get(ADMITTED);
   if (!found) throw new Error(`${call.method.name} was reached without passing the guard`);
-  call.responseHeader.set('x-request-id', found.info.requestId);
   return found;
 }
 
@@ -36,7 +35,7 @@ export function addProvisioner(router: ConnectRouter, { muster, guard, reporter,
         if ('idempotencyKey' in schema.shape) refuseBlindRetry(call, input);
         const output = await muster.call(name, caller, input);
         if (logger.verbose) logger.log.debug({ ...info, caller: caller.name }, 'Answered a request');
-        return output as object;
+        return output as Record<string, unknown>;
       } catch (error) {
         throw toStatus(reporter.failed(error, info));
       }

@@ -51,13 +51,13 @@ export function createGrpcListener(context: ApiContext, certificates: Certificat
       }
       if (!handler) throw new MusterError('unsupported', `There is no method ${request.url.slice(0, 200)}`);
     } catch (error) {
-      const trailers = setTrailerStatus(new Headers(), toStatus(reporter.failed(error, info)));
-      const head = { ':status': 200, 'content-type': 'application/grpc', 'x-request-id': info.requestId };
-      request.stream.respond({ ...head, ...Object.fromEntries(trailers) }, { endStream: true });
-      request.resume();
-      return;
+      return refuse(request, info, setTrailerStatus(new Headers(), toStatus(reporter.failed(error, info))));
     }
-    await universalResponseToNodeResponse(await handler(call), response);
+    // This resolves with the first message, or else with the status.
+    const result = await handler(call);
+    if (result.trailer && result.trailer.get('grpc-status') !== '0') return refuse(request, info, result.trailer);
+    result.header?.set('x-request-id', info.requestId);
+    await universalResponseToNodeResponse(result, response);
   }
 
   return createHttp2Listener(context, certificates, (request, response) => {
@@ -66,4 +66,13 @@ export function createGrpcListener(context: ApiContext, certificates: Certificat
       request.stream.destroy();
     });
   });
+}
+
+/** In one frame. Connect would send headers first, and a client that has seen headers never retries. */
+function refuse(request: Http2ServerRequest, { requestId }: CallInfo, trailers: Headers): void {
+  const head = { ':status': 200, 'content-type': 'application/grpc', 'x-request-id': requestId };
+  request.stream.respond({ ...head, ...Object.fromEntries(trailers) }, { endStream: true });
+  // With no error code, this only tells a client that is still sending to stop.
+  request.stream.close();
+  request.resume();
 }

@@ -1,0 +1,146 @@
+import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
+import { connect as connectHttp2, constants } from 'node:http2';
+import { connect } from 'node:net';
+import { expect, onTestFinished, test } from 'vitest';
+import { API_LIMITS } from '../../src/api/limits.js';
+import { MusterError } from '../../src/domain/errors.js';
+import { PROTO_DIR, refusal } from '../support/grpc.js';
+import { startTransports } from '../support/transports.js';
+import { waitFor } from '../support/wait.js';
+
+const SCALE = '/v1/pools/cpu/scale';
+const SCALE_RPC = { ':method': 'POST', ':path': '/muster.v1.Provisioner/Scale', 'content-type': 'application/grpc' };
+
+/** Sends `text`, and gives all that comes back until the server closes the connection. */
+function exchange(address: string, text: string) {
+  const socket = connect(Number(address.split(':').at(-1)), '127.0.0.1');
+  let reply = '';
+  socket.on('error', () => {}).write(text);
+  socket.on('data', (chunk) => {
+    reply += chunk;
+  });
+  return new Promise<string>((resolve) => socket.on('close', () => resolve(reply)));
+}
+
+function http2Session(address: string) {
+  const session = connectHttp2(`http://${address}`).on('error', () => {});
+  onTestFinished(() => session.destroy());
+  return session;
+}
+
+test('a body may be as large as the limit, and no larger', async () => {
+  const { request, grpc } = await startTransports();
+  const keepAlive = { headers: { connection: 'keep-alive' } };
+  const ofSize = (bytes: number) => '{"count":1}'.padEnd(bytes);
+  expect((await request('POST', SCALE, ofSize(API_LIMITS.bodyBytes))).status).toBe(202);
+  for (const [path, limit] of [
+    [SCALE, API_LIMITS.bodyBytes],
+    ['/v1/heartbeat', API_LIMITS.nodeBodyBytes],
+  ] as const) {
+    const { body } = await request('POST', path, ofSize(limit + 1), keepAlive);
+    expect(body).toMatchObject({ status: 413, code: 'too_large', detail: expect.stringContaining(String(limit)) });
+  }
+  const { detail } = await refusal(grpc().call('GetPool', { pool: 'x'.repeat(API_LIMITS.bodyBytes) }));
+  expect(detail).toContain(String(API_LIMITS.bodyBytes));
+});
+
+test('nesting is limited, and brackets in strings do not count', async () => {
+  const { request } = await startTransports();
+  const nested = (depth: number) => `{"a":${'['.repeat(depth - 1)}"\\"[[["${']'.repeat(depth - 1)}}`;
+  expect((await request('POST', SCALE, nested(API_LIMITS.nesting))).status).toBe(202);
+  expect((await request('POST', SCALE, nested(API_LIMITS.nesting + 1))).body.detail).toContain('limit of 32 levels');
+});
+
+test('oversized headers, and what is not HTTP, get problem documents', async () => {
+  const { url } = await startTransports();
+  const big = `GET /healthz HTTP/1.1\r\nhost: x\r\nx: ${'a'.repeat(API_LIMITS.headerBytes)}\r\n\r\n`;
+  expect(await exchange(url, big)).toMatch(/^HTTP\/1.1 413 .*"code":"too_large"/s);
+  expect(await exchange(url, 'hello\r\n\r\n')).toMatch(/^HTTP\/1.1 400 .*"code":"invalid_argument"/s);
+});
+
+test('slow clients are timed out on both ports', async () => {
+  const { url, grpcAddress } = await startTransports({ limits: { requestMs: 200 } });
+  const head = `POST ${SCALE} HTTP/1.1\r\nhost: x\r\nauthorization: Bearer good\r\n`;
+  const unfinished = http2Session(grpcAddress).request({ ...SCALE_RPC, authorization: 'Bearer good' });
+  const replies = await Promise.all([
+    exchange(url, head),
+    exchange(url, `${head}content-type: application/json\r\ncontent-length: 20\r\n\r\n{`),
+    once(unfinished.resume(), 'close'),
+  ]);
+  for (const reply of replies.slice(0, 2)) expect(reply).toMatch(/^HTTP\/1.1 408 .*"code":"request_timeout"/s);
+  expect(unfinished.rstCode).toBe(constants.NGHTTP2_CANCEL);
+});
+
+test('the gRPC port pings, keeps a client that answers, and drops one that does not', async () => {
+  const { grpcAddress, lines } = await startTransports({ limits: { keepAliveMs: 400 } });
+  const session = http2Session(grpcAddress);
+  let pings = 0;
+  session.on('ping', () => pings++);
+  await exchange(grpcAddress, '');
+  await waitFor('two pings', () => pings >= 2);
+  expect([session.destroyed, lines]).toEqual([false, []]);
+});
+
+test('HTTP/2 streams are limited, and a connection that keeps resetting them is closed', async () => {
+  const { grpcAddress, grpc } = await startTransports({ limits: { graceMs: 0 } });
+  const session = http2Session(grpcAddress);
+  const [settings] = await once(session, 'remoteSettings');
+  expect(settings.maxConcurrentStreams).toBe(API_LIMITS.streams);
+
+  let cancelled = 0;
+  while (cancelled < 5000 && !session.closed && !session.destroyed) {
+    const streams = Array.from({ length: 100 }, () => session.request({ ...SCALE_RPC, authorization: 'Bearer good' }));
+    for (const stream of streams) stream.on('error', () => {});
+    await new Promise((resolve) => session.ping(resolve));
+    for (const stream of streams) stream.close(constants.NGHTTP2_CANCEL);
+    cancelled += streams.length;
+  }
+  expect(cancelled).toBeGreaterThan(1000);
+  expect(cancelled).toBeLessThan(5000);
+  expect(await grpc().call('WhoAmI')).toMatchObject({ name: 'whoAmI' });
+});
+
+test('each token has one allowance over both transports, and strangers use up no one else’s', async () => {
+  const { request, grpc } = await startTransports({ maxRequestsPerSecond: 2 });
+  const statuses = async (path: string, token: string | null, body?: object) => {
+    const found = [];
+    for (let n = 0; n < 3; n++) found.push((await request(body ? 'POST' : 'GET', path, body, { token })).status);
+    return found;
+  };
+  expect(await statuses('/v1/pools', 'wrong')).toEqual([401, 401, 429]);
+  expect(await statuses('/v1/join', 'another-wrong', {})).toEqual([429, 429, 429]);
+  expect(await statuses('/nothing', null)).toEqual([429, 429, 429]);
+  expect(await statuses('/readyz', null)).toEqual([200, 200, 200]);
+  expect(await statuses('/v1/pools', 'good')).toEqual([200, 200, 429]);
+  expect(await refusal(grpc().call('WhoAmI'))).toMatchObject({ status: 'UNAVAILABLE', 'muster-code': 'rate_limited' });
+  expect(await statuses('/v1/pools', 'good-too')).toEqual([200, 200, 429]);
+  // One address, and one launch's token.
+  for (const instanceId of ['i-1', 'i-2', 'i-3']) {
+    expect(await statuses('/v1/join', 'good-launch', { instanceId })).toEqual([200, 200, 429]);
+  }
+});
+
+test('the published policy retries UNAVAILABLE, but a Scale only with its key', async () => {
+  let calls = 0;
+  async function call() {
+    if (++calls % 2) throw new MusterError('unavailable', 'The database is away');
+    return { granted: 1 };
+  }
+  const { grpc } = await startTransports({ service: { call } });
+  const policy = readFileSync(`${PROTO_DIR}/muster/v1/service-config.json`, 'utf8');
+  const client = grpc('good', { 'grpc.service_config': policy });
+  expect(await client.call('Scale', { pool: 'cpu', count: 1, idempotencyKey: 'k' })).toEqual({ granted: 1 });
+  expect((await refusal(client.call('Scale', { pool: 'cpu', count: 1 }))).detail).toContain(
+    'without an idempotencyKey',
+  );
+  expect(calls).toBe(3);
+});
+
+test('a long refusal in any script fits in gRPC’s trailers', async () => {
+  const call = () => Promise.reject(new MusterError('invalid_argument', `x${'😀'.repeat(9000)}`));
+  const { grpc } = await startTransports({ service: { call } });
+  const { status, detail } = await refusal(grpc().call('WhoAmI'));
+  expect([status, detail.slice(0, 3)]).toEqual(['INVALID_ARGUMENT', 'x😀']);
+  expect(encodeURI(detail).length).toBeLessThan(8000);
+});
