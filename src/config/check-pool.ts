@@ -9,7 +9,7 @@ import { type Mapping, valueAt } from './values.js';
 /** Where a pool's bootstrap key is written: in the pool, or at the top level. */
 type BootstrapPath = (key: string) => ConfigPath;
 
-function checkMachines(reader: Reader, pool: Pool): void {
+function checkMachines(reader: Reader, pool: Pool, document: Mapping): void {
   for (const machine of pool.machines) {
     const path = ['pools', pool.name, 'machines', machine.index];
     const { cloud } = machine.provisioner;
@@ -19,7 +19,10 @@ function checkMachines(reader: Reader, pool: Pool): void {
     }
     if (machine.settings === undefined || !machine.type) continue;
     for (const fault of cloud.checkMachine?.(machine, pool) ?? []) {
-      reader.faults.push({ ...fault, path: [...path, ...fault.path] });
+      const inherited =
+        ['tags', 'extra'].includes(String(fault.path[0])) && valueAt(document, [...path, ...fault.path]) === undefined;
+      const place = [...(inherited ? ['provisioners', machine.provisioner.name] : path), ...fault.path];
+      if (reader.isSound(place)) reader.faults.push({ ...fault, path: place });
     }
   }
 }
@@ -90,7 +93,7 @@ export function checkPool(reader: Reader, config: Config, pool: Pool, document: 
     const message = 'is less than two heartbeats, so one late report makes a node unhealthy';
     reader.warn([...path, 'unhealthyAfter'], message, 'Raise it, or lower timing.heartbeat');
   }
-  checkMachines(reader, pool);
+  checkMachines(reader, pool, document);
   checkAgent(reader, pool, at);
   checkReach(reader, config, pool, at);
   checkIdleness(reader, pool, at);

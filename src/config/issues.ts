@@ -2,7 +2,7 @@ import type { z } from 'zod';
 import type { ConfigPath, Fault } from './faults.js';
 import { misfit } from './respell.js';
 import { suggest } from './suggest.js';
-import { valueAt } from './values.js';
+import { textOf, valueAt } from './values.js';
 
 const NOT_A_MAPPING = 'must be a mapping. Write "key: value" lines, indented below it';
 const WRONG_TYPE: Record<string, string> = {
@@ -33,7 +33,7 @@ export function describeIssue(issue: z.core.$ZodRawIssue): string {
     case 'too_big':
       return describeBound(issue.origin, 'most', issue.maximum, issue.inclusive);
     case 'invalid_value':
-      return `is not one of ${issue.values.join(', ')}. ${suggest(String(issue.input), issue.values.map(String))}`;
+      return `is not one of ${issue.values.join(', ')}. ${suggest(textOf(issue.input), issue.values.map(String))}`;
     case 'invalid_format':
       return `has the wrong form. Write it to match ${issue.format === 'regex' ? issue.pattern : issue.format}`;
     default:

@@ -6,7 +6,7 @@ import type { Reader } from './reader.js';
 import { machineSchema } from './schema/pool.js';
 import { suggest } from './suggest.js';
 import type { Machine } from './types.js';
-import { type Mapping, split } from './values.js';
+import { type Mapping, split, textOf } from './values.js';
 
 /** Every provisioner that is named in the file, with no entry if its cloud is not known. */
 export type Provisioners = ReadonlyMap<string, ProvisionerEntry | undefined>;
@@ -30,7 +30,7 @@ function readMachine(
   const path = ['pools', pool.name, 'machines', index];
   const mapping = reader.read(anyMapping, value, path);
   if (!mapping) return undefined;
-  const entry = provisioners.get(String(mapping.provisioner));
+  const entry = provisioners.get(textOf(mapping.provisioner));
   // With no cloud to ask, any key might be one of its own.
   const cloudKeys =
     entry?.provisioner.cloud.machineKeys ?? Object.keys(mapping).filter((key) => !(key in machineSchema.shape));

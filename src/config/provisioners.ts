@@ -6,7 +6,7 @@ import type { Reader } from './reader.js';
 import { provisionerSchema } from './schema/provisioner.js';
 import { fold, suggest } from './suggest.js';
 import type { Provisioner } from './types.js';
-import { isMapping, type Mapping, split } from './values.js';
+import { isMapping, type Mapping, split, textOf } from './values.js';
 
 export const anyMapping = z.record(z.string(), z.unknown());
 
@@ -69,11 +69,11 @@ export function readProvisioner(
   const [commonPart, written] = split(keys, commonKeys);
   const common = reader.readKeys(provisionerSchema, commonPart, path);
 
-  const cloud = clouds.find((candidate) => fold(candidate.name) === fold(String(cloudName)));
+  const cloud = clouds.find((candidate) => fold(candidate.name) === fold(textOf(cloudName)));
   if (!cloud) {
     const names = clouds.map((candidate) => candidate.name);
     const message = cloudName === undefined ? 'is required' : 'is not a known cloud';
-    reader.fault([...path, 'cloud'], message, suggest(String(cloudName ?? ''), names));
+    reader.fault([...path, 'cloud'], message, suggest(textOf(cloudName), names));
     return undefined;
   }
   const settings = reader.read(cloud.schema, written, path, commonKeys);

@@ -1,11 +1,10 @@
 import { readFileSync, statSync } from 'node:fs';
-import { unescape as unescapeQuery } from 'node:querystring';
 import { MusterError } from '../domain/errors.js';
 import { checkSecrets } from './check-secrets.js';
 import { ConfigError, type ConfigPath, type Fault } from './faults.js';
 import { describeFileError, resolvePath } from './paths.js';
 import { findSecretRefs, MASK, Secret, type SecretRef, type Secrets } from './secret.js';
-import { sqlitePathOf } from './state-files.js';
+import { isPostgresUrl } from './state-files.js';
 import type { Config } from './types.js';
 
 const MAX_BYTES = 2 ** 20;
@@ -58,16 +57,6 @@ function referencesOf(config: Config): Map<SecretRef, ConfigPath> {
   return new Map(found.map(({ ref, path }) => [ref, ref.writtenAt() ?? path]));
 }
 
-/** A database URL and its password are scrubbed too, whether or not the URL is written in clear. */
-function databaseSecrets(config: Config, values: ReadonlyMap<string, Secret>): Secret[] {
-  if (sqlitePathOf(config)) return [];
-  const { database } = config;
-  const url = (typeof database === 'string' ? database : values.get(idOf(database))?.reveal()) ?? '';
-  const passwords = [/^[^/]+\/\/[^:/@]*:([^/]+)@/, /[?&]password=([^&]+)/].flatMap((form) => form.exec(url)?.[1] ?? []);
-  const forms = new Set(passwords.flatMap((password) => [url, password, unescapeQuery(password)]));
-  return [...forms].map((form) => new Secret(form));
-}
-
 export interface GatheredSecrets {
   /** Gives a stand-in for each one that is missing. */
   secrets: Secrets;
@@ -91,7 +80,9 @@ export function gatherSecrets(config: Config, env: NodeJS.ProcessEnv): GatheredS
       missing.push({ path, ...result });
     }
   }
-  const all = [...values.values(), ...databaseSecrets(config, values)];
+  const all = [...values.values()];
+  // A database URL may be written in clear, password and all.
+  if (typeof config.database === 'string' && isPostgresUrl(config.database)) all.push(new Secret(config.database));
   const secrets: Secrets = {
     get(ref: SecretRef): Secret {
       const value = values.get(idOf(ref)) ?? (absent.has(idOf(ref)) ? new Secret(MASK) : undefined);

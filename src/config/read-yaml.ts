@@ -1,4 +1,5 @@
 import * as yaml from 'yaml';
+import { markAmbiguous, settleAmbiguous } from './ambiguous.js';
 import { toLf } from './encoding.js';
 import { ConfigError, type ConfigPath, type ConfigSource, type Fault, formatKey } from './faults.js';
 import { isIgnoredKey, isMapping, split } from './values.js';
@@ -56,17 +57,6 @@ function offsetOf(document: yaml.Document, path: ConfigPath): number | undefined
   return offset;
 }
 
-/**
- * Leaves `1.10`, `0600`, `True` and long ids as they are written, since only the schema knows whether they are text.
- * `extra` has no schema, so there YAML decides.
- */
-function keepSpelling(node: yaml.Scalar, ancestors: readonly unknown[]): void {
-  const { value, source } = node;
-  if ((typeof value !== 'number' && typeof value !== 'boolean') || source === String(value)) return;
-  const inExtra = ancestors.some((ancestor) => yaml.isPair(ancestor) && keyOf(ancestor) === 'extra');
-  if (!inExtra || !(Math.abs(Number(value)) <= Number.MAX_SAFE_INTEGER)) node.value = source;
-}
-
 function inspect(document: yaml.Document, lineAt: (offset: number) => number): Fault[] {
   const faults: Fault[] = [];
   const lineOf = (node: unknown): number => lineAt((yaml.isNode(node) && node.range?.[0]) || 0);
@@ -82,7 +72,7 @@ function inspect(document: yaml.Document, lineAt: (offset: number) => number): F
   }
   if (errors.length) return faults;
   yaml.visit(document, {
-    Scalar: (_, node, ancestors) => keepSpelling(node, ancestors),
+    Scalar: (role, node) => (role === 'key' ? undefined : markAmbiguous(node)),
     Alias(_, node, ancestors) {
       const target = node.resolve(document);
       if (!target)
@@ -128,7 +118,7 @@ export function readYaml(written: string, file?: string): Required<Pick<ConfigSo
 
   let data: unknown;
   try {
-    data = document.toJS({ maxAliasCount: 10_000 });
+    data = settleAmbiguous(document.toJS({ maxAliasCount: 10_000 }));
   } catch {
     throw refusal("the file's aliases can't be expanded", 'Give "<<" only mappings, and nest aliases less deeply');
   }

@@ -45,7 +45,7 @@ export class Reader {
       key,
       field.safeParse(valueAt(spelt, [key])).data ?? field.safeParse(undefined).data,
     ]);
-    return located(Object.fromEntries(entries.filter(([, item]) => item !== undefined)), path);
+    return located(Object.fromEntries(entries.filter(([, item]) => item !== undefined)), spelt, path);
   }
 
   /** Refuses what no schema looks for: text that can't be stored or passed on as it is. */
@@ -77,7 +77,7 @@ export class Reader {
       this.fault([...parent, key], 'is not a known key', remedy);
     }
     const result = schema.safeParse(spelt, { error: describeIssue });
-    if (result.success) return { data: located(result.data, path), spelt };
+    if (result.success) return { data: located(result.data, spelt, path), spelt };
     for (const fault of toFaults(result.error.issues, spelt, path)) {
       const explained = fault.message === 'is required' && this.#misspelt.some((key) => startsWith(fault.path, key));
       if (!explained) this.faults.push(fault);
@@ -86,7 +86,11 @@ export class Reader {
   }
 }
 
-function located<T>(value: T, path: ConfigPath): T {
-  for (const found of findSecretRefs(value, path)) found.ref.locate(found.path);
+function located<T>(value: T, written: unknown, base: ConfigPath): T {
+  for (const { ref, path } of findSecretRefs(value, [])) {
+    // A lone secret may have become a list of one.
+    const isLone = path.at(-1) === 0 && valueAt(written, path) === undefined;
+    ref.locate([...base, ...(isLone ? path.slice(0, -1) : path)]);
+  }
   return value;
 }

@@ -6,6 +6,11 @@ export function isMapping(value: unknown): value is Mapping {
   return typeof value === 'object' && value !== null && !Array.isArray(value);
 }
 
+/** Empty for a list, a mapping or nothing. */
+export function textOf(value: unknown): string {
+  return typeof value === 'object' || value === undefined ? '' : String(value);
+}
+
 export function valueAt(root: unknown, path: ConfigPath): unknown {
   let value = root;
   for (const key of path) {
