@@ -78,7 +78,7 @@ export function smallCase(seed: number): PlanInput {
   const dice = new Dice(seed);
   const family = FAMILIES[seed % FAMILIES.length];
   const tight = family === 'tight caps';
-  const { offers, room } = catalog(dice, dice.between(4, 9), [4, 8, 16, 16, 32], () =>
+  const { offers: all, room } = catalog(dice, dice.between(4, 9), [4, 8, 12, 16, 16, 24], () =>
     tight || dice.chance(0.2) ? dice.between(2, 15) : 1000,
   );
   const groups = family === 'all different' ? dice.between(12, 16) : dice.between(4, 8);
@@ -86,11 +86,13 @@ export function smallCase(seed: number): PlanInput {
     family ?? 'gangs'
   ];
   const tasks = Array.from({ length: groups }, (_, index) => ({
-    ...task(dice, dice.between(1, most), dice.pick(1.5, 2, 2, 3, 4, 4, 5, 6, 7, 8, 12)),
+    ...task(dice, dice.between(1, most), dice.pick(2, 2, 2.5, 3, 4, 4, 5, 6, 7, 8, 12)),
     gang: family === 'gangs' && index < 2,
   }));
-  if (!tight) return { tasks, offers, room };
   const cpus = tasks.reduce((sum, { count, cpu }) => sum + count * cpu, 0);
+  // Idle nodes must leave something to buy.
+  const offers = all.filter(({ existing = 0, capacity }) => existing * capacity.cpu <= cpus / 4);
+  if (!tight) return { tasks, offers, room };
   const shared = dice.pick<Record<string, number>>(
     { nodes: Math.ceil(cpus / dice.between(10, 20)) },
     { cpus0: Math.ceil(cpus / 3), cpus1: cpus },

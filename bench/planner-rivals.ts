@@ -8,7 +8,8 @@ export interface Outcome {
   cost: number;
 }
 
-const SECONDS_PER_SOLVE = 5;
+export const TOLERANCE = 0.001;
+const MOST_BRANCHES = 2000;
 
 const needs = ({ cpu, memory, gpu, disk }: Task): number[] => [cpu, memory, gpu, disk];
 const holds = ({ capacity }: Offer): number[] => [capacity.cpu, capacity.memory, capacity.gpu, capacity.disk ?? 1e12];
@@ -77,7 +78,7 @@ export interface Optimum {
   most: number;
   /** The least that it costs to place a given number. */
   cost: number;
-  /** False if HiGHS ran out of time. The figures are then its proven bounds, which can only overstate a gap. */
+  /** Both are proven bounds, which can only overstate a gap. They are within the tolerance of the truth if this is set. */
   exact: boolean;
 }
 
@@ -90,11 +91,16 @@ export async function exactSolver(): Promise<(input: PlanInput, placed: number) 
       const constraints = [...rows, ...extra].map((row, at) => ` r${at}: ${row}`).join('\n');
       const data = `${goal}\nSubject To\n${constraints}\nGenerals\n ${integers.join('\n ')}\nEnd`;
       return highs.withModel({ format: 'lp', data }, (model) => {
-        model.options.set({ output_flag: false, presolve: 'off', time_limit: SECONDS_PER_SOLVE });
+        model.options.set({
+          output_flag: false,
+          presolve: 'off',
+          mip_max_nodes: MOST_BRANCHES,
+          mip_rel_gap: TOLERANCE,
+        });
         model.run();
         const bound = Number(model.info.get('mip_dual_bound'));
         if (!Number.isFinite(bound)) throw new Error(`HiGHS found no bound (status ${model.getModelStatus()})`);
-        if (Number(model.info.get('mip_gap')) > 1e-4) exact = false;
+        if (Number(model.info.get('mip_gap')) > TOLERANCE) exact = false;
         return bound;
       });
     };

@@ -3,7 +3,7 @@ import { runToEnd } from '../src/domain/planner/effort.js';
 import { plan } from '../src/domain/planner/plan.js';
 import type { Plan, PlanInput } from '../src/domain/planner/types.js';
 import { FAMILIES, largeCase, smallCase } from './planner-cases.js';
-import { exactSolver, firstFitDecreasing, type Outcome, priceToBuy } from './planner-rivals.js';
+import { exactSolver, firstFitDecreasing, type Outcome, priceToBuy, TOLERANCE } from './planner-rivals.js';
 
 const CASES = 200;
 const TARGETS = { meanGap: 0.02, worstGap: 0.1, cpuMs: 1000 };
@@ -83,6 +83,7 @@ async function quality(firstSeed: number): Promise<boolean> {
     const above = (cost: number): number => (cost === 0 ? 0 : cost / best.cost - 1);
     if (best.cost > 0 && above(ours.cost) < -1e-3) throw new Error(`Case ${seed} costs less than its optimum`);
     const rival = firstFitDecreasing(input);
+    console.error(`case ${seed}: ${ours.placed} of ${best.most} tasks, ${percent(above(ours.cost))} above the optimum`);
     return {
       seed,
       gap: Math.max(0, above(ours.cost)) + (best.most === 0 ? 0 : 1 - ours.placed / best.most),
@@ -98,7 +99,7 @@ async function quality(firstSeed: number): Promise<boolean> {
     return {
       cases: cases.length,
       'bound only': cases.filter(({ exact }) => !exact).length,
-      optimal: gaps.filter((gap) => gap < 2e-4).length,
+      'within 0.1%': gaps.filter((gap) => gap <= TOLERANCE).length,
       mean: percent(mean(gaps)),
       worst: percent(Math.max(...gaps)),
       'worst seed': cases.reduce((a, b) => (b.gap > a.gap ? b : a)).seed,

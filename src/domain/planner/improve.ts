@@ -3,13 +3,11 @@ import { type Bin, beats, type Packing } from './packing.js';
 import type { Shape } from './problem.js';
 import type { Steps } from './types.js';
 
-const BUDGET = 2_000_000;
 const MOST_EMPTIED = 6;
 
 /** Empties a few nodes and packs their tasks anew, over and over, keeping each result that is no worse. */
-export function* improve(packing: Packing): Steps {
+export function* improve(packing: Packing, until: number): Steps {
   const { shapes, kinds, effort } = packing.problem;
-  const until = effort.spent + BUDGET;
   const waiting = packing.open();
   const rounds = 20 * (shapes.length * kinds.length - 1);
   for (let round = 0; round < rounds && effort.spent < until && packing.bins.length > 0; round++) {

@@ -5,9 +5,13 @@ import { layoutOf, restore } from './layout.js';
 import { beats, Packing } from './packing.js';
 import { compile, type Problem } from './problem.js';
 import { explain } from './reasons.js';
+import { rebuild } from './rebuild.js';
 import { canRelax, packByRelaxation } from './relaxation.js';
 import { divide } from './shares.js';
 import type { Layout, Offer, Plan, PlanInput, Steps } from './types.js';
+
+/** In units of effort. The last counts from the start, so only a small problem, where one node matters, reaches it. */
+const BUDGETS = { relax: 4_000_000, improve: 400_000, rebuildUntil: 5_000_000 };
 
 /** Places what it can without moving anything. Afterwards, no waiting task or gang has room for a node of its own. */
 function* extend(packing: Packing): Steps<Packing> {
@@ -18,15 +22,17 @@ function* extend(packing: Packing): Steps<Packing> {
 }
 
 function* packAfresh(problem: Problem): Steps<Packing> {
+  const { effort } = problem;
   const greedy = yield* extend(new Packing(problem));
   const relaxed = new Packing(problem, greedy.gangPools);
   const rivals = [greedy];
   if (canRelax(relaxed)) {
-    yield* packByRelaxation(relaxed, greedy.bins);
+    yield* packByRelaxation(relaxed, greedy.bins, { until: effort.spent + BUDGETS.relax, stray: false });
     if (relaxed.gangsAreWhole()) rivals.push(relaxed);
   }
-  for (const packing of rivals) yield* improve(packing);
-  return yield* extend(rivals.reduce((best, packing) => (beats(packing, best) ? packing : best)));
+  for (const packing of rivals) yield* improve(packing, effort.spent + BUDGETS.improve);
+  const best = rivals.reduce((a, b) => (beats(b, a) ? b : a));
+  return yield* extend(yield* rebuild(best, BUDGETS.rebuildUntil));
 }
 
 /** A search may fail to find again what it found once, so the plan in force is always a rival, and wins a tie. */

@@ -7,7 +7,8 @@ import type { Steps } from './types.js';
 
 const MOST_SHAPES = 64;
 const MOST_LIMITS = 1000;
-const BUDGET = 6_000_000;
+/** What the simplex method may spend beyond the budget, to make use of the loads generated last. */
+const GRACE = 500_000;
 
 interface Pattern extends Column {
   load?: Load;
@@ -48,7 +49,11 @@ class Relaxation {
     this.patterns = [
       ...start.map(({ column }) => column),
       ...shapes.map((_, row) => unit(row, -1, 0)),
-      ...known.filter(({ kind }) => packing.supply(kind) > 0).map((load) => this.patternOf(load)),
+      ...known
+        .filter(
+          ({ kind, items }) => packing.supply(kind) > 0 && items.every(({ shape }) => packing.accepts(kind, shape)),
+        )
+        .map((load) => this.patternOf(load)),
     ];
   }
 
@@ -56,7 +61,7 @@ class Relaxation {
   *solve(until: number): Steps<{ load: Load; nodes: number }[]> {
     const { kinds, effort } = this.packing.problem;
     for (let grown = true; grown; ) {
-      yield* this.optimise(until + BUDGET / 4);
+      yield* this.optimise(until + GRACE);
       grown = false;
       for (const kind of kinds) {
         if (effort.pauseDue()) yield;
@@ -117,16 +122,22 @@ export function canRelax(packing: Packing): boolean {
 
 /**
  * Packs by column generation, which weighs all pools and caps at once: it solves the program in fractions of nodes,
- * keeps the whole ones, and solves again for the rest. `hints` are loads to start from.
+ * keeps the whole ones, and solves again for the rest. `hints` are loads to start from. With `stray`, it
+ * rounds up loads other than the likeliest too.
  */
-export function* packByRelaxation(packing: Packing, hints: readonly Load[]): Steps {
+export function* packByRelaxation(
+  packing: Packing,
+  hints: readonly Load[],
+  { until, stray }: { until: number; stray: boolean },
+): Steps {
   const { effort } = packing.problem;
-  const until = effort.spent + BUDGET;
   let known = hints;
   while (effort.spent < until && packing.open().length > 0) {
     const solution = yield* new Relaxation(packing, packing.open(), known).solve(until);
-    solution.sort((a, b) => b.nodes - a.nodes);
-    known = solution.map(({ load }) => load);
+    known = solution
+      .map(({ load, nodes }) => ({ load, rank: stray ? Math.min(1, nodes) * effort.scatter() : nodes }))
+      .sort((a, b) => b.rank - a.rank)
+      .map(({ load }) => load);
     let added = 0;
     for (const { load, nodes } of solution) added += packing.addUpTo(load, Math.floor(nodes + 1e-6));
     if (added === 0 && !known.some((load) => packing.addUpTo(load, 1) > 0)) break;
