@@ -167,7 +167,7 @@ describe('the event stream', () => {
         seen.ended = true;
       }
     }
-    const { url } = await startTransports({ service: { watchEvents }, limits: { stalledMs: 500 } });
+    const { url } = await startTransports({ service: { watchEvents }, limits: { stalledMs: 1500 } });
     (await openEvents(`${url}/v1/events`, 'good')).response.pause();
     await waitFor('the stream to be dropped', () => seen.ended);
     expect(seen.pulled).toBeLessThan(1000);

@@ -73,12 +73,12 @@ test('slow clients are timed out on both ports', async () => {
 });
 
 test('the gRPC port pings, keeps a client that answers, and drops one that does not', async () => {
-  const { grpcAddress, lines } = await startTransports({ limits: { keepAliveMs: 400 } });
+  const { grpcAddress, lines } = await startTransports({ limits: { keepAliveMs: 150 } });
   const session = http2Session(grpcAddress);
   let pings = 0;
   session.on('ping', () => pings++);
   await exchange(grpcAddress, '');
-  await waitFor('two pings', () => pings >= 2);
+  await waitFor('five pings', () => pings >= 5);
   expect([session.destroyed, lines]).toEqual([false, []]);
 });
 

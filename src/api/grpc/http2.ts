@@ -11,6 +11,7 @@ import type { ApiContext, Certificates, Listener } from '../context.js';
 import { createListener, tlsOptions } from '../listener.js';
 
 const SESSION_MEMORY_MIB = 64;
+const UNANSWERED_PINGS = 3;
 
 /** An HTTP/2 port with keepalive and limits. nghttp2 itself closes a connection that floods it with resets. */
 export function createHttp2Listener(
@@ -29,12 +30,12 @@ export function createHttp2Listener(
 
   const sessions = new Set<ServerHttp2Session>();
   server.on('session', (session: ServerHttp2Session) => {
-    let answered = true;
+    let unanswered = 0;
     let cancel = clock.after(limits.keepAliveMs, function ping() {
-      if (!answered || session.destroyed) return session.destroy();
-      answered = false;
+      if (unanswered === UNANSWERED_PINGS || session.destroyed) return session.destroy();
+      unanswered++;
       session.ping((error) => {
-        answered = !error;
+        if (!error) unanswered = 0;
       });
       cancel = clock.after(limits.keepAliveMs, ping);
     });
