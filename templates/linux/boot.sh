@@ -60,7 +60,7 @@ stage() {
   [ $code = 0 ] || fail "$stage_name" $code "$output"
 }
 
-optional_stage() { if [ "$(command -v "$2")" = "$2" ]; then stage "\"$1\"" "$2"; fi; }
+optional_stage() { if defined "$2"; then stage "\"$1\"" "$2"; fi; }
 
 set_hostname() {
   has set-hostname || return 0
@@ -73,7 +73,7 @@ set_hostname() {
 # Longest first, so that a secret inside another leaves no part of that one showing.
 collect_secrets() {
   secrets=$(
-    export LC_ALL=C
+    use_c_locale
     for file in "$credentials"/* "$credentials"/.[!.]* "$state/token" "$state/key"; do
       if [ -f "$file" ]; then cat "$file" && echo && encode <"$file" && echo && base64 <"$file"; fi
     done | secret_lines | while read -r line; do printf '%s %s\n' ${#line} "$line"; done |

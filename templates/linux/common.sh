@@ -11,8 +11,12 @@ say() { printf 'muster: %s\n' "$*"; }
 found() { command -v "$1" >/dev/null 2>&1; }
 encode() { base64 | tr -d '\r\n'; }
 
+# Only in a subshell: steps keep the locale of the system.
+use_c_locale() { export LC_ALL=C; }
+
 # Calls a function of a part that the pool may not use.
-optional() { if [ "$(command -v "$1")" = "$1" ]; then "$@"; fi; }
+optional() { if defined "$1"; then "$@"; fi; }
+defined() { [ "$(command -v "$1")" = "$1" ]; }
 
 # Runs a command as its own process for at most $1 seconds, where the system can limit that.
 exec_within() {
@@ -55,7 +59,7 @@ secret_lines() {
 # The end of a file, with every line of $secrets masked.
 scrubbed_tail() (
   set -f
-  export LC_ALL=C
+  use_c_locale
   # A line that was cut may start in the middle of a secret.
   skip=1
   if [ $(($(wc -c <"$1"))) -gt 32768 ]; then skip=2; fi

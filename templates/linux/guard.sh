@@ -1,4 +1,4 @@
-# shellcheck shell=sh disable=SC2154,SC2034
+# shellcheck shell=sh disable=SC2154
 # Keeps containers and ordinary users from instance metadata. Only new TCP connections to its ports are refused, so
 # DNS, NTP and iSCSI on the same or nearby addresses still work.
 
@@ -76,10 +76,9 @@ keep_guard() {
   has guard-detected || { metadata_request '' -o /dev/null && store guard-detected true; }
 } >/dev/null 2>&1
 
-# Sets $guard for a heartbeat. It is empty until the boot gets that far.
-read_guard() {
-  [ -z "$root" ] || return 0
-  if has guard-failed; then guard=failed; elif has guard-detected; then guard=on; else guard=; fi
+# Says nothing until the boot gets that far.
+guard_status() {
+  if [ -n "$root" ]; then echo off; elif has guard-failed; then echo failed; elif has guard-detected; then echo on; fi
 }
 
 check_guard() { if keep_guard; then rm -f "$state/guard-failed"; else store guard-failed true; fi; }

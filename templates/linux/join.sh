@@ -99,7 +99,7 @@ obtain_credentials() {
 # Sends status $1 with the further JSON members $2.
 heartbeat() {
   guard=off
-  optional read_guard
+  if defined guard_status; then guard=$(guard_status); fi
   post heartbeat key "{\"nodeId\":\"$(get node-id)\",\"status\":\"$1\"${guard:+,\"guard\":\"$guard\"}$2}" || return
   ms=$(reply_field intervalMs)
   case $ms in '' | 0* | *[!0-9]*) return 1 ;; esac

@@ -19,7 +19,7 @@ write_fstab() {
 # Exits with 2 where waiting can't help.
 try_mount() {
   mountpoint -q "$destination" && return
-  said=$(export LC_ALL=C && exec_within 60 mount "$destination" 2>&1 9>&-)
+  said=$(use_c_locale && exec_within 60 mount "$destination" 2>&1 9>&-)
   mountpoint -q "$destination" && return
   printf '%s\n' "${said:-mount gave no answer}"
   case $said in

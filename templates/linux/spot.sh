@@ -1,6 +1,6 @@
 # shellcheck shell=sh disable=SC2154
 start_spot_watch() {
-  [ "$(command -v spot_notice)" = spot_notice ] || return 0
+  defined spot_notice || return 0
   (
     until spot_notice; do
       sleep 3

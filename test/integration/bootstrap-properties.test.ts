@@ -74,7 +74,7 @@ it.each([
     for (const [index, text] of texts.entries()) {
       expect([node.read(`env${index}`), node.read(`file${index}`)]).toEqual([text, text]);
     }
-    expect(node.read('var/lib/muster-node/steps/0002')).toBe(script);
+    expect(node.read('var/lib/muster-node/steps/0002')).toBe(input.pool.bootstrap.steps[1]?.run);
     for (const name of ['blob', 'source']) expect(readFileSync(node.path(name))).toEqual(Buffer.from(bytes));
     expect(node.has('injected')).toBe(false);
   });

@@ -292,9 +292,11 @@ describe("each cloud's metadata", () => {
       expect(muster.joins).toEqual([{ ...join, key: expect.any(String) }]);
       if (!notice) return;
       await waitFor('a poll', () => asked.includes(notice[0]));
+      asked.length = 0;
       paths[notice[0]] = notice[1];
       await muster.beat({ preempted: true });
-      expect(asked.filter((url) => url === notice[0])).toHaveLength(2);
+      // Had the first answer passed for a notice, it would not have asked again.
+      expect(asked).toContain(notice[0]);
     });
     await Promise.all(boots);
   });
