@@ -1,4 +1,3 @@
-import { rootCertificates } from 'node:tls';
 import { ComputeManagementClient } from '@azure/arm-compute';
 import { createComputeManagement } from '@azure/arm-compute/api';
 import { messageOf } from '../../domain/errors.js';
@@ -53,7 +52,7 @@ export class Azure {
         remedy: 'Give `endpoint` an https address, and `caFile` if its CA is private',
       });
     }
-    const ca = settings.caFile && [...rootCertificates, context.secrets.get(settings.caFile).reveal()];
+    const ca = settings.caFile && context.secrets.get(settings.caFile).reveal();
     this.#transport = { retryOptions: { maxRetries: 0 }, ...(ca && { tlsOptions: { ca } }) };
     this.#tokens = new Tokens(context, this.#transport, `${this.#origin}/.default`);
   }

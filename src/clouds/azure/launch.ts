@@ -4,7 +4,7 @@ import { asCloudError, CloudError, retryAfterMs } from '../errors.js';
 import type { Call, Outcome } from '../provider.js';
 import type { Azure } from './client.js';
 import { classify, type ErrorBody, unlessMissing } from './errors.js';
-import { getVm, withAddress } from './instances.js';
+import { getVm, toInstance, withAddress } from './instances.js';
 import type { AzureRequest } from './request.js';
 
 const POLL_MS = 5000;
@@ -35,8 +35,8 @@ function bootstrapExtension(location: string): VirtualMachineExtension {
   };
 }
 
-/** The creating operation's path, or nothing when the VM itself is watched. */
-type Handle = { operation?: string };
+/** The creating operation's path and the VM's id, or nothing when the VM itself is watched. */
+type Handle = { operation?: string; vmId?: string };
 
 function working(azure: Azure, handle: Handle, retryAfter?: string): Outcome {
   return { kind: 'working', handle, retryAfterMs: retryAfterMs(retryAfter, azure.context.clock.now()) ?? POLL_MS };
@@ -79,13 +79,17 @@ async function lookUp(azure: Azure, request: AzureRequest, call: Call, failure?:
 
 export async function launch(azure: Azure, request: AzureRequest, call: Call): Promise<Outcome> {
   let headers: Record<string, string | undefined> = {};
+  let vmId: string | undefined;
   try {
     // Without the condition, a repeat would be an update of a VM that may be at work.
     await azure
       .compute(call)
       .virtualMachines.createOrUpdate(request.group, request.name, request.vm, {
         ifNoneMatch: '*',
-        onResponse: (response) => (headers = response.headers.toJSON()),
+        onResponse(response) {
+          headers = response.headers.toJSON();
+          vmId = (response.parsedBody as { properties?: { vmId?: string } } | undefined)?.properties?.vmId;
+        },
       })
       .submitted();
   } catch (thrown) {
@@ -97,7 +101,7 @@ export async function launch(azure: Azure, request: AzureRequest, call: Call): P
     return lookUp(azure, request, call).catch((cause) => ({ kind: 'unknown', error: asCloudError(cause) }));
   }
   const link = headers['azure-asyncoperation'];
-  return working(azure, link ? { operation: link.replace(/^https?:\/\/[^/]+/, '') } : {}, headers['retry-after']);
+  return working(azure, { operation: link?.replace(/^https?:\/\/[^/]+/, ''), vmId }, headers['retry-after']);
 }
 
 export async function settle(
@@ -106,13 +110,18 @@ export async function settle(
   handle: Json | undefined,
   call: Call,
 ): Promise<Outcome> {
-  const { operation } = (handle ?? {}) as Handle;
+  const { operation, vmId } = (handle ?? {}) as Handle;
   // Azure forgets an operation after some days, and then the VM has the answer.
   const poll = operation
     ? await unlessMissing(azure.request<{ status: string; error?: ErrorBody }>('get', operation, call, 'read'))
     : undefined;
   if (poll && !/^(Succeeded|Failed|Canceled)$/i.test(poll.body.status)) {
-    return working(azure, { operation }, poll.headers['retry-after']);
+    return working(azure, { operation, vmId }, poll.headers['retry-after']);
   }
-  return lookUp(azure, request, call, poll?.body.error && classify(poll.body.error));
+  const error = poll?.body.error && classify(poll.body.error);
+  const outcome = await lookUp(azure, request, call, error);
+  if (outcome.kind !== 'unknown' || !error) return outcome;
+  // The VM is nowhere to be seen, but its parts may be. As a failed instance it is swept like any other.
+  const lost = toInstance(azure, request.group, { ...request.vm, name: request.name, vmId });
+  return lost ? { kind: 'done', instances: [{ ...lost, state: 'failed', error }] } : outcome;
 }

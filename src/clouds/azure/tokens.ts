@@ -12,7 +12,7 @@ const RENEW_EARLY_MS = 120_000;
 
 export interface Transport {
   retryOptions: { maxRetries: 0 };
-  tlsOptions?: { ca: string[] };
+  tlsOptions?: { ca: string };
 }
 
 async function credentialOf(context: ProviderContext<AzureSettings>, transport: Transport): Promise<TokenCredential> {

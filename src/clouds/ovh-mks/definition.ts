@@ -32,10 +32,9 @@ const schema = account.extend({
 
 export type MksSettings = z.output<typeof schema>;
 
-function asksForWork({ steps, files, credentials, env, ecrRegistries, ...rest }: Bootstrap): boolean {
+function asksForWork({ steps, files, credentials, env, ecrRegistries, caBundle, proxy }: Bootstrap): boolean {
   const lists = [steps, files, Object.keys(credentials), Object.keys(env), ecrRegistries];
-  const singles = [rest.caBundle, rest.proxy, rest.busyCheck, rest.onDrain, rest.attestation === 'required'];
-  return lists.some((list) => list.length) || singles.some(Boolean);
+  return lists.some((list) => list.length) || !!caBundle || !!proxy;
 }
 
 function checkMachine({ tags, sharedFs, mounts, provisioner }: Machine<MksSettings>, pool: Pool): Fault[] {

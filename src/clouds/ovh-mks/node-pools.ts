@@ -64,7 +64,7 @@ export function ownerOf(pool: NodePool, cluster: string): Ownership | undefined 
 }
 
 /** For a pool that was asked for by id: one that has lost its labels still exists. */
-export function presumedOwner(pool: NodePool, cluster: string): Ownership {
+export function presumedOwner(pool: Pick<NodePool, 'template'>, cluster: string): Ownership {
   return readOwner({ ...pool.template?.metadata?.labels, [TAGS.cluster]: cluster }, cluster) as Ownership;
 }
 

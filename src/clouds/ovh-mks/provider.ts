@@ -89,9 +89,8 @@ export function createMksProvider(context: ProviderContext<MksSettings>): Provid
         }
         // A wrong `kubeId` gives the same 404, and makes this throw. And a pool is not gone until its node is.
         const nodes = await ovh.list<KubeNode>(`${kube}/node`, call);
-        const deleted = { id: ref, name: ref, flavor: '', status: 'DELETED' };
-        const rest = toInstance(deleted, presumedOwner(deleted, cluster), nodes);
-        return rest.state === 'gone' ? undefined : { ...rest, type: undefined, zone: undefined };
+        const going = nodes.some(({ nodePoolId, status }) => nodePoolId === ref && status === 'DELETING');
+        return going ? { id: ref, ref, state: 'going', owner: presumedOwner({}, cluster) } : undefined;
       },
     }),
     async catalog(machines, call) {

@@ -1,0 +1,273 @@
+import { randomUuid } from '../../src/runtime/random.js';
+import { makeCa } from '../support/tls.js';
+import {
+  exists,
+  failureOf,
+  instanceView,
+  Machines,
+  type Part,
+  provisioningState,
+  vmResourceId,
+} from './azure/machines.js';
+import { armError, GROUP, IMAGES, PRICES, REGION, reject, SKUS, SUBNETS, SUBSCRIPTION } from './azure/shapes.js';
+import { ACCESS_TOKEN, CLIENT_ID, CLIENT_SECRET, SignIn, TENANT } from './azure/sign-in.js';
+import { type FakeCloud, type FakeRequest, type Reply, type Route, serveFake } from './http.js';
+import { CloudModel, type ModelOptions, type Operation } from './model.js';
+
+export const SSH_PUBLIC_KEY = `ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI${'A'.repeat(43)} test`;
+
+/** `auth` for signing in with a service principal, in place of the fixed token. */
+export const SERVICE_PRINCIPAL = { tenantId: TENANT, clientId: CLIENT_ID, clientSecret: { env: 'AZURE_FAKE_SECRET' } };
+
+const REFUSALS = {
+  fail: armError(500, 'InternalServerError', 'Encountered an internal server error.'),
+  // Compute's throttle has the same code as a full quota.
+  throttle: armError(
+    429,
+    'OperationNotAllowed',
+    'The server rejected the request because too many requests have been received. The request quota is used up.',
+  ),
+  auth: armError(403, 'AuthorizationFailed', 'The client does not have authorization to perform this action.'),
+};
+
+const VMS = 'providers/Microsoft.Compute/virtualMachines';
+const LOCATION = `providers/Microsoft.Compute/locations/${REGION}`;
+
+type Handler = (request: FakeRequest, ...names: string[]) => Reply;
+
+function missing(name: string): never {
+  reject(404, 'ResourceNotFound', `The Resource '${name}' under resource group '${GROUP}' was not found.`);
+}
+
+function showInterface({ id, name, vm }: Part) {
+  const ipConfigurations = [{ properties: { primary: true, privateIPAddress: vm.instance?.address } }];
+  return { id: id.replace(GROUP, GROUP.toLowerCase()), name, properties: { ipConfigurations } };
+}
+
+/** Resource Manager, sign-in, prices and boot diagnostics, at one https address. */
+export async function startAzure(options: ModelOptions = {}) {
+  const model = new CloudModel({ newId: randomUuid, ...options });
+  const machines = new Machines(model);
+  const signIn = new SignIn(model.clock);
+  const requests: FakeRequest[] = [];
+  /** `linkOrigin` is the host that links name, which behind a private endpoint is not the one that was called. */
+  const quirks: { linkOrigin?: string; forgetsOperations?: boolean; extensionReply?: Reply } = {};
+  const link = ({ url }: FakeRequest, path: string) => `${quirks.linkOrigin ?? url.origin}${path}`;
+  const vmNamed = (name = '') => machines.find(name) ?? missing(name);
+  const operation = (request: FakeRequest, id: string) => ({
+    'azure-asyncoperation': link(
+      request,
+      `/subscriptions/${SUBSCRIPTION}/${LOCATION}/operations/${id}?api-version=2024-07-01`,
+    ),
+    'retry-after': '10',
+  });
+
+  const listVms: Handler = (request) => {
+    const { pathname, searchParams } = request.url;
+    if (searchParams.has('$expand')) reject(400, 'BadRequest', '$expand needs a filter on a scale set.');
+    const { vms, next } = machines.page(searchParams.get('$skiptoken') ?? undefined);
+    const value = vms.map((vm) =>
+      searchParams.get('statusOnly') === 'true'
+        ? {
+            id: vmResourceId(vm, GROUP),
+            name: vm.name,
+            location: REGION,
+            properties: { instanceView: instanceView(vm) },
+          }
+        : machines.show(vm),
+    );
+    const query = new URLSearchParams({ ...Object.fromEntries(searchParams), $skiptoken: next ?? '' });
+    return { body: { value, nextLink: next && link(request, `${pathname}?${query}`) } };
+  };
+
+  /** Paths start after the subscription, and `~` stands for the resource group. */
+  const routes: [string, Operation, Handler][] = [
+    [
+      `PUT ~/${VMS}/*`,
+      'launch',
+      (request, name) => {
+        const vm = machines.put(name, JSON.parse(request.body.toString()), request.headers['if-none-match'] === '*');
+        const body = machines.show(vm);
+        body.properties.provisioningState = 'Creating';
+        return { status: 201, headers: operation(request, vm.vmId), body };
+      },
+    ],
+    [
+      `GET ${LOCATION}/operations/*`,
+      'poll',
+      (_, id) => {
+        const vm = [...machines.vms.values()].find(({ vmId }) => vmId === id);
+        if (!vm || quirks.forgetsOperations)
+          reject(404, 'NotFound', 'The entity was not found in this Azure location.');
+        const error = failureOf(vm);
+        if (error) return { body: { status: 'Failed', error } };
+        if (provisioningState(vm) !== 'Creating') return { body: { status: 'Succeeded' } };
+        return { headers: { 'retry-after': '10' }, body: { status: 'InProgress' } };
+      },
+    ],
+    [
+      `GET ~/${VMS}/*`,
+      'describe',
+      ({ url }, name) => ({
+        body: machines.show(vmNamed(name), url.searchParams.get('$expand') === 'instanceView'),
+      }),
+    ],
+    [
+      `DELETE ~/${VMS}/*`,
+      'remove',
+      (request, name) => {
+        const vm = machines.find(name);
+        if (!vm) return { status: 204 };
+        machines.delete(vm);
+        return { status: 202, headers: operation(request, randomUuid(model.random)) };
+      },
+    ],
+    [
+      `PUT ~/${VMS}/*/extensions/*`,
+      'other',
+      (request, vmName, name) => {
+        if (quirks.extensionReply) return quirks.extensionReply;
+        const vm = vmNamed(vmName);
+        if (vm.instance?.state !== 'running')
+          reject(409, 'OperationNotAllowed', 'Cannot modify extensions in the VM when the VM is not running.');
+        const body = JSON.parse(request.body.toString());
+        const { publisher, type } = body.properties;
+        if (`${publisher}.${type}` !== 'Microsoft.Compute.CustomScriptExtension' || body.location !== REGION) {
+          reject(404, 'ArtifactNotFound', `Extension ${publisher}.${type} could not be found.`);
+        }
+        vm.extensions.set(name, body);
+        const properties = { provisioningState: 'Creating' };
+        return {
+          status: 201,
+          headers: operation(request, randomUuid(model.random)),
+          body: { name, location: REGION, properties },
+        };
+      },
+    ],
+    [
+      `POST ~/${VMS}/*/retrieveBootDiagnosticsData`,
+      'console',
+      (request, name) => {
+        if (!vmNamed(name).body.properties.diagnosticsProfile?.bootDiagnostics?.enabled) {
+          reject(409, 'OperationNotAllowed', 'Boot diagnostics are not enabled.');
+        }
+        return {
+          body: { serialConsoleLogBlobUri: link(request, `/bootdiagnostics/${name}?sv=2018-03-28&sig=a%2Bb%3D`) },
+        };
+      },
+    ],
+    [`GET ~/${VMS}`, 'list', listVms],
+    [`GET ${VMS}`, 'list', listVms],
+    [
+      'GET ~/providers/Microsoft.Network/networkInterfaces',
+      'other',
+      () => ({
+        body: {
+          value: machines
+            .parts()
+            .filter(({ type }) => type.endsWith('networkInterfaces'))
+            .map(showInterface),
+        },
+      }),
+    ],
+    [
+      'GET ~/providers/Microsoft.Network/networkInterfaces/*',
+      'other',
+      (_, name) => ({
+        body: showInterface(machines.parts().find((part) => part.name === name) ?? missing(name)),
+      }),
+    ],
+    [
+      'GET ~/providers/Microsoft.Network/virtualNetworks/*/subnets/*',
+      'other',
+      ({ url }, _, name) => ({
+        body: { id: SUBNETS.find((id) => id === url.pathname) ?? missing(name) },
+      }),
+    ],
+    [
+      'GET ~/resources',
+      'other',
+      ({ url }) => {
+        const [, text] = /^substringof\('([^']*)', ?name\)$/.exec(url.searchParams.get('$filter') ?? '') ?? [];
+        if (text === undefined) reject(400, 'InvalidFilterInQueryString', 'Invalid $filter.');
+        const parts = machines.parts().filter(({ name }) => name.includes(text));
+        return { body: { value: parts.map(({ id, name, type }) => ({ id, name, type })) } };
+      },
+    ],
+    ['DELETE ~/providers/*/*/*', 'other', ({ url }) => ({ status: machines.deletePart(url.pathname) ? 202 : 204 })],
+    ['GET providers/Microsoft.Compute/skus', 'catalog', () => ({ body: { value: SKUS } })],
+    [
+      `GET ${LOCATION}/publishers/*/artifacttypes/vmimage/offers/*/skus/*/versions`,
+      'other',
+      (_, ...urn) => {
+        if (!IMAGES.includes(urn.join(':'))) reject(404, 'NotFound', 'Artifact: VMImage was not found.');
+        return { body: [{ name: '1.0.0', location: REGION }] };
+      },
+    ],
+  ];
+
+  function routeArm(request: FakeRequest): Route {
+    signIn.verify(request);
+    const { method, url } = request;
+    if (!url.searchParams.has('api-version')) reject(400, 'MissingApiVersionParameter', 'api-version is required.');
+    const [, subscription, group, rest] =
+      /^\/subscriptions\/([^/]+)\/(?:resourceGroups\/([^/]+)\/)?(.*)$/.exec(url.pathname) ?? [];
+    if (subscription !== SUBSCRIPTION)
+      reject(404, 'SubscriptionNotFound', `The subscription '${subscription}' could not be found.`);
+    if (group && group.toLowerCase() !== GROUP.toLowerCase())
+      reject(404, 'ResourceGroupNotFound', `Resource group '${group}' could not be found.`);
+    for (const [form, operation, handler] of routes) {
+      const match = new RegExp(`^${form.replaceAll('*', '([^/]+)')}$`).exec(`${method} ${group ? '~/' : ''}${rest}`);
+      if (match) return { operation, run: () => handler(request, ...match.slice(1)) };
+    }
+    throw new Error(`Azure has no ${method} ${url.pathname}`);
+  }
+
+  function prices({ url }: FakeRequest): Reply {
+    const skip = Number(url.searchParams.get('$skip'));
+    const rows = PRICES.filter(({ armSkuName }) => url.searchParams.get('$filter')?.includes(`'${armSkuName}'`));
+    const next = new URL(url);
+    next.searchParams.set('$skip', String(skip + 4));
+    return { body: { Items: rows.slice(skip, skip + 4), NextPageLink: skip + 4 < rows.length ? next.href : null } };
+  }
+
+  function blob({ url }: FakeRequest): Reply {
+    if (url.searchParams.get('sig') !== 'a+b=') return { status: 403, body: '<Error>AuthenticationFailed</Error>' };
+    const body = vmNamed(url.pathname.split('/')[2]).instance?.console;
+    return { headers: { 'content-type': 'application/octet-stream' }, body };
+  }
+
+  function route(request: FakeRequest): Route {
+    requests.push(request);
+    const { pathname } = request.url;
+    if (pathname.startsWith('/subscriptions/')) return routeArm(request);
+    if (request.headers.authorization) throw new Error(`A token was sent to ${pathname}`);
+    if (pathname.startsWith(`/${TENANT}/`)) return { run: () => signIn.answer(request) };
+    if (pathname === '/api/retail/prices') return { operation: 'price', run: () => prices(request) };
+    if (pathname.startsWith('/bootdiagnostics/')) return { operation: 'console', run: () => blob(request) };
+    throw new Error(`Azure has no ${pathname}`);
+  }
+
+  const ca = await makeCa();
+  const server = await serveFake(model, { route, refuse: ({ kind }) => REFUSALS[kind], tls: await ca.server() });
+  const cloud: FakeCloud = {
+    model,
+    type: 'Standard_D2s_v5',
+    provisioner: {
+      cloud: 'azure',
+      endpoint: server.url,
+      caFile: { env: 'AZURE_FAKE_CA' },
+      auth: { accessToken: { env: 'AZURE_FAKE_TOKEN' } },
+      subscription: SUBSCRIPTION,
+      resourceGroup: GROUP,
+      region: REGION,
+      image: `${IMAGES[0]}:latest`,
+      subnet: 'hpc/nodes',
+      sshPublicKey: SSH_PUBLIC_KEY,
+    },
+    env: { AZURE_FAKE_CA: ca.cert, AZURE_FAKE_TOKEN: ACCESS_TOKEN, AZURE_FAKE_SECRET: CLIENT_SECRET },
+    leftovers: () => machines.parts().flatMap(({ vm, name }) => (vm.instance && exists(vm) ? [] : [name])),
+    close: server.close,
+  };
+  return { ...cloud, machines, signIn, requests, quirks };
+}

@@ -1,0 +1,177 @@
+import { randomUuid } from '../../../src/runtime/random.js';
+import type { CloudModel, ModelInstance } from '../model.js';
+import { checkVm, GROUP, GROUP_ID, REGION, reject, type VmBody } from './shapes.js';
+
+export interface Vm {
+  name: string;
+  vmId: string;
+  body: VmBody;
+  /** A VM that could not be placed has none, but it exists all the same. */
+  instance?: ModelInstance;
+  deleted?: boolean;
+  /** Azure marks a VM as Failed after any failed update, though it runs on. */
+  updateFailed?: boolean;
+  extensions: Map<string, { properties: { protectedSettings?: { commandToExecute?: string } } }>;
+}
+
+export interface Part {
+  id: string;
+  name: string;
+  type: string;
+  vm: Vm;
+  goesWithVm: boolean;
+}
+
+const POWER = { starting: 'starting', running: 'running', stopped: 'stopped', going: 'running' } as Record<
+  string,
+  string
+>;
+const NO_ROOM = 'Allocation failed. We do not have sufficient capacity for the requested VM size in this region.';
+
+export function exists(vm: Vm) {
+  return vm.instance ? vm.instance.state !== 'gone' : !vm.deleted;
+}
+
+/** Why a VM failed, if it did. */
+export function failureOf({ instance, body }: Vm) {
+  if (!instance) return { code: body.zones ? 'ZonalAllocationFailed' : 'AllocationFailed', message: NO_ROOM };
+  return instance.state === 'failed'
+    ? { code: instance.reason ?? 'InternalExecutionError', message: 'It failed.' }
+    : undefined;
+}
+
+export function provisioningState(vm: Vm) {
+  if (vm.instance?.state === 'going') return 'Deleting';
+  if (failureOf(vm) || vm.updateFailed) return 'Failed';
+  return vm.instance?.state === 'starting' ? 'Creating' : 'Succeeded';
+}
+
+export function instanceView(vm: Vm) {
+  const failure = failureOf(vm);
+  const power = POWER[vm.instance?.state ?? ''];
+  const provisioning = failure ? `failed/${failure.code}` : provisioningState(vm).toLowerCase();
+  return {
+    statuses: [
+      { code: `ProvisioningState/${provisioning}`, message: failure?.message },
+      ...(power ? [{ code: `PowerState/${power}` }] : []),
+    ],
+  };
+}
+
+/** Azure changes the case of the group from one answer to the next. */
+export function vmResourceId({ name }: Vm, group = GROUP.toUpperCase()) {
+  return `${GROUP_ID.replace(GROUP, group)}/providers/Microsoft.Compute/virtualMachines/${name}`;
+}
+
+/** The VMs of one resource group, with their disks, interfaces and addresses. */
+export class Machines {
+  readonly vms = new Map<string, Vm>();
+  #parts: Part[] = [];
+
+  constructor(private readonly model: CloudModel) {}
+
+  find(name: string) {
+    const vm = this.vms.get(name);
+    return vm && exists(vm) && (!vm.instance || this.model.find(vm.instance.id)) ? vm : undefined;
+  }
+
+  page(token?: string) {
+    const { instances, next } = this.model.list({ token, where: ({ state }) => state !== 'gone' });
+    const unplaced = token ? [] : [...this.vms.values()].filter((vm) => !vm.instance && exists(vm));
+    return { vms: [...unplaced, ...instances.flatMap(({ name }) => this.vms.get(name) ?? [])], next };
+  }
+
+  parts() {
+    return this.#parts.filter(({ vm, goesWithVm }) => exists(vm) || !goesWithVm);
+  }
+
+  deletePart(id: string) {
+    const part = this.parts().find((known) => known.id.toLowerCase() === id.toLowerCase());
+    if (part && exists(part.vm)) reject(400, 'InUse', `${part.name} is used by ${part.vm.name}.`);
+    this.#parts = this.#parts.filter((known) => known !== part);
+    return !!part;
+  }
+
+  put(name: string, body: VmBody, createOnly: boolean) {
+    checkVm(name, body);
+    const earlier = this.vms.get(name);
+    if (earlier && exists(earlier)) {
+      if (createOnly) reject(412, 'PreconditionFailed', `The entity '${name}' already exists.`);
+      reject(409, 'PropertyChangeNotAllowed', "Changing property 'customData' is not allowed.");
+    }
+    const { hardwareProfile, priority, osProfile } = body.properties;
+    const { instances, shortfall } = this.model.launch({
+      names: [name],
+      zone: body.zones?.[0] ?? REGION,
+      type: hardwareProfile?.vmSize ?? '',
+      market: priority === 'Spot' ? 'spot' : 'on-demand',
+      tags: body.tags ?? {},
+      userData: Buffer.from(osProfile?.customData ?? '', 'base64'),
+    });
+    if (shortfall === 'quota') {
+      const cores = priority === 'Spot' ? 'LowPriorityCores' : 'standardDSv5Family Cores';
+      reject(
+        409,
+        'OperationNotAllowed',
+        `Operation could not be completed as it results in exceeding approved ${cores} quota.`,
+      );
+    }
+    const [instance] = instances;
+    const vm: Vm = { name, body, instance, vmId: instance?.id ?? randomUuid(this.model.random), extensions: new Map() };
+    this.vms.set(name, vm);
+    this.#addParts(vm);
+    return vm;
+  }
+
+  delete(vm: Vm) {
+    if (vm.instance) this.model.remove(vm.instance.id);
+    else vm.deleted = true;
+  }
+
+  show(vm: Vm, expanded = false) {
+    const { osProfile, networkProfile: _, ...properties } = vm.body.properties;
+    const { customData: _data, adminPassword: _password, ...visible } = osProfile ?? {};
+    const interfaces = this.#parts.filter((part) => part.vm === vm && part.type.endsWith('networkInterfaces'));
+    return {
+      ...vm.body,
+      id: vmResourceId(vm),
+      name: vm.name,
+      properties: {
+        ...properties,
+        vmId: vm.vmId.toUpperCase(),
+        osProfile: visible,
+        networkProfile: {
+          networkInterfaces: interfaces.map(({ id }, index) => ({ id, properties: { primary: !index } })),
+        },
+        provisioningState: provisioningState(vm),
+        ...(expanded && { instanceView: instanceView(vm) }),
+      },
+      resources: [...vm.extensions.keys()].map((name) => ({
+        id: `${vmResourceId(vm)}/extensions/${name}`,
+        name,
+        location: REGION,
+      })),
+    };
+  }
+
+  #addParts(vm: Vm) {
+    const add = (type: string, name: string, deleteOption?: string) => {
+      // The parts of a VM that was never placed were never attached to it.
+      const goesWithVm = deleteOption === 'Delete' && !!vm.instance;
+      this.#parts.push({ id: `${GROUP_ID}/providers/${type}/${name}`, name, type, vm, goesWithVm });
+    };
+    const { storageProfile: storage, networkProfile } = vm.body.properties;
+    add('Microsoft.Compute/disks', storage?.osDisk?.name ?? `${vm.name}_OsDisk_1`, storage?.osDisk?.deleteOption);
+    for (const disk of vm.instance ? (storage?.dataDisks ?? []) : []) {
+      add('Microsoft.Compute/disks', `${vm.name}_disk${disk.lun}`, disk.deleteOption);
+    }
+    for (const { name, properties } of networkProfile?.networkInterfaceConfigurations ?? []) {
+      add('Microsoft.Network/networkInterfaces', `${name}-${vm.vmId.slice(0, 8)}`, properties.deleteOption);
+      for (const configuration of properties.ipConfigurations) {
+        const ip = configuration.properties.publicIPAddressConfiguration;
+        if (ip)
+          add('Microsoft.Network/publicIPAddresses', `${ip.name}-${vm.vmId.slice(0, 8)}`, ip.properties.deleteOption);
+      }
+    }
+  }
+}

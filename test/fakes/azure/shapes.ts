@@ -1,0 +1,172 @@
+import { Rejection, type Reply } from '../http.js';
+
+export const SUBSCRIPTION = '11111111-2222-3333-4444-555555555555';
+export const GROUP = 'Muster-Nodes';
+export const REGION = 'westeurope';
+export const GROUP_ID = `/subscriptions/${SUBSCRIPTION}/resourceGroups/${GROUP}`;
+export const SUBNETS = ['nodes', 'storage'].map(
+  (name) => `${GROUP_ID}/providers/Microsoft.Network/virtualNetworks/hpc/subnets/${name}`,
+);
+export const IMAGES = ['Canonical:ubuntu-24_04-lts:server', 'MicrosoftWindowsServer:WindowsServer:2022-datacenter-g2'];
+
+interface Named<Properties> {
+  name: string;
+  tags?: Record<string, string>;
+  properties: Properties & { deleteOption?: string };
+}
+
+type IpConfiguration = Named<{ subnet?: { id: string }; publicIPAddressConfiguration?: Named<object> }>;
+
+/** The body of a PUT, as far as the fake reads it. */
+export interface VmBody {
+  location?: string;
+  zones?: string[];
+  tags?: Record<string, string>;
+  identity?: object;
+  properties: {
+    hardwareProfile?: { vmSize?: string };
+    priority?: string;
+    evictionPolicy?: string;
+    capacityReservation?: object;
+    diagnosticsProfile?: { bootDiagnostics?: { enabled?: boolean } };
+    storageProfile?: {
+      imageReference?: Record<string, string>;
+      osDisk?: { name?: string; deleteOption?: string; caching?: string; diffDiskSettings?: object };
+      dataDisks?: { lun: number; deleteOption?: string }[];
+    };
+    osProfile?: {
+      computerName?: string;
+      adminUsername?: string;
+      adminPassword?: string;
+      customData?: string;
+      linuxConfiguration?: { ssh?: { publicKeys?: { path: string; keyData: string }[] } };
+      windowsConfiguration?: object;
+    };
+    networkProfile?: {
+      networkApiVersion?: string;
+      networkInterfaceConfigurations?: Named<{ primary?: boolean; ipConfigurations: IpConfiguration[] }>[];
+    };
+  };
+}
+
+export function armError(status: number, code: string, message: string): Reply {
+  return { status, body: { error: { code, message } } };
+}
+
+export function reject(status: number, code: string, message: string): never {
+  throw new Rejection(armError(status, code, message));
+}
+
+function sku(name: string, capabilities: Record<string, string>, restrictions: object[] = []) {
+  return {
+    resourceType: 'virtualMachines',
+    name,
+    locations: [REGION],
+    locationInfo: [{ location: REGION, zones: ['1', '2', '3'] }],
+    capabilities: Object.entries({ CpuArchitectureType: 'x64', ...capabilities }).map(([name, value]) => ({
+      name,
+      value,
+    })),
+    restrictions,
+  };
+}
+
+export const SKUS = [
+  { resourceType: 'disks', name: 'Premium_LRS', locations: [REGION] },
+  sku('Standard_D2s_v5', { vCPUs: '2', vCPUsAvailable: '2', MemoryGB: '8' }),
+  sku('Standard_B1ls', { vCPUs: '1', MemoryGB: '0.5', LowPriorityCapable: 'False' }),
+  sku('Standard_E8-2s_v5', { vCPUs: '8', vCPUsAvailable: '2', MemoryGB: '64' }),
+  sku('Standard_D4ps_v5', { vCPUs: '4', MemoryGB: '16', CpuArchitectureType: 'Arm64' }),
+  sku('Standard_NC24ads_A100_v4', { vCPUs: '24', MemoryGB: '220', GPUs: '1' }, [
+    { type: 'Zone', reasonCode: 'NotAvailableForSubscription', restrictionInfo: { zones: ['3'] } },
+  ]),
+];
+
+export const PRICES = (
+  [
+    ['Virtual Machines Dsv5 Series Windows', 'Standard_D2s_v5', 0.207],
+    ['Virtual Machines Dsv5 Series', 'Standard_D2s_v5 Low Priority', 0.023],
+    ['Dsv5 Series Cloud Services', 'Standard_D2s_v5', 0.21],
+    ['Virtual Machines Dsv5 Series Windows', 'Standard_D2s_v5 Spot', 0.04],
+    ['Virtual Machines Dsv5 Series', 'Standard_D2s_v5 Spot', 0.018],
+    ['Virtual Machines Dsv5 Series', 'Standard_D2s_v5', 0.115],
+  ] as const
+).map(([productName, skuName, retailPrice]) => ({
+  armSkuName: 'Standard_D2s_v5',
+  productName,
+  skuName,
+  retailPrice,
+  currencyCode: 'USD',
+  unitOfMeasure: '1 Hour',
+}));
+
+function demand(condition: unknown, message: string, code = 'InvalidParameter'): asserts condition {
+  if (!condition) reject(400, code, message);
+}
+
+function checkOs({ osProfile: os }: VmBody['properties'], windows: boolean) {
+  demand(os?.adminUsername && os.computerName, "Required parameter 'osProfile' is missing (null).");
+  demand(!/^(admin|root|user|administrator)$/.test(os.adminUsername), 'The Admin Username specified is not allowed.');
+  demand(Buffer.from(os.customData ?? '', 'base64').length <= 65_535, 'Custom data is too long.');
+  demand(
+    !(windows ? os.linuxConfiguration : os.windowsConfiguration),
+    'The OS configuration does not match the image.',
+  );
+  demand(
+    os.computerName.length <= (windows ? 15 : 64) && /^(?!\d+$)[a-z0-9-]+$/i.test(os.computerName),
+    'Bad computer name.',
+  );
+  if (windows) {
+    const password = os.adminPassword ?? '';
+    const classes = [/[a-z]/, /[A-Z]/, /\d/, /[\W_]/].filter((kind) => kind.test(password));
+    demand(classes.length >= 3 && password.length >= 8 && password.length <= 123, 'The password is too simple.');
+    return;
+  }
+  const [key] = os.linuxConfiguration?.ssh?.publicKeys ?? [];
+  demand(/^ssh-(rsa|ed25519) \S{60}/.test(key?.keyData ?? ''), 'linuxConfiguration.ssh.publicKeys.keyData is invalid.');
+  demand(
+    key?.path === `/home/${os.adminUsername}/.ssh/authorized_keys`,
+    'Destination path for SSH public keys is limited.',
+  );
+}
+
+function checkNetwork({ networkProfile }: VmBody['properties']) {
+  const interfaces = networkProfile?.networkInterfaceConfigurations ?? [];
+  demand(interfaces.length, 'The VM must have at least one network interface.');
+  demand(/^(2020-11-01|2022-11-01)$/.test(networkProfile?.networkApiVersion ?? ''), 'networkApiVersion is missing.');
+  const primaries = interfaces.filter(({ properties }) => properties.primary);
+  demand(interfaces.length === 1 || primaries.length === 1, 'One interface must be primary.');
+  for (const { properties } of interfaces.flatMap((nic) => nic.properties.ipConfigurations)) {
+    const id = properties.subnet?.id ?? '';
+    demand(SUBNETS.includes(id), `Resource ${id} was not found.`, 'InvalidResourceReference');
+  }
+}
+
+/** Refuses what Azure refuses before it accepts a VM. */
+export function checkVm(name: string, { location, zones = [], tags = {}, properties }: VmBody) {
+  demand(/^[a-z0-9]([\w.-]{0,62}\w)?$/i.test(name), `The entity name '${name}' is invalid.`);
+  demand(location === REGION, `The location '${location}' is not available.`, 'LocationNotAvailableForResourceType');
+  demand(zones.length <= 1 && zones.every((zone) => /^[123]$/.test(zone)), 'Bad zones.', 'InvalidAvailabilityZone');
+  demand(Object.keys(tags).length <= 50, 'Too many tags.', 'InvalidTag');
+  for (const [key, value] of Object.entries(tags)) {
+    demand(
+      /^[^<>%&\\?/]{1,512}$/.test(key) && value.length <= 256,
+      `Tag '${key}' is invalid.`,
+      'InvalidTagNameCharacters',
+    );
+  }
+  const size = properties.hardwareProfile?.vmSize;
+  demand(
+    SKUS.some((known) => known.name === size),
+    `The value ${size} provided for the VM size is not valid.`,
+  );
+  const spot = properties.priority === 'Spot';
+  demand(spot || !properties.evictionPolicy, 'Eviction policy can be set only on Azure Spot Virtual Machines.');
+  demand(!spot || !properties.capacityReservation, 'Spot VMs cannot use a capacity reservation.');
+  const { imageReference: image = {}, osDisk } = properties.storageProfile ?? {};
+  const urn = `${image.publisher}:${image.offer}:${image.sku}`;
+  if (!IMAGES.includes(urn)) reject(404, 'PlatformImageNotFound', `The platform image '${urn}' is not available.`);
+  demand(!osDisk?.diffDiskSettings || osDisk.caching === 'ReadOnly', 'An ephemeral disk needs ReadOnly caching.');
+  checkOs(properties, urn.includes('Windows'));
+  checkNetwork(properties);
+}
