@@ -22,6 +22,20 @@ const SYNTAX: Partial<Record<yaml.ErrorCode, Problem>> = {
   TAG_RESOLVE_FAILED: ['has a "!" tag, which Muster does not read', `${QUOTE}; a secret is { env: NAME }`],
 };
 
+/** What comes along when a file is copied from a page. These explain a failure better than the parser can. */
+const PASTED: [RegExp, Problem][] = [
+  [/^```/, ['is a Markdown fence', 'Remove the lines that start with ```']],
+  [/^ *\u00A0/, ['is indented with a no-break space', 'Indent with ordinary spaces']],
+  [/^[ -]*[\w-]+:\u00A0/, ['has a no-break space after the colon', 'Type an ordinary space there']],
+];
+
+function findPasted(lines: string[]): Fault[] {
+  return PASTED.flatMap(([pattern, [message, remedy]]) => {
+    const line = lines.findIndex((text) => pattern.test(text)) + 1;
+    return line ? [{ path: [], line, message, remedy }] : [];
+  });
+}
+
 function isMergeKey(key: unknown): boolean {
   return yaml.isScalar(key) && key.source === '<<' && key.type === 'PLAIN';
 }
@@ -86,6 +100,7 @@ function inspect(document: yaml.Document, lineAt: (offset: number) => number): F
         const message = `repeats the key ${formatKey(keyOf(pair))} of line ${earlier}`;
         if (earlier) report(lineOf(pair.key), [message, 'Keep one of them, or merge the two']);
         else seen.set(keyOf(pair), lineOf(pair.key));
+        if (keyOf(pair).includes('\u00A0')) report(lineOf(pair.key), ['has a no-break space in a key', 'Retype it']);
         if (yaml.isScalar(pair.key)) pair.key.value = keyOf(pair);
       }
     },
@@ -100,10 +115,8 @@ export function readYaml(written: string, file?: string): Required<Pick<ConfigSo
   const text = toLf(written);
   const lines = text.split('\n');
   // A comment in an old code page does no harm.
-  const garbled = lines.findIndex((line) => /^(?:(?!(?:^|\s)#).)*[\0\uFFFD]/.test(line));
+  const garbled = lines.findIndex((line) => /[\0\uFFFD]/.test(line.split(/(?:^|\s)#/, 1).join()));
   if (garbled >= 0) throw refusal('is not UTF-8 or UTF-16 text', 'Save the file as UTF-8', garbled + 1);
-  const pasted = lines.findIndex((line) => /^ *\u00A0[\s]*[\w-]+(:|\s)/.test(line));
-  if (pasted >= 0) throw refusal('is indented with a no-break space', 'Indent with ordinary spaces', pasted + 1);
 
   const lineCounter = new yaml.LineCounter();
   const lineAt = (offset: number): number => lineCounter.linePos(offset).line;
@@ -114,7 +127,8 @@ export function readYaml(written: string, file?: string): Required<Pick<ConfigSo
   if (!document) throw refusal('the file is empty', 'Write a starting file with "muster init"');
   if (second) throw refusal('starts a second document', 'Remove the "---" line', lineAt(second.range[0]));
   const faults = inspect(document, lineAt);
-  if (faults.length) throw new ConfigError(faults, { file });
+  const pasted = faults.length ? findPasted(lines) : [];
+  if (faults.length) throw new ConfigError(pasted.length ? pasted : faults, { file });
 
   let data: unknown;
   try {

@@ -101,6 +101,8 @@ describe('files as people save them', () => {
       `${CLEAN}    labels: { __proto__: a }\n`,
       'pools.cpu.labels (line 22): has a key that is reserved',
     ],
+    ['a no-break space after a key', CLEAN.replace('image: ', 'image:\u00A0'), 'line 13: has a no-break space after'],
+    ['a Markdown fence', `\`\`\`yaml\n${CLEAN}\`\`\`\n`, 'line 1: is a Markdown fence'],
     ['only comments', '# nothing\n', 'the file is empty'],
     ['a list', '- a\n', 'is not a mapping'],
   ])('refuses %s', (_, text, message) => {
