@@ -22,7 +22,8 @@ wait_idle() { until is_idle; do sleep 2; done; }
 
 # Runs onDrain in the background, once for each drain and one at a time.
 begin_drain() {
-  if [ "$drain" = 0 ] || [ "$drain" = "$(get drain-done)" ] || [ -e "$run/draining" ]; then return; fi
+  # In this order, since a hook that is ending records its drain before it clears its mark.
+  if [ "$drain" = 0 ] || [ -e "$run/draining" ] || [ "$drain" = "$(get drain-done)" ]; then return; fi
   say draining
   if ! has on-drain; then
     store drain-done "$drain"
