@@ -7,8 +7,6 @@ import { describe, identify, listZone } from './instances.js';
 import { type GcpRequest, lastPart } from './request.js';
 import { type Operation, unknownFields } from './sdk.js';
 
-const POLL_MS = 2000;
-
 export function refuseUnknownFields(body: object): void {
   const stray = unknownFields(body);
   if (stray.length === 0) return;
@@ -18,7 +16,7 @@ export function refuseUnknownFields(body: object): void {
 }
 
 function working({ name, status }: Operation): Outcome {
-  return { kind: 'working', handle: { operation: name ?? '' }, retryAfterMs: status === 'DONE' ? 0 : POLL_MS };
+  return { kind: 'working', handle: { operation: name ?? '' }, ...(status === 'DONE' && { retryAfterMs: 0 }) };
 }
 
 /** Makes one request only: an error from a second would read as a refusal of the first. */

@@ -18,9 +18,33 @@ export type MachineType = protos.google.cloud.compute.v1.IMachineType;
 // GOOGLE_SDK_NODE_LOGGING would print whole requests, startup scripts included.
 gax.loggingUtils.setBackend(null);
 
-const SCHEMA = gax.protobuf.Root.fromJSON(
-  createRequire(import.meta.url)('@google-cloud/compute/build/protos/protos.json'),
-);
+interface Definition {
+  fields?: Record<string, { type: string }>;
+  methods?: Record<string, { requestType: string; responseType: string }>;
+}
+
+/** Only what these services use. Building all 4,500 types would stall the process for a second. */
+function loadSchema(services: string[]): gax.protobuf.Root {
+  const { nested } = createRequire(import.meta.url)('@google-cloud/compute/build/protos/protos.json');
+  const all: Record<string, Definition> = nested.google.nested.cloud.nested.compute.nested.v1.nested;
+  const used: Record<string, Definition> = {};
+  const keep = (name: string): void => {
+    const definition = all[name];
+    if (!definition || used[name]) return;
+    used[name] = definition;
+    for (const { type } of Object.values(definition.fields ?? {})) keep(type);
+    for (const method of Object.values(definition.methods ?? {}))
+      [method.requestType, method.responseType].forEach(keep);
+  };
+  services.forEach(keep);
+  const root = new gax.protobuf.Root();
+  root.define('google.protobuf', nested.google.nested.protobuf.nested);
+  root.define('google.cloud.compute.v1', used);
+  root.resolveAll();
+  return root;
+}
+
+const SCHEMA = loadSchema(['Images', 'Instances', 'MachineTypes', 'Subnetworks', 'ZoneOperations']);
 
 /** Left alone, each client serialises and hashes the 11 MB schema, which stalls the process. */
 class SharedSchemaClient extends gax.fallback.GrpcClient {

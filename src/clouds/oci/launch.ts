@@ -7,8 +7,6 @@ import { classify } from './errors.js';
 import { finder, listCompartment } from './instances.js';
 import type { OciRequest } from './request.js';
 
-const POLL_MS = 5000;
-
 type Handle = { instance: string; workRequest?: string };
 
 /** An accepted launch can still run out of capacity, so it isn't done until the instance leaves PROVISIONING. */
@@ -17,7 +15,7 @@ export async function launch(api: OciApi, { details, retryToken }: OciRequest, c
     compute.launchInstance({ launchInstanceDetails: details, opcRetryToken: retryToken }),
   );
   const handle: Handle = { instance: instance.id, ...(opcWorkRequestId && { workRequest: opcWorkRequestId }) };
-  return { kind: 'working', handle, retryAfterMs: instance.lifecycleState === 'PROVISIONING' ? POLL_MS : 0 };
+  return { kind: 'working', handle };
 }
 
 /** Why OCI terminated an instance that it had accepted, if the launch was at fault. */
@@ -68,7 +66,7 @@ export async function settle(
   const instance = found.find(({ state }) => state !== 'gone') ?? found[0];
   if (!instance) return { kind: 'unknown' };
   const handle = known ?? { instance: instance.id };
-  const working: Outcome = { kind: 'working', handle, retryAfterMs: POLL_MS };
+  const working: Outcome = { kind: 'working', handle };
   if (instance.state === 'starting') return working;
   const ended = instance.state === 'going' || instance.state === 'gone';
   const shortfall = ended ? await failureOf(api, handle, call) : undefined;
