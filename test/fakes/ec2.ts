@@ -4,7 +4,7 @@ import { asksById, describeInstances, getConsoleOutput, terminateInstances } fro
 import { runInstances } from './ec2/run-instances.js';
 import { failure, isSigned, Params, reject, success } from './ec2/wire.js';
 import { type FakeCloud, type FakeRequest, type Route, serveFake } from './http.js';
-import { CloudModel, type ModelOptions, type Operation, type Refusal } from './model.js';
+import { CloudModel, type ModelInstance, type ModelOptions, type Operation, type Refusal } from './model.js';
 
 export { AMI, DOCUMENTED_LIMITS, SUBNETS, TYPES } from './ec2/account.js';
 
@@ -13,7 +13,11 @@ export interface Ec2Options extends ModelOptions {
   rateLimits?: boolean | Limits;
 }
 
-export type FakeEc2 = FakeCloud<Ec2Data> & Account & { url: string };
+export interface FakeEc2 extends FakeCloud<Ec2Data>, Account {
+  url: string;
+  /** Makes an instance as if somebody else had launched it. */
+  plant(tags: Record<string, string>): ModelInstance<Ec2Data>;
+}
 
 const KEYS = { id: 'AKIAFAKEEC2EXAMPLE00', secret: 'fake-ec2-secret-canary-3f9a61c2d7' };
 const HOUR_MS = 3_600_000;
@@ -102,6 +106,16 @@ export async function startEc2({ rateLimits, ...options }: Ec2Options = {}): Pro
       subnets: ['subnet-0a', 'subnet-0b'],
       endpoint: url,
       auth: { accessKeyId: { env: 'FAKE_EC2_KEY_ID' }, secretAccessKey: { env: 'FAKE_EC2_SECRET' } },
+    },
+    plant(tags) {
+      const data = {
+        params: new Params(new Map()),
+        reservationId: `r-${model.all.length}`,
+        subnet: 'subnet-0a',
+        kept: [],
+      };
+      const { instances } = model.launch({ zone: 'us-east-1a', type: 'c6i.large', market: 'on-demand', tags, data });
+      return instances[0] as ModelInstance<Ec2Data>;
     },
     leftovers: () =>
       model.all.flatMap(({ id, state, data }) => (state === 'gone' ? data.kept.map((part) => `${id} ${part}`) : [])),

@@ -1,0 +1,97 @@
+import { type ChildProcess, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import {
+  DescribeImagesCommand,
+  DescribeInstanceAttributeCommand,
+  DescribeSubnetsCommand,
+  DescribeVolumesCommand,
+  EC2Client,
+} from '@aws-sdk/client-ec2';
+import { afterAll, beforeAll, expect, it } from 'vitest';
+import { aws } from '../../src/clouds/aws/definition.js';
+import { connect, drive, type Overrides, type Target } from '../contract/suite.js';
+import { requirePrograms } from '../support/programs.js';
+import { waitFor } from '../support/wait.js';
+
+// moto is an independent reading of EC2's wire format. It ignores ClientToken and launches only MinCount.
+let moto: ChildProcess | undefined;
+let ec2: EC2Client | undefined;
+let target: Target;
+
+beforeAll(async () => {
+  requirePrograms('moto_server');
+  let output = '';
+  moto = spawn('moto_server', ['-H', '127.0.0.1', '-p', '0'], { stdio: ['ignore', 'ignore', 'pipe'] });
+  moto.stderr?.on('data', (chunk) => {
+    output += chunk;
+  });
+  const endpoint = await waitFor('moto to listen', () => /(http:\/\/127\.0\.0\.1:\d+)\s/.exec(output)?.[1], 300_000);
+  const credentials = { accessKeyId: 'AKIAMOTOEXAMPLE00000', secretAccessKey: 'moto-takes-any-secret' };
+  ec2 = new EC2Client({ region: 'us-east-1', endpoint, credentials });
+  const { Subnets = [] } = await ec2.send(new DescribeSubnetsCommand());
+  const { Images = [] } = await ec2.send(new DescribeImagesCommand({ Owners: ['amazon'] }));
+  target = {
+    type: 'c6i.large',
+    env: { SECRET: credentials.secretAccessKey },
+    provisioner: {
+      cloud: 'aws',
+      region: 'us-east-1',
+      endpoint,
+      image: Images.find((image) => !image.Platform && image.Architecture === 'x86_64')?.ImageId,
+      subnets: [Subnets.find((subnet) => subnet.AvailabilityZone === 'us-east-1a')?.SubnetId],
+      auth: { accessKeyId: credentials.accessKeyId, secretAccessKey: { env: 'SECRET' } },
+    },
+    close: async () => {},
+  };
+});
+
+afterAll(async () => {
+  ec2?.destroy();
+  if (moto?.kill()) await once(moto, 'exit');
+});
+
+const start = async (overrides?: Overrides) => drive(await connect(aws, target, overrides));
+
+it('launches, finds, lists and deletes a batch', async () => {
+  const driver = await start({ machine: { rootDisk: { size: '64Gi', type: 'gp3' } } });
+  const spec = driver.spec(3, { whole: true });
+  const refs = (await driver.launch(spec)).map(({ ref }) => ref).sort();
+  const [stranger] = await driver.launch(driver.spec(1, { owner: { ...driver.spec().owner, cluster: 'other' } }));
+
+  const listed = await driver.list();
+  expect(listed.map(({ ref }) => ref).sort()).toEqual(refs);
+  expect(listed[0]).toMatchObject({ state: 'running', owner: spec.owner, type: 'c6i.large', zone: 'us-east-1a' });
+  expect(listed[0]?.address).toMatch(/^172\.31\./);
+  expect(await driver.lookUp(driver.prepare(spec))).toMatchObject({ kind: 'done', instances: { length: 3 } });
+  const attribute = await ec2?.send(
+    new DescribeInstanceAttributeCommand({ InstanceId: refs[0], Attribute: 'userData' }),
+  );
+  expect(Buffer.from(attribute?.UserData?.Value ?? '', 'base64').toString()).toBe(spec.userData);
+  const volumes = async () => {
+    const Filters = [{ Name: 'tag:muster-launch', Values: [spec.owner.launch] }];
+    return (await ec2?.send(new DescribeVolumesCommand({ Filters })))?.Volumes?.map(({ Size }) => Size);
+  };
+  expect(await volumes()).toEqual([64, 64, 64]);
+
+  await driver.removeAll([...refs, 'i-0ffffffffffffffff']);
+  expect(await driver.listLive()).toEqual([]);
+  expect(await volumes()).toEqual([]);
+  expect(await driver.stateOf(stranger.ref)).toBe('running');
+});
+
+it('reads a short reply as a capacity shortfall', async () => {
+  const driver = await start({ machine: { market: 'spot', publicAddress: false } });
+  const outcome = await driver.attempt(driver.prepare(driver.spec(2)));
+  expect(outcome).toMatchObject({ kind: 'done', instances: { length: 1 }, shortfall: { kind: 'capacity' } });
+});
+
+it('reads the catalog, and passes its checks', async () => {
+  const { provider, harness, call } = await start({ machine: { costPerHour: 1 } });
+  const machines = ['c6i.large', 'p4d.24xlarge', 'c7g.large'].map((type) => ({ ...harness.machine, type }));
+  expect(await provider.catalog?.(machines, call)).toMatchObject([
+    { cpu: 2, memory: 4096, gpu: 0, arch: 'amd64' },
+    { cpu: 96, memory: 1_179_648, gpu: 8 },
+    { arch: 'arm64' },
+  ]);
+  expect(await provider.check?.([harness.machine], call)).toMatchObject(Array(4).fill({ ok: true }));
+});
