@@ -4,11 +4,13 @@ import { existsSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSy
 import { availableParallelism, tmpdir, totalmem } from 'node:os';
 import { dirname, join } from 'node:path';
 import { expect, it, onTestFinished, vi } from 'vitest';
+import { renderUserData } from '../../src/bootstrap/render.js';
 import { local } from '../../src/clouds/local/definition.js';
 import { createNode, localDir } from '../../src/clouds/local/node-folder.js';
 import { groupRuns } from '../../src/clouds/local/processes.js';
 import { stopLocalNodes } from '../../src/clouds/local/stop-all.js';
 import { systemClock } from '../../src/runtime/clock.js';
+import { FakeMuster } from '../fakes/node-protocol.js';
 import { inputFor } from '../support/bootstrap.js';
 import { waitFor } from '../support/wait.js';
 import { connect, describeContract, drive } from './suite.js';
@@ -43,6 +45,17 @@ async function start() {
   };
   return { driver, stateDir, folderOf, booted, launch };
 }
+
+it('runs the real bootstrap and agent, under the id that it lists', async () => {
+  const { driver, launch } = await start();
+  const muster = await FakeMuster.start();
+  const steps = [{ name: 'hello', run: 'echo "$MUSTER_NODE_NAME" >hello' }];
+  driver.userData = renderUserData(inputFor({ url: muster.url, bootstrap: { steps } }));
+  const { id, folder } = await launch();
+  await muster.beat({ status: 'ready', guard: 'off' });
+  expect(muster.joins).toMatchObject([{ instanceId: id }]);
+  expect(readFileSync(join(folder, 'hello'), 'utf8')).toBe('cpu-1\n');
+});
 
 it('starts one node for simultaneous repeats of a launch', async () => {
   const { driver, folderOf, booted } = await start();
