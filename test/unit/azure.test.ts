@@ -159,8 +159,10 @@ describe('Windows', () => {
     time.ahead = HOUR;
     fake.quirks.extensionReply = armError(429, 'TooManyRequests', 'Later.');
     expect((await driver.provider.settle(request, {}, driver.call)).kind).toBe('working');
+    expect(await driver.list()).toMatchObject([{ state: 'running', nodeId: 'none' }]);
     fake.quirks.extensionReply = undefined;
     expect((await driver.lookUp(request)).instances).toMatchObject([{ state: 'running' }]);
+    expect((await driver.list())[0].nodeId).toBeUndefined();
     const [extension] = onlyVm().extensions.values();
     expect(extension.properties.protectedSettings.commandToExecute).toContain('CustomData.bin');
     fake.quirks.extensionReply = armError(403, 'AuthorizationFailed', 'It was sent again.');

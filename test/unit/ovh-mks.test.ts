@@ -43,10 +43,11 @@ it('gives launches that race and lose their replies a node each, and removes exa
   expect(new Set(fake.model.live().map(({ id }) => id))).toEqual(new Set(rest.map(({ id }) => id)));
 });
 
-it('repeats without the zone on a single-zone cluster', async () => {
-  const { fake, driver } = await start({ provisioner: { zones: ['gra-a'] } });
-  await driver.launch();
-  expect([fake.model.callCount('launch'), fake.model.liveCount()]).toEqual([2, 1]);
+it('has the launch repeated without the zone on a single-zone cluster, and remembers that', async () => {
+  const { fake, driver, send } = await start({ provisioner: { zones: ['gra-a'] } });
+  expect(await send()).toMatchObject({ instances: [], shortfall: { kind: 'throttled', advice: { retryAfterMs: 0 } } });
+  await driver.launchMany(2);
+  expect([fake.model.callCount('launch'), fake.model.liveCount()]).toEqual([3, 2]);
 });
 
 it('names the zone on a multi-zone cluster', async () => {
@@ -56,6 +57,7 @@ it('names the zone on a multi-zone cluster', async () => {
 
 it.each([[undefined], [['par-z']]])('asks for `zones` on a multi-zone cluster when they are %j', async (zones) => {
   const { send } = await start({ provisioner: { zones } }, ['par-a']);
+  if (zones) await send();
   expect(await send()).toMatchObject({
     shortfall: { kind: 'invalid', advice: { remedy: expect.stringContaining('zones') } },
   });

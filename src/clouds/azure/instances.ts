@@ -6,6 +6,10 @@ import type { Azure } from './client.js';
 import { classify, unlessMissing } from './errors.js';
 
 export const NETWORK_API = 'api-version=2024-05-01';
+export const EXTENSION = 'muster-bootstrap';
+
+/** The id of no node. */
+const NOBODY = 'none';
 
 /** Where a VM is. A ref names the group too, so that it still works after `resourceGroup` has changed. */
 export interface Place {
@@ -74,6 +78,10 @@ export function toInstance(azure: Azure, group: string, vm: VirtualMachine, addr
   };
 }
 
+export function awaitsBootstrap({ osProfile, resources = [] }: VirtualMachine): boolean {
+  return !!osProfile?.windowsConfiguration && !resources.some(({ id }) => id?.endsWith(`/extensions/${EXTENSION}`));
+}
+
 export function getVm(azure: Azure, { group, name }: Place, call: Call): Promise<VirtualMachine | undefined> {
   return unlessMissing(azure.compute(call, 'read').virtualMachines.get(group, name, { expand: 'instanceView' }));
 }
@@ -122,7 +130,8 @@ export async function* listInstances(azure: Azure, call: Call): AsyncIterable<In
       }
       const address = addressOf(nics.get(primaryInterface(listed)?.toLowerCase()));
       const instance = vm && toInstance(azure, resourceGroup, vm, address);
-      if (instance) yield instance;
+      // If a node took this VM from a listing, its launch would be closed before `settle` had added the extension.
+      if (instance) yield awaitsBootstrap(listed) ? { ...instance, nodeId: NOBODY } : instance;
     }
   } catch (error) {
     throw asCloudError(error);

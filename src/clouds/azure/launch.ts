@@ -4,11 +4,10 @@ import { asCloudError, CloudError, retryAfterMs } from '../errors.js';
 import type { Call, Outcome } from '../provider.js';
 import type { Azure } from './client.js';
 import { classify, type ErrorBody, unlessMissing } from './errors.js';
-import { getVm, toInstance, withAddress } from './instances.js';
+import { awaitsBootstrap, EXTENSION, getVm, toInstance, withAddress } from './instances.js';
 import type { AzureRequest } from './request.js';
 
 const POLL_MS = 5000;
-const EXTENSION = 'muster-bootstrap';
 
 /** Windows PowerShell reads a script as UTF-8 only after a byte-order mark, which this encoding writes. */
 const RUN_CUSTOM_DATA = [
@@ -17,7 +16,8 @@ const RUN_CUSTOM_DATA = [
   "$script = Join-Path $env:SystemDrive 'AzureData/muster.ps1'",
   'if (-not (Test-Path $data)) { exit 0 }',
   '[IO.File]::WriteAllText($script, [IO.File]::ReadAllText($data), [Text.Encoding]::UTF8)',
-  'try { & $script; exit $LASTEXITCODE } finally { Remove-Item -Force -ErrorAction SilentlyContinue $data, $script }',
+  'Remove-Item -Force $data',
+  'try { & $script; exit $LASTEXITCODE } finally { Remove-Item -Force -ErrorAction SilentlyContinue $script }',
 ].join('; ');
 
 function bootstrapExtension(location: string): VirtualMachineExtension {
@@ -44,7 +44,6 @@ function working(azure: Azure, handle: Handle, retryAfter?: string): Outcome {
 
 /** Windows saves custom data but never runs it. Sending the same extension twice runs it once. */
 async function startBootstrap(azure: Azure, request: AzureRequest, vm: VirtualMachine, call: Call): Promise<void> {
-  if (vm.resources?.some(({ id }) => id?.endsWith(`/extensions/${EXTENSION}`))) return;
   const { virtualMachineExtensions } = azure.compute(call, 'launch');
   await virtualMachineExtensions
     .createOrUpdate(request.group, request.name, EXTENSION, bootstrapExtension(vm.location))
@@ -64,7 +63,7 @@ async function lookUp(azure: Azure, request: AzureRequest, call: Call, failure?:
     instances: [{ ...instance, state: 'failed', error }],
   });
   if (instance.state === 'failed' && failure) return failed(failure);
-  if (request.vm.osProfile?.windowsConfiguration) {
+  if (awaitsBootstrap(vm)) {
     if (instance.state === 'starting') return working(azure, {});
     try {
       if (instance.state === 'running') await startBootstrap(azure, request, vm, call);

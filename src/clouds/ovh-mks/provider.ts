@@ -35,17 +35,24 @@ function isAboutZones(error: unknown): error is CloudError {
   );
 }
 
-async function createPool(ovh: Ovh, path: string, { body }: MksRequest, call: Call): Promise<NodePool> {
+/** `hints` holds what earlier launches have learned about the cluster. */
+async function createPool(
+  ovh: Ovh,
+  path: string,
+  { body }: MksRequest,
+  hints: { singleZone: boolean },
+  call: Call,
+): Promise<NodePool> {
+  const availabilityZones = hints.singleZone ? undefined : body.availabilityZones;
   try {
-    return await ovh.post(path, body, call);
+    return await ovh.post(path, { ...body, availabilityZones }, call);
   } catch (error) {
     if (!isAboutZones(error)) throw error;
-    const advice = { remedy: 'Set `zones` to zones of the cluster, such as eu-west-par-a' };
-    const refusal = new CloudError('invalid', error.code, error.message, advice);
-    if (!body.availabilityZones) throw refusal;
-    // A single-zone cluster refuses the field. The first request made nothing, so this is no second launch.
-    return ovh.post<NodePool>(path, { ...body, availabilityZones: undefined }, call, 'launch').catch((second) => {
-      throw isAboutZones(second) ? refusal : second;
+    // A single-zone cluster refuses the field. The core repeats a throttled launch at once, under a new deadline.
+    hints.singleZone = !!availabilityZones;
+    if (hints.singleZone) throw new CloudError('throttled', error.code, error.message, { retryAfterMs: 0 });
+    throw new CloudError('invalid', error.code, error.message, {
+      remedy: 'Set `zones` to zones of the cluster, such as eu-west-par-a',
     });
   }
 }
@@ -55,6 +62,7 @@ export function createMksProvider(context: ProviderContext<MksSettings>): Provid
   const ovh = new Ovh(context);
   const kube = `/kube/${context.provisioner.settings.kubeId}`;
   const path = `${kube}/nodepool`;
+  const hints = { singleZone: false };
   const cache = new Cache<KubeFlavor[]>(context.clock, () => FLAVORS_LIFETIME_MS);
   const flavors = (call: Call): Promise<KubeFlavor[]> => cache.get('', () => ovh.list(`${kube}/flavors`, call));
   return {
@@ -62,7 +70,7 @@ export function createMksProvider(context: ProviderContext<MksSettings>): Provid
     prepare,
     async launch(request, call) {
       try {
-        const pool = await createPool(ovh, path, request, call);
+        const pool = await createPool(ovh, path, request, hints, call);
         return pool.id ? { kind: 'done', instances: [toInstance(pool, request.owner, [])] } : { kind: 'unknown' };
       } catch (thrown) {
         const error = asCloudError(thrown);
