@@ -1,8 +1,10 @@
+import { withCall } from '../clouds/call.js';
 import { asCloudError, type ErrorClass } from '../clouds/errors.js';
+import { Limiter } from '../clouds/limiter.js';
 import type { Call, Check, Provider } from '../clouds/provider.js';
 import { stateDirOf } from '../config/state-files.js';
 import type { Machine, Provisioner } from '../config/types.js';
-import type { Cancel, Clock } from '../runtime/clock.js';
+import type { Clock } from '../runtime/clock.js';
 import type { LoadedConfig } from '../service/muster.js';
 
 const REMEDIES: Record<ErrorClass, string> = {
@@ -28,26 +30,18 @@ export async function checkProvisioner(
   machines: Machine[],
   clock: Clock,
 ): Promise<Check[]> {
-  const timers: Cancel[] = [];
-  const call: Call = {
-    async permit(): Promise<AbortSignal> {
-      const deadline = new AbortController();
-      timers.push(clock.after(config.timing.callTimeout, () => deadline.abort(new Error('No answer in time'))));
-      return deadline.signal;
-    },
-  };
+  const pacing = { clock, limiter: new Limiter(clock, provisioner.rateLimits), timeout: config.timing.callTimeout };
   let provider: Provider | undefined;
   try {
     const context = { cluster: config.cluster, provisioner, secrets, clock, stateDir: stateDirOf(config) };
-    provider = await provisioner.cloud.load(context);
-    const checks = (await provider.check?.(machines, call)) ?? [];
-    if (checks.length === 0) return await checkListing(provider, call);
+    const loaded = await provisioner.cloud.load(context);
+    provider = loaded;
+    const checks = await withCall(pacing, {}, (call) => loaded.check?.(machines, call) ?? checkListing(loaded, call));
     return checks.map((check) => (check.ok || check.remedy ? check : { ...check, remedy: REMEDIES.invalid }));
   } catch (error) {
     const { kind, message, advice } = asCloudError(error);
     return [{ name: 'access', ok: false, detail: message, remedy: advice.remedy ?? REMEDIES[kind] }];
   } finally {
-    for (const cancel of timers) cancel();
     await provider?.close?.();
   }
 }
