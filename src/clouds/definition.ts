@@ -35,9 +35,13 @@ export interface CloudDefinition<Settings = unknown> {
   schema: z.ZodObject & z.ZodType<Settings>;
   /** The keys that a machine may override. */
   machineKeys: readonly string[];
+  /** The keys that say where its instances are. They can't change while it has nodes, which would be lost. */
+  locationKeys?: readonly string[];
   /** Leaving `sharedFs` out is an error. */
   requiresSharedFs?: boolean;
   hasSpot: boolean;
+  /** Its catalog has prices. Elsewhere a money cap needs `costPerHour`. */
+  hasPrices?: boolean;
   /** Paths in the cloud's launch request that `extra` can't set: count, tags, key and user data. */
   protectedExtra: readonly string[];
   /** For each operating system that it runs. With none, nodes get no bootstrap. */

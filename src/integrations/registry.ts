@@ -1,3 +1,3 @@
-import type { ConfigExtension } from '../config/extension.js';
+import type { IntegrationDefinition } from './definition.js';
 
-export const INTEGRATIONS: readonly ConfigExtension[] = [];
+export const INTEGRATIONS: readonly IntegrationDefinition[] = [];

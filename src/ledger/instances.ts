@@ -1,4 +1,4 @@
-import { statement } from './sql.js';
+import { type Db, statement } from './sql.js';
 
 /** The little that a listing is compared with, since there may be very many. */
 export const boundNodes = statement((q, p: { provisioner: string }) =>
@@ -31,3 +31,26 @@ export const markListed = statement((q, { provisioner, firstAt }: { provisioner:
 export const forgetListing = statement((q, p: { provisioner: string }) =>
   q.deleteFrom('listings').where('provisioner', '=', p.provisioner),
 );
+
+const newestBooting = statement((q, p: { provisioner: string }) =>
+  q
+    .selectFrom('nodes')
+    .select((e) => e.fn.max('launchedAt').as('at'))
+    .where('bucket', '=', 'booting')
+    .where('provisioner', '=', p.provisioner),
+);
+
+const newestOpen = statement((q, p: { provisioner: string }) =>
+  q
+    .selectFrom('launches')
+    .select((e) => e.fn.max('createdAt').as('at'))
+    .where('settledAt', 'is', null)
+    .where('provisioner', '=', p.provisioner),
+);
+
+/** When the youngest thing began that a listing may have news of. */
+export async function newestExpectation(db: Db, provisioner: string): Promise<number | undefined> {
+  const rows = [...(await newestBooting(db, { provisioner })), ...(await newestOpen(db, { provisioner }))];
+  const times = rows.flatMap((row) => row.at ?? []);
+  return times.length ? Math.max(...times) : undefined;
+}

@@ -5,7 +5,14 @@ import type { Db } from './sql.js';
 
 /** What a change may give a loop to do. `all` wakes every loop. */
 export type Topic =
-  'all' | 'events' | 'size' | 'drain' | 'timers' | 'demand' | `${'launch' | 'observe' | 'terminate'}:${string}`;
+  | 'all'
+  | 'events'
+  | 'size'
+  | 'drain'
+  | 'timers'
+  | 'demand'
+  | 'launch'
+  | `${'launch' | 'observe' | 'terminate'}:${string}`;
 
 export interface Tx extends Db {
   now: number;

@@ -56,7 +56,6 @@ export type Statement<P, R> = (db: Db, values: P) => Promise<R[]>;
  * A query of fixed shape, compiled once, since building one costs more than running it.
  * `build` sees placeholders for the values: it may pass them on, but not look at them.
  */
-// biome-ignore lint/suspicious/noConfusingVoidType: a statement without values is called without that argument
 export function statement<R, P = void>(build: (q: Builder, values: P) => Compilable<R>): Statement<P, R> {
   const compiled: Partial<Record<Dialect, CompiledQuery<R>>> = {};
   return (db, values) => {

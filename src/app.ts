@@ -1,0 +1,126 @@
+import { setMaxListeners } from 'node:events';
+import type { CloudDefinition } from './clouds/definition.js';
+import { CloudLinks } from './clouds/link.js';
+import { type ConfigSource, formatFault } from './config/faults.js';
+import { parseConfig } from './config/parse.js';
+import { MusterError } from './domain/errors.js';
+import { Configs, type ConfigsOptions } from './fleet/configs.js';
+import type { Core } from './fleet/core.js';
+import { type IntegrationDefinition, isInUse } from './integrations/definition.js';
+import { SYSTEM } from './ledger/events.js';
+import type { Ledger } from './ledger/ledger.js';
+import { catalogReconciler } from './reconcile/catalog.js';
+import { demandReconcilers } from './reconcile/demand.js';
+import { drainReconciler } from './reconcile/drain.js';
+import { driftReconciler } from './reconcile/drift.js';
+import type { Duty } from './reconcile/duty.js';
+import { launchReconciler } from './reconcile/launch/index.js';
+import { observeReconciler } from './reconcile/observe/index.js';
+import { pruneReconciler } from './reconcile/prune.js';
+import { repairReconciler } from './reconcile/repair.js';
+import { sizeReconciler } from './reconcile/size.js';
+import { type Duties, Supervisor } from './reconcile/supervisor.js';
+import { terminateReconciler } from './reconcile/terminate.js';
+import { timersReconciler } from './reconcile/timers.js';
+import type { Clock } from './runtime/clock.js';
+import { type Log, silentLog } from './runtime/log.js';
+import type { Reconciler } from './runtime/loop.js';
+import type { Random } from './runtime/random.js';
+import { keepRecent } from './runtime/recent-log.js';
+import { noTelemetry, type Telemetry } from './runtime/telemetry.js';
+import { authenticate, call, callAsNode, requireRole } from './service/dispatch.js';
+import { loadConfig } from './service/load-config.js';
+import type { Muster } from './service/muster.js';
+import { WATCH_EVENTS } from './service/operations/index.js';
+import { openConfiguration } from './service/publish.js';
+import { validate } from './service/validate.js';
+import { watchEvents } from './service/watch.js';
+
+export interface MusterOptions {
+  ledger: Ledger;
+  clock: Clock;
+  random: Random;
+  clouds: readonly CloudDefinition[];
+  integrations?: readonly IntegrationDefinition[];
+  readConfig(): Promise<ConfigSource>;
+  /** Where secrets of the form `{ env: NAME }` are read. */
+  env: NodeJS.ProcessEnv;
+  stateDir: string;
+  /** For a configuration that has no `secretKey`, or no tokens. */
+  fallback: ConfigsOptions['fallback'];
+  log?: Log;
+  telemetry?: Telemetry;
+}
+
+const PER_PROVISIONER = [launchReconciler, observeReconciler, terminateReconciler, catalogReconciler];
+const PER_CLUSTER = [
+  sizeReconciler,
+  drainReconciler,
+  timersReconciler,
+  repairReconciler,
+  driftReconciler,
+  pruneReconciler,
+  demandReconcilers,
+];
+
+/** The whole service. It opens no socket and holds no module state, so a simulation runs it as it is. */
+export function createMuster(options: MusterOptions): Muster & { core: Core } {
+  const { ledger, clock, random, clouds, integrations = [], readConfig, env, stateDir, fallback } = options;
+  const { telemetry = noTelemetry } = options;
+  const { log, lines: recentLogs } = keepRecent(options.log ?? silentLog, clock);
+  const registry = { clouds, integrations };
+  const configs = new Configs({
+    parse: (source) => parseConfig(source, registry),
+    load: (source) => loadConfig(source, registry, env),
+    fallback,
+  });
+  const stopping = new AbortController();
+  setMaxListeners(0, stopping.signal);
+  let url = '';
+  const links = new CloudLinks({ clock, telemetry, stateDir });
+  const core: Core = { ledger, clock, random, log, telemetry, configs, clouds: links, ownUrl: () => url };
+
+  const duties: Duties = async ({ config }) => {
+    const byLease = new Map<string, (duty: Duty) => Reconciler[]>();
+    byLease.set('cluster', (duty) => PER_CLUSTER.flatMap((build) => build(duty)));
+    for (const name of config.provisioners.keys()) {
+      byLease.set(`provisioner:${name}`, (duty) => PER_PROVISIONER.map((build) => build(duty, name)));
+    }
+    for (const definition of integrations.filter((candidate) => isInUse(candidate, config))) {
+      const { reconcilers } = await definition.load();
+      if (reconcilers) byLease.set(`integration:${definition.key}`, (duty) => reconcilers(duty, muster));
+    }
+    return byLease;
+  };
+  const supervisor = new Supervisor(core, duties);
+
+  const muster: Muster & { core: Core } = {
+    core,
+    authenticate: async (token) => authenticate(core, token),
+    call: (name, caller, input) => call(name, { core, caller, readConfig, recentLogs }, input),
+    callAsNode: (name, token, input) => callAsNode(name, core, token, input),
+    async watchEvents(caller, input, signal) {
+      requireRole(caller, WATCH_EVENTS.role);
+      return watchEvents(core, caller, validate(WATCH_EVENTS.input, input), [signal, stopping.signal]);
+    },
+    async checkReady() {
+      if (stopping.signal.aborted) throw new MusterError('unavailable', 'The service is stopping');
+      await ledger.read((db) => configs.current(db));
+    },
+    onConfig: (listener) => configs.onChange(listener),
+    scrub: (text) => configs.scrub(text),
+    async start(ownUrl) {
+      url = ownUrl;
+      const source = await readConfig();
+      await openConfiguration(core, source, SYSTEM);
+      for (const warning of configs.lastGood?.config.warnings ?? []) log.warn({}, formatFault(warning, source));
+      supervisor.start();
+    },
+    async stop() {
+      stopping.abort();
+      await supervisor.stop();
+      await links.close();
+    },
+  };
+  return muster;
+}

@@ -1,0 +1,77 @@
+import { type Allocation, allocate, type Room, used } from '../domain/caps.js';
+import type { Tx } from '../ledger/ledger.js';
+import type { Node } from '../ledger/schema.js';
+import { insertNodes, type NewNode, type NodePatch } from '../ledger/transition.js';
+import { type Random, randomId } from '../runtime/random.js';
+import { inUserUnits } from './caps.js';
+import type { Option, PoolState } from './pool-state.js';
+
+export interface Need {
+  count: number;
+  /** All on one machine. */
+  gang?: boolean;
+  onDemandOnly?: boolean;
+}
+
+export function optionsFor(state: PoolState, onDemandOnly: boolean | undefined): Option[] {
+  return onDemandOnly ? state.options.filter((option) => option.machine.market === 'on-demand') : state.options;
+}
+
+/** What the gate would grant. Every way in passes here, in the write that reserves the nodes. */
+export function admit(state: PoolState, { count, gang, onDemandOnly }: Need): Allocation<Option> {
+  return allocate(state.caps, state.usage, optionsFor(state, onDemandOnly), count, gang);
+}
+
+export function headroomOf(state: PoolState): Allocation<Option> {
+  return admit(state, { count: Number.MAX_SAFE_INTEGER });
+}
+
+export function describeLimit(state: PoolState, { cap, unknown }: Room): string {
+  if (!cap) return 'no machine fits';
+  const subject = { nodes: 'count', cpus: 'CPU count', gpus: 'GPU count', cost: 'price' }[cap.unit];
+  if (unknown) return `${cap.path} can't be kept, because the machine's ${subject} is not known`;
+  const [limit, taken] = [cap.limit, used(cap, state.usage)].map((amount) => inUserUnits(cap.unit, amount));
+  return `${cap.path} is ${limit}, with ${taken} in use`;
+}
+
+/** The columns that book a node's slot on a machine. */
+export function booking({
+  machine,
+  provisioner,
+  cpus,
+  gpus,
+  cost,
+}: Option): Pick<Node, 'machine' | 'provisioner' | 'type' | 'market' | 'cpus' | 'gpus' | 'cost'> {
+  return { machine: machine.key, provisioner, type: machine.type, market: machine.market, cpus, gpus, cost };
+}
+
+export function newIdentity(random: Random, pool: string): Pick<Node, 'id' | 'name'> {
+  const unique = randomId(random, 14);
+  return { id: `n${unique}`, name: `${pool}-${unique.slice(0, 10)}` };
+}
+
+export function reserve(
+  tx: Tx,
+  random: Random,
+  allocation: Allocation<Option>,
+  { requester, names, ...common }: NodePatch & { requester: string; names?: readonly string[] },
+): Promise<Node[]> {
+  const fresh: NewNode[] = [];
+  for (const { candidate, nodes } of allocation.picks) {
+    const { pool } = candidate;
+    for (let made = 0; made < nodes; made++) {
+      const name = names?.[fresh.length];
+      const identity = newIdentity(random, pool);
+      fresh.push({
+        ...common,
+        ...booking(candidate),
+        ...identity,
+        pool,
+        requester,
+        name: name ?? identity.name,
+        named: name ? 1 : 0,
+      });
+    }
+  }
+  return insertNodes(tx, fresh, requester);
+}

@@ -1,0 +1,150 @@
+import type { ConfigSource } from '../config/faults.js';
+import type { Secret, Secrets } from '../config/secret.js';
+import type { Config } from '../config/types.js';
+import { MusterError, messageOf } from '../domain/errors.js';
+import { sha256 } from '../domain/hash.js';
+import { createScrubber } from '../domain/scrub.js';
+import type { Role } from '../domain/states.js';
+import { newestRevision, revisionSource } from '../ledger/revisions.js';
+import { SecretBox } from '../ledger/sealing.js';
+import type { Db } from '../ledger/sql.js';
+import type { Cancel } from '../runtime/clock.js';
+
+type Document = ConfigSource['document'];
+
+export interface Loaded {
+  config: Config;
+  secrets: Secrets;
+}
+
+export interface Identity {
+  name: string;
+  role: Role;
+  pools?: readonly string[];
+}
+
+export interface Active extends Loaded {
+  revision: number;
+  reloads: number;
+  box: SecretBox;
+  /** By the hash of the token, so that looking one up tells nothing about the others. */
+  callers: ReadonlyMap<string, Identity>;
+}
+
+export interface ConfigsOptions {
+  /** Reads no secret. */
+  parse(source: ConfigSource): Config;
+  load(source: ConfigSource): Loaded;
+  fallback: { secretKey?: Secret; adminToken?: Secret };
+}
+
+const OWN_SERVER_KEYS = ['listen', 'grpcListen', 'tls'];
+
+function serverKeys(document: Document, own: boolean): Document {
+  return Object.fromEntries(
+    Object.entries(document.server ?? {}).filter(([key]) => OWN_SERVER_KEYS.includes(key) === own),
+  );
+}
+
+/** What replicas share. Each keeps its own addresses and certificates, and `database` may hold a password. */
+export function sharedPart(document: Document): Document {
+  const { database: _, server: __, ...rest } = document;
+  const server = serverKeys(document, false);
+  return Object.keys(server).length ? { ...rest, server } : rest;
+}
+
+/** The newest revision in the ledger, joined with this replica's own keys and secrets. */
+export class Configs {
+  readonly #listeners = new Set<(active: Active) => void>();
+  /** A rotated secret may still be valid, so none is forgotten. */
+  readonly #everSeen = new Map<string, Buffer>();
+  #scrub: (text: string) => string = createScrubber([]);
+  #own: ConfigSource | undefined;
+  #active: Active | undefined;
+  #fault: MusterError | undefined;
+
+  constructor(readonly options: ConfigsOptions) {
+    this.remember(Object.values(options.fallback).filter((secret) => secret !== undefined));
+  }
+
+  /** As last read from the ledger. Decisions use `current`. */
+  get latest(): Active {
+    if (this.#fault) throw this.#fault;
+    if (!this.#active) throw new MusterError('unavailable', 'The service is starting');
+    return this.#active;
+  }
+
+  /** Like `latest`, but it never throws. */
+  get lastGood(): Active | undefined {
+    return this.#active;
+  }
+
+  setOwn(source: ConfigSource): void {
+    this.#own = source;
+  }
+
+  scrub(text: string): string {
+    return this.#scrub(text);
+  }
+
+  remember(secrets: readonly Secret[]): void {
+    const before = this.#everSeen.size;
+    for (const secret of secrets) this.#everSeen.set(secret.bytes().toString('base64'), secret.bytes());
+    if (this.#everSeen.size !== before) this.#scrub = createScrubber([...this.#everSeen.values()]);
+  }
+
+  onChange(listener: (active: Active) => void): Cancel {
+    this.#listeners.add(listener);
+    return () => this.#listeners.delete(listener);
+  }
+
+  async current(db: Db): Promise<Active> {
+    const [newest] = await newestRevision(db);
+    if (!newest || !this.#own) return this.latest;
+    if (this.#isKnown(newest)) return this.latest;
+    const source = await this.sourceOf(db, newest.revision);
+    if (this.#isKnown(newest)) return this.latest;
+    try {
+      return this.adopt(newest, this.options.load(source));
+    } catch (error) {
+      const cause = this.scrub(messageOf(error));
+      this.#fault = new MusterError('unavailable', `This replica can't use revision ${newest.revision}. ${cause}`);
+      throw this.#fault;
+    }
+  }
+
+  adopt({ revision, reloads }: Pick<Active, 'revision' | 'reloads'>, { config, secrets }: Loaded): Active {
+    if (this.#isKnown({ revision, reloads })) return this.latest;
+    const { secretKey, adminToken } = this.options.fallback;
+    const keys = config.secretKey.map((ref) => secrets.get(ref));
+    const callers = new Map<string, Identity>();
+    for (const { token, ...identity } of config.auth.tokens) {
+      for (const ref of token) callers.set(sha256(secrets.get(ref).reveal()), identity);
+    }
+    if (!callers.size && adminToken) callers.set(sha256(adminToken.reveal()), { name: 'admin', role: 'admin' });
+    const box = new SecretBox(secretKey ? [...keys, secretKey] : keys);
+    const active: Active = { revision, reloads, config, secrets, box, callers };
+    this.remember(secrets.all());
+    this.#active = active;
+    this.#fault = undefined;
+    for (const listener of this.#listeners) listener(active);
+    return active;
+  }
+
+  async sourceOf(db: Db, revision: number): Promise<ConfigSource> {
+    const [row] = await revisionSource(db, { revision });
+    if (!row || !this.#own) throw new MusterError('not_found', `There is no revision ${revision}`);
+    const shared = JSON.parse(row.source) as Document;
+    const { document: own, baseDir } = this.#own;
+    const server = { ...serverKeys(shared, false), ...serverKeys(own, true) };
+    const document: Document = { ...shared, server };
+    if (own.database !== undefined) document.database = own.database;
+    return { document, baseDir, file: `Revision ${revision}` };
+  }
+
+  /** A slow read may bring news that is older than what is known. */
+  #isKnown({ revision, reloads }: Pick<Active, 'revision' | 'reloads'>): boolean {
+    const known = this.#active;
+    return !!known && (known.revision > revision || (known.revision === revision && known.reloads >= reloads));
+  }
+}

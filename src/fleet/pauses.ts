@@ -1,0 +1,21 @@
+import { covers, type Place } from '../domain/caps.js';
+import { REASONS, type Reason } from '../domain/states.js';
+import { allPauses } from '../ledger/brakes.js';
+import type { Db } from '../ledger/sql.js';
+
+export class Pauses {
+  constructor(readonly scopes: readonly string[]) {}
+
+  static async read(db: Db): Promise<Pauses> {
+    return new Pauses((await allPauses(db)).map((pause) => pause.scope));
+  }
+
+  covers(place: Partial<Place>): boolean {
+    return this.scopes.some((scope) => covers(scope, place));
+  }
+
+  /** A pause holds back what Muster decided by itself, and never what a caller asked for. */
+  holdsBack(place: Place, reason: Reason | null): boolean {
+    return !(reason && REASONS[reason].asked) && this.covers(place);
+  }
+}

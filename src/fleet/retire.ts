@@ -1,0 +1,113 @@
+import type { Pool } from '../config/types.js';
+import { REASONS, type Reason } from '../domain/states.js';
+import type { Tx } from '../ledger/ledger.js';
+import { poolRow, updatePool } from '../ledger/pools.js';
+import type { Node } from '../ledger/schema.js';
+import { type Change, changeNode, type NodePatch, transition } from '../ledger/transition.js';
+import { addClaim, KUBERNETES_CLAIM } from './busy.js';
+
+export interface Retirement {
+  reason: Reason;
+  message?: string;
+  actor?: string;
+  /**
+   * `lower`: the pool shrinks by one. `keep`: the pool's size is already right, or is meant to stay.
+   * `replace`: another takes its place, where one can.
+   */
+  size: 'lower' | 'keep' | 'replace';
+  /** Without draining. Only an explicit force, or the cloud's own act, may set this. */
+  force?: boolean;
+}
+
+/** Another node can't stand in for a name, a gang's member, or what an owner chose. */
+export function isReplaceable(pool: Pool, node: Node): boolean {
+  return !node.named && !node.gang && !pool.owner;
+}
+
+export async function adjustRequested(tx: Tx, pool: Pool, by: number): Promise<void> {
+  if (!by) return;
+  const { requested } = await poolRow(tx, pool.name);
+  // What was asked for above a cap that has since been lowered must not bring a deleted node back.
+  const base = by > 0 ? Math.max(requested, pool.minNodes) : Math.min(requested, pool.maxNodes);
+  await updatePool(tx, { name: pool.name, requested: Math.max(0, base + by) });
+}
+
+export function startTerminating(node: Node, now: number): NodePatch {
+  return { state: 'terminating', relaunch: 0, claims: 0, busy: 0, removeAt: node.ref === null ? null : now };
+}
+
+/** Frees slots. Each instance must be confirmed gone, or never have existed. */
+export async function markTerminated(
+  tx: Tx,
+  nodes: readonly Node[],
+  event?: Change['event'],
+  why?: NodePatch,
+): Promise<Node[]> {
+  const patch: NodePatch = {
+    ...why,
+    state: 'terminated',
+    endedAt: tx.now,
+    removeAt: null,
+    expiresAt: null,
+    keyHash: null,
+  };
+  // A freed slot may be what a node of any pool was waiting for.
+  if (nodes.length) tx.wake('launch');
+  return transition(
+    tx,
+    nodes.map((node) => ({ node, patch, event })),
+  );
+}
+
+export async function startDraining(tx: Tx, pool: Pool, node: Node, patch: NodePatch, actor?: string): Promise<Node> {
+  const draining = await changeNode(
+    tx,
+    node,
+    { state: 'draining', drain: node.drain + 1, drainingSince: tx.now, ...patch },
+    { actor },
+  );
+  return pool.busyFrom === 'kubernetes' ? addClaim(tx, draining, KUBERNETES_CLAIM, undefined) : draining;
+}
+
+async function retireOne(tx: Tx, pool: Pool, node: Node, how: Retirement, released: boolean): Promise<Node> {
+  const { reason, actor, force } = how;
+  const message = how.message ?? null;
+  const flags: NodePatch = released ? { released: 1 } : {};
+  // The first cause stays, unless a caller's word has to get the node past a pause.
+  const keepsCause =
+    node.state === 'terminating' ? !force : node.bucket === 'leaving' && (node.released === 1 || !force);
+  const overrules = REASONS[reason].asked && (node.state !== 'terminating' || force);
+  const patch: NodePatch = keepsCause && !overrules ? flags : { ...flags, reason, message };
+
+  if (node.state === 'terminating') return changeNode(tx, node, overrules ? patch : flags);
+  if (node.state === 'pending' || force)
+    return changeNode(tx, node, { ...patch, ...startTerminating(node, tx.now) }, { actor });
+  if (node.state === 'registered') return startDraining(tx, pool, node, patch, actor);
+  const restarted = node.bucket === 'cordoned' ? { drainingSince: tx.now } : {};
+  return changeNode(
+    tx,
+    node,
+    { ...patch, ...restarted },
+    patch.reason && patch.reason !== node.reason ? { actor } : undefined,
+  );
+}
+
+/** Sends nodes of one pool on their way out, and returns them as they now are. Asking twice changes nothing more. */
+export async function retire(tx: Tx, pool: Pool, nodes: readonly Node[], how: Retirement): Promise<Node[]> {
+  const result: Node[] = [];
+  let lowered = 0;
+  for (const node of nodes) {
+    if (node.state === 'terminated') {
+      result.push(node);
+      continue;
+    }
+    const size = how.size === 'replace' && !isReplaceable(pool, node) ? 'lower' : how.size;
+    if (size === 'lower' && !node.released) lowered++;
+    const retired = await retireOne(tx, pool, node, how, size !== 'replace');
+    const neverLaunched = retired.launchId === null && retired.instanceId === null;
+    result.push(...(neverLaunched ? await markTerminated(tx, [retired], { actor: how.actor }) : [retired]));
+  }
+  await adjustRequested(tx, pool, -lowered);
+  if (nodes.length) tx.wake('size');
+  return result;
+}

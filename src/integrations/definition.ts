@@ -1,0 +1,19 @@
+import type { ConfigExtension } from '../config/extension.js';
+import type { Config } from '../config/types.js';
+import type { Duty } from '../reconcile/duty.js';
+import type { Reconciler } from '../runtime/loop.js';
+import type { Muster } from '../service/muster.js';
+
+export interface Integration {
+  /** Run by one replica at a time, under a lease of their own. They read the current configuration on each pass. */
+  reconcilers?(duty: Duty, muster: Muster): Reconciler[];
+}
+
+/** What Muster knows about an outside caller without loading its code. */
+export interface IntegrationDefinition extends ConfigExtension {
+  load(): Promise<Integration>;
+}
+
+export function isInUse({ key }: IntegrationDefinition, config: Config): boolean {
+  return config.integrations.has(key) || [...config.pools.values()].some((pool) => pool.integrations.has(key));
+}

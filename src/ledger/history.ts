@@ -1,0 +1,43 @@
+import { records } from './records.js';
+import { type Db, statement } from './sql.js';
+import { readUsage } from './usage.js';
+
+/** Each pool that has nodes, with their number and their price for an hour in millionths. */
+export type Sample = [pool: string, nodes: number, cost: number][];
+
+const KIND = 'history';
+const samples = records<Sample>(KIND);
+
+/** Keys sort as times do. */
+function keyOf(time: number): string {
+  return String(Math.max(0, Math.floor(time))).padStart(15, '0');
+}
+
+const newestUpTo = statement((q, p: { key: string }) =>
+  q
+    .selectFrom('records')
+    .selectAll()
+    .where('kind', '=', KIND)
+    .where('key', '<=', p.key)
+    .orderBy('key', 'desc')
+    .limit(1),
+);
+
+export async function currentSample(db: Db): Promise<Sample> {
+  const byPool = new Map<string, Sample[number]>();
+  for (const { pool, bucket, nodes, cost } of await readUsage(db)) {
+    const [, allNodes = 0, allCost = 0] = byPool.get(pool) ?? [];
+    if (bucket !== 'orphan') byPool.set(pool, [pool, allNodes + nodes, allCost + cost]);
+  }
+  return [...byPool.values()].sort(([a], [b]) => (a < b ? -1 : 1));
+}
+
+/** The sample that was in force at a time. */
+export async function sampleAt(db: Db, time: number): Promise<{ sample: Sample; takenAt: number }> {
+  const [row] = await newestUpTo(db, { key: keyOf(time) });
+  return row ? { sample: JSON.parse(row.value) as Sample, takenAt: Number(row.key) } : { sample: [], takenAt: 0 };
+}
+
+export function putSample(db: Db, time: number, sample: Sample, expiresAt: number): Promise<void> {
+  return samples.put(db, keyOf(time), sample, expiresAt);
+}

@@ -1,0 +1,136 @@
+import type { Config } from '../config/types.js';
+import { serving, wantedSize } from '../domain/size.js';
+import { formatDuration } from '../domain/units.js';
+import { knowsIdleness, removeClaim } from '../fleet/busy.js';
+import { failBoot } from '../fleet/lifecycle.js';
+import { Pauses } from '../fleet/pauses.js';
+import { readPoolState } from '../fleet/pool-state.js';
+import { retire } from '../fleet/retire.js';
+import { keepingOnDemand } from '../fleet/sizing.js';
+import { soonestClaims } from '../ledger/claims.js';
+import { longestIdle, oldestLaunched, soonestExpiring } from '../ledger/deadlines.js';
+import { allHolds, setHold } from '../ledger/holds.js';
+import { nodeById } from '../ledger/nodes.js';
+import { NEVER, type Reconciler } from '../runtime/loop.js';
+import { type Chore, forEachPool, runChores, splitDue } from './chore.js';
+import type { Duty } from './duty.js';
+
+const limit = 500;
+
+/** After an outage of ours, nodes and callers get a few heartbeats to catch up before anything runs out. */
+function afterCatchUp(duty: Duty, { timing }: Config, deadline: number, span: number): number {
+  return duty.due(deadline, Math.min(span, 4 * timing.heartbeat));
+}
+
+function registrationTimeouts(duty: Duty): Chore[] {
+  return forEachPool(duty, async (db, config, pool, now) => {
+    const { registrationTimeout: timeout } = pool;
+    const pauses = await Pauses.read(db);
+    const booting = (await oldestLaunched(db, { pool: pool.name, bucket: 'booting', limit })).filter(
+      (node) => !pauses.covers(node) && !node.relaunch,
+    );
+    const { due, next } = splitDue(
+      booting,
+      (node) => afterCatchUp(duty, config, (node.launchedAt ?? now) + timeout, timeout),
+      now,
+    );
+    if (!due.length) return next;
+    const step = due.at(-1)?.step;
+    const progress = step
+      ? `, and was at the step ${step}`
+      : pool.registerOn === 'bootstrap' && !due.at(-1)?.keyHash
+        ? ', and never joined'
+        : '';
+    return (tx) =>
+      failBoot(
+        tx,
+        pool,
+        due,
+        'registration_timeout',
+        `It did not register within ${formatDuration(timeout)}${progress}`,
+      );
+  });
+}
+
+function idleTimeouts(duty: Duty): Chore[] {
+  return forEachPool(duty, async (db, config, pool, now) => {
+    const { idleTimeout } = pool;
+    if (idleTimeout === undefined || pool.owner) return NEVER;
+    const { counts, held, heldOnDemand, wanted, pauses } = await readPoolState(db, config, pool, now);
+    const spare = serving(counts) - wantedSize(pool, counts, 0, held);
+    if (spare <= 0) return NEVER;
+    const idle = (await longestIdle(db, { pool: pool.name, bucket: 'idle', limit })).filter(
+      (node) => knowsIdleness(pool, node) && !pauses.covers(node),
+    );
+    const { due, next } = splitDue(
+      idle,
+      (node) => afterCatchUp(duty, config, (node.idleSince ?? now) + idleTimeout, idleTimeout),
+      now,
+    );
+    const going = (await keepingOnDemand(db, pool.name, heldOnDemand, due)).slice(0, spare);
+    if (!going.length) return next;
+    // A surplus that a hold left behind goes first, and lowers nothing.
+    const surplus = Math.max(0, serving(counts) - wanted);
+    const how = { reason: 'idle', message: `It was idle for ${formatDuration(idleTimeout)}` } as const;
+    return async (tx) => {
+      await retire(tx, pool, going.slice(0, surplus), { ...how, size: 'keep' });
+      await retire(tx, pool, going.slice(surplus), { ...how, size: 'lower' });
+    };
+  });
+}
+
+const nodeTtls: Chore = async (db, config, now) => {
+  const pauses = await Pauses.read(db);
+  const nodes = (await soonestExpiring(db, { limit })).filter((node) => !pauses.covers(node));
+  const { due, next } = splitDue(nodes, (node) => node.expiresAt ?? NEVER, now);
+  if (!due.length) return next;
+  return async (tx) => {
+    for (const pool of config.pools.values()) {
+      await retire(
+        tx,
+        pool,
+        due.filter((node) => node.pool === pool.name),
+        { reason: 'ttl', size: 'lower' },
+      );
+    }
+  };
+};
+
+function claimTtls(duty: Duty): Chore {
+  return async (db, config, now) => {
+    const claims = await soonestClaims(db, { limit });
+    const { due, next } = splitDue(
+      claims,
+      (claim) => afterCatchUp(duty, config, claim.expiresAt ?? NEVER, claim.ttl ?? 0),
+      now,
+    );
+    if (!due.length) return next;
+    return async (tx) => {
+      for (const claim of due) {
+        const node = await nodeById(tx, claim.nodeId);
+        if (node) await removeClaim(tx, node, claim.name);
+      }
+    };
+  };
+}
+
+function holdTtls(duty: Duty): Chore {
+  return async (db, config, now) => {
+    const { due, next } = splitDue(
+      await allHolds(db),
+      (hold) => afterCatchUp(duty, config, hold.expiresAt, hold.ttl),
+      now,
+    );
+    if (!due.length) return next;
+    return async (tx) => {
+      for (const hold of due) await setHold(tx, { ...hold, nodes: 0, onDemand: 0 });
+    };
+  };
+}
+
+/** Acts on every deadline in the ledger. Timers only drain: none of them takes a busy node. */
+export function timersReconciler(duty: Duty): Reconciler {
+  const pass = (): Promise<number> =>
+    runChores(duty, [claimTtls(duty), holdTtls(duty), nodeTtls, ...registrationTimeouts(duty), ...idleTimeouts(duty)]);
+  return { name: 'timers', topics: ['timers'], background: true, pass };
+}

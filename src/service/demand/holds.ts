@@ -1,0 +1,64 @@
+import type { Plan, Share } from '../../domain/planner/types.js';
+import { MARKETS, type Market } from '../../domain/states.js';
+import type { PoolState } from '../../fleet/pool-state.js';
+import type { PoolOffer } from './offers.js';
+import { busyNodes, placeOf, type Snapshot, sumOf } from './snapshot.js';
+import type { NodeCounts, PoolPlan } from './store.js';
+
+/** All demands are planned together, so they have one hold in each pool. */
+export const HOLD_SOURCE = 'demand';
+
+interface Taken extends Share<PoolOffer> {
+  /** Its source has tasks that can't run on spot. */
+  strict: boolean;
+}
+
+function planPool(
+  state: PoolState,
+  shares: Taken[],
+  busy: NodeCounts,
+  started: NodeCounts,
+  before?: PoolPlan,
+): PoolPlan {
+  const { pool, row, counts } = state;
+  const owned = (list: readonly Taken[]): number => sumOf(list, (share) => share.owned);
+  const on = (market: Market): Taken[] => shares.filter(({ offer }) => offer.market === market);
+  const needed = (market: Market): number => {
+    const place = placeOf({ pool: pool.name, market });
+    return (busy[place] ?? 0) + Math.max(0, owned(on(market)) - (started[place] ?? 0));
+  };
+  const planned = owned(shares);
+  const target = sumOf(MARKETS, needed) + counts.cordoned;
+
+  // Nodes that the pool has anyway serve first. But a hold shrinks only with its target: were it to give way to a later
+  // `scale`, that caller would get a node and the pool would shed one.
+  const [heldBefore, targetBefore] = [before?.held ?? 0, before?.target ?? 0];
+  const anyway = Math.max(row.requested, pool.minNodes) + Math.max(0, state.held - heldBefore);
+  const kept = Math.max(0, heldBefore - Math.max(0, targetBefore - target));
+  let held = planned > 0 ? Math.max(kept, target - anyway) : kept;
+
+  const mixed = pool.machines.some(({ market }) => market === 'spot');
+  const buysOnDemand = on('on-demand').some(({ offer }) => offer.existing === undefined);
+  const onDemand = mixed && (buysOnDemand || on('on-demand').some(({ strict }) => strict)) ? needed('on-demand') : 0;
+  // Only a hold can ask for on-demand nodes, so there must be one even if spot nodes make up the pool's size.
+  if (mixed && buysOnDemand) held = Math.max(held, 1);
+  return { pool: pool.name, planned, target, held, onDemand };
+}
+
+/** The hold that each pool needs for a plan's nodes to stand beside the busy ones. */
+export function planPools(snapshot: Snapshot, { shares }: Plan<PoolOffer>, started: NodeCounts): PoolPlan[] {
+  if (snapshot.demands.length === 0) return [];
+  const busy = busyNodes(snapshot.groups);
+  const taken = snapshot.demands.flatMap(({ source, tasks }) => {
+    const strict = tasks.some((task) => !task.preemptible);
+    return (shares.get(source) ?? []).map((share) => ({ ...share, strict }));
+  });
+  return snapshot.states
+    .filter(({ pool }) => !pool.owner)
+    .map((state) => {
+      const here = taken.filter(({ offer }) => offer.pool === state.pool.name);
+      const before = snapshot.inForce.pools.find(({ pool }) => pool === state.pool.name);
+      return planPool(state, here, busy, started, before);
+    })
+    .filter(({ planned, held }) => planned > 0 || held > 0);
+}

@@ -1,0 +1,143 @@
+import { allocate, covers, type Usage, usageOf, used } from '../../domain/caps.js';
+import type { Offer } from '../../domain/planner/types.js';
+import { MARKETS, type Market, type Reason } from '../../domain/states.js';
+import { optionsFor } from '../../fleet/admission.js';
+import { nextProbeAt } from '../../fleet/boot-brake.js';
+import type { Option, PoolState } from '../../fleet/pool-state.js';
+import type { NodeGroup } from '../../ledger/supply.js';
+import { busyNodes, placeOf, type Snapshot, sumOf } from './snapshot.js';
+import type { NodeCounts } from './store.js';
+
+export interface PoolOffer extends Offer {
+  /** The machine that the gate would book. Existing nodes may be of several. */
+  option?: Option;
+  /** What one node costs for an hour, in millionths. `price` also carries the order of the pool's machines. */
+  cost?: number;
+}
+
+export interface Supply {
+  offers: PoolOffer[];
+  room: Record<string, number>;
+  /** The busy nodes that are offered, since the demands' own tasks are taken to be their work. */
+  started: NodeCounts;
+}
+
+const TAKEN_BACK_AFTER: readonly (Reason | null)[] = ['idle', 'surplus', 'resized'];
+
+/**
+ * A task stays in its source's list until the next call, though it may have started. So a planned node that has become
+ * busy since that call still counts for the list; otherwise each start would buy another node.
+ */
+function startedNodes({ demands, inForce, groups }: Snapshot): NodeCounts {
+  const shares = new Map(inForce.shares);
+  const started: NodeCounts = {};
+  for (const [place, busy] of Object.entries(busyNodes(groups))) {
+    let planned = 0;
+    let most = 0;
+    for (const demand of demands) {
+      const share = shares.get(demand.source)?.[place] ?? 0;
+      if (share === 0) continue;
+      const since = demand.tasks.some((task) => task.running) ? busy : Math.max(0, busy - (demand.busy[place] ?? 0));
+      planned += Math.min(share, since);
+      most = Math.max(most, since);
+    }
+    started[place] = Math.min(planned, most);
+  }
+  return started;
+}
+
+function whyStalled(state: PoolState, onDemandOnly: boolean, { config, now }: Snapshot): string | undefined {
+  if (state.pauses.covers({ pool: state.pool.name })) return 'it is paused';
+  if ((nextProbeAt(state, config.timing) ?? now) > now) return 'its nodes keep failing to boot';
+  return optionsFor(state, onDemandOnly)[0]?.blocked;
+}
+
+/** What tasks can count on, whichever of the machines a node turns out to be. */
+function smallestOf({ pool }: PoolState, options: readonly Option[]): Pick<Offer, 'capacity' | 'closed'> {
+  const least = (resource: 'cpu' | 'memory' | 'gpu'): number =>
+    Math.min(...options.map(({ offer }) => offer[resource] ?? 0));
+  const disks = options.flatMap(({ offer }) => offer.disk ?? []);
+  const capacity = {
+    cpu: least('cpu') - pool.reserved.cpu,
+    memory: least('memory') - pool.reserved.memory,
+    gpu: least('gpu'),
+    disk: disks.length > 0 ? Math.min(...disks) - pool.reserved.disk : undefined,
+  };
+  if (pool.owner) return { capacity, closed: `${pool.owner} sizes it` };
+  const unsized = options.find(({ offer }) => offer.cpu === undefined || offer.memory === undefined);
+  return { capacity, closed: unsized && `the size of ${unsized.machine.key} is not known: set its cpu and memory` };
+}
+
+/** The machines that the gate would book, in its order: a later one only gets what a cap denies the earlier. */
+function forSale(state: PoolState, options: readonly Option[], usage: Usage[], base: Offer): PoolOffer[] {
+  const { picks } = allocate(state.caps, usage, options, Number.MAX_SAFE_INTEGER);
+  const granted = picks.filter(({ nodes }) => nodes > 0);
+  let floor = 0;
+  return (granted.length > 0 ? granted : picks.slice(0, 1)).map(({ candidate: option, room }) => {
+    const each = usageOf(option, 1);
+    const caps = state.caps.filter((cap) => covers(cap.scope, option));
+    const price = option.cost === null ? undefined : Math.max(option.cost, floor);
+    floor = price ? price + 1 : floor;
+    const unknown = room.unknown
+      ? `${room.cap?.path} counts something that is not known of ${option.machine.key}`
+      : undefined;
+    return {
+      ...base,
+      option,
+      price,
+      cost: option.cost ?? undefined,
+      charges: Object.fromEntries(caps.map((cap) => [cap.path, each[cap.unit]])),
+      closed: base.closed ?? unknown,
+      stalled: base.stalled ?? option.blocked,
+    };
+  });
+}
+
+function isFree({ bucket, reason, tied }: NodeGroup): boolean {
+  if (bucket === 'leaving') return !tied && TAKEN_BACK_AFTER.includes(reason);
+  return bucket === 'waiting' || bucket === 'booting' || bucket === 'idle';
+}
+
+function meanCost(groups: readonly NodeGroup[]): number | undefined {
+  if (groups.some(({ cost }) => cost === null)) return undefined;
+  return sumOf(groups, ({ cost, nodes }) => (cost ?? 0) * nodes) / sumOf(groups, ({ nodes }) => nodes);
+}
+
+/** Turns the pools, their nodes and the caps into what the planner takes. */
+export function supplyOf(snapshot: Snapshot): Supply {
+  const states = new Map(snapshot.states.map((state) => [state.pool.name, state]));
+  // Nodes that can't be launched are left out, slots and all, so that their tasks may go to another pool.
+  const groups = snapshot.groups.filter(({ pool, bucket, requested, onDemandOnly }) => {
+    const state = states.get(pool);
+    return !(bucket === 'waiting' && !requested && state && whyStalled(state, onDemandOnly === 1, snapshot));
+  });
+  const kept = new Set(groups);
+  const freed = snapshot.groups.filter((group) => !kept.has(group)).map((group) => usageOf(group, -group.nodes));
+  const supply: Supply = { offers: [], room: {}, started: startedNodes(snapshot) };
+
+  for (const state of snapshot.states) {
+    const { pool, counts } = state;
+    const usage = [...state.usage, ...freed];
+    for (const cap of state.caps) supply.room[cap.path] ??= cap.limit - used(cap, usage);
+    const startedOn = (market: Market): number => supply.started[placeOf({ pool: pool.name, market })] ?? 0;
+    let allowed = pool.maxNodes - counts.busy - counts.cordoned + sumOf(MARKETS, startedOn);
+
+    for (const market of MARKETS) {
+      // A spot node may fall back to any of the pool's machines.
+      const options = optionsFor(state, market === 'on-demand');
+      if (options.length === 0) continue;
+      const base = { pool: pool.name, market, labels: pool.labels, ...smallestOf(state, options) };
+      const here = groups.filter((group) => group.pool === pool.name && group.market === market);
+      const free = here.filter((group) => isFree(group) || (group.bucket === 'busy' && startedOn(market) > 0));
+      const existing = Math.min(allowed, sumOf(here.filter(isFree), ({ nodes }) => nodes) + startedOn(market));
+      if (existing > 0 && !base.closed) {
+        supply.offers.push({ ...base, existing, price: meanCost(free), cost: meanCost(free) });
+        allowed -= existing;
+      }
+      if (!options.some(({ machine }) => machine.market === market)) continue;
+      const stalled = whyStalled(state, market === 'on-demand', snapshot);
+      supply.offers.push(...forSale(state, options, usage, { ...base, stalled }));
+    }
+  }
+  return supply;
+}

@@ -1,0 +1,92 @@
+import { MusterError } from '../../domain/errors.js';
+import { fromMicros } from '../../domain/units.js';
+import type { Core } from '../../fleet/core.js';
+import { appendEvent } from '../../ledger/events.js';
+import type { Db } from '../../ledger/sql.js';
+import { liveNodeGroups } from '../../ledger/supply.js';
+import type { Caller } from '../muster.js';
+import type { Output } from '../operations/index.js';
+import { type Proposal, propose, runInSlices } from './propose.js';
+import { replan } from './replan.js';
+import { busyNodes, readSnapshot, sumOf } from './snapshot.js';
+import { type Demand, type DemandTask, demands, writeDemand } from './store.js';
+
+export interface DemandRequest {
+  source: string;
+  /** Those marked `running` keep existing nodes, busy or not, without buying any. They are never `unplaced`. */
+  tasks: DemandTask[];
+  ttl?: number;
+  dryRun?: boolean;
+}
+
+const DEFAULT_TTL_MS = 300_000;
+
+async function renew(
+  db: Db,
+  caller: Caller,
+  request: DemandRequest,
+  now: number,
+): Promise<{ demand: Demand; changed: boolean }> {
+  const { source, tasks, ttl = DEFAULT_TTL_MS } = request;
+  const { name: actor, pools } = caller;
+  const before = (await demands.get(db, source))?.value;
+  if (before && pools && !before.pools?.every((pool) => pools.includes(pool))) {
+    throw new MusterError('forbidden', `The demand of ${source} was set for pools that this token may not change`);
+  }
+  const busy = busyNodes(await liveNodeGroups(db));
+  return {
+    demand: { source, actor, pools, tasks, since: before?.since ?? now, ttl, expiresAt: now + ttl, busy },
+    changed: JSON.stringify([tasks, pools]) !== JSON.stringify([before?.tasks ?? [], before ? before.pools : pools]),
+  };
+}
+
+async function answer(core: Core, source: string, { plan, tasks }: Proposal): Promise<Output<'putDemand'>> {
+  const shares = plan.shares.get(source) ?? [];
+  const first = tasks.findIndex((task) => task.source === source);
+  const pools = [...new Set(shares.map(({ offer }) => offer.pool))].sort();
+  const choices = await runInSlices(core.clock, plan.explain(source));
+  return {
+    plan: pools.map((pool) => ({
+      pool,
+      nodes: sumOf(shares, ({ offer, nodes }) => (offer.pool === pool ? nodes : 0)),
+    })),
+    costPerHour: fromMicros(Math.round(sumOf(shares, ({ offer, nodes }) => (offer.cost ?? 0) * nodes))),
+    unplaced: plan.unplaced
+      .filter(({ task }) => tasks[task]?.source === source && !tasks[task].running)
+      .map((entry) => ({ ...entry, task: entry.task - first })),
+    explanation: choices.map(({ offer: { pool, option, market, cost }, nodes, reason }) => ({
+      pool,
+      provisioner: option?.provisioner,
+      type: option?.machine.type,
+      market: option?.machine.market ?? market,
+      nodes,
+      costPerHour: cost === undefined || nodes === 0 ? undefined : fromMicros(Math.round(cost * nodes)),
+      reason,
+    })),
+  };
+}
+
+function preview(core: Core, caller: Caller, request: DemandRequest): Promise<Proposal> {
+  return core.ledger
+    .read(async (db) => {
+      const snapshot = await readSnapshot(core, db);
+      const { demand } = await renew(db, caller, request, snapshot.now);
+      return { ...snapshot, demands: [...snapshot.demands.filter(({ source }) => source !== demand.source), demand] };
+    })
+    .then((snapshot) => propose(core.clock, snapshot));
+}
+
+/** Replaces a source's whole list of tasks, plans all sources anew, and answers with this source's part. */
+export async function setDemand(core: Core, caller: Caller, request: DemandRequest): Promise<Output<'putDemand'>> {
+  const { source, tasks } = request;
+  if (request.dryRun) return answer(core, source, await preview(core, caller, request));
+  await core.ledger.write(async (tx) => {
+    const { demand, changed } = await renew(tx, caller, request, tx.now);
+    await writeDemand(tx, source, demand);
+    if (!changed) return;
+    const waiting = sumOf(tasks, ({ count, running }) => (running ? 0 : count));
+    const message = `Tasks of ${source} that need a node: ${waiting}`;
+    await appendEvent(tx, { type: 'demand.set', actor: caller.name, message, details: { source, tasks: waiting } });
+  });
+  return answer(core, source, await replan(core, (fn) => core.ledger.write(fn)));
+}

@@ -1,0 +1,68 @@
+import { MusterError } from '../domain/errors.js';
+import { sha256 } from '../domain/hash.js';
+import { ROLES, type Role } from '../domain/states.js';
+import type { Core } from '../fleet/core.js';
+import type { Context, Handler, Handlers } from './context.js';
+import { adminHandlers } from './handlers/admin.js';
+import { heartbeat } from './handlers/heartbeat.js';
+import { join } from './handlers/join.js';
+import { nodeHandlers } from './handlers/nodes.js';
+import { orphanHandlers } from './handlers/orphans.js';
+import { pauseHandlers } from './handlers/pause.js';
+import { planningHandlers } from './handlers/planning.js';
+import { poolHandlers } from './handlers/pools.js';
+import type { Caller } from './muster.js';
+import { type Input, OPERATIONS, type OperationName, type Output } from './operations/index.js';
+import {
+  NODE_OPERATIONS,
+  type NodeInput,
+  type NodeOperationName,
+  type NodeOutput,
+} from './operations/node-protocol.js';
+import { validate } from './validate.js';
+
+const HANDLERS: Handlers = {
+  ...poolHandlers,
+  ...nodeHandlers,
+  ...planningHandlers,
+  ...pauseHandlers,
+  ...orphanHandlers,
+  ...adminHandlers,
+};
+
+const NODE_HANDLERS: {
+  [N in NodeOperationName]: (core: Core, token: string, input: NodeInput<N>) => Promise<NodeOutput<N>>;
+} = { join, heartbeat };
+
+function requireToken(token: string | undefined): string {
+  if (!token) throw new MusterError('unauthenticated', 'Send a token, as `Authorization: Bearer TOKEN`');
+  return token;
+}
+
+export function authenticate({ configs }: Core, token: string | undefined): Caller {
+  const hash = sha256(requireToken(token));
+  const caller = configs.latest.callers.get(hash);
+  if (!caller) throw new MusterError('unauthenticated', 'The token is not known');
+  return caller;
+}
+
+export function requireRole(caller: Caller, role: Role): void {
+  if (ROLES.indexOf(caller.role) >= ROLES.indexOf(role)) return;
+  throw new MusterError('forbidden', `This needs the role ${role}, and the token ${caller.name} has ${caller.role}`);
+}
+
+export async function call<N extends OperationName>(name: N, context: Context, input: unknown): Promise<Output<N>> {
+  const operation = OPERATIONS[name];
+  requireRole(context.caller, operation.role);
+  const handler: Handler<N> = HANDLERS[name];
+  return handler(context, validate(operation.input, input) as Input<N>);
+}
+
+export async function callAsNode<N extends NodeOperationName>(
+  name: N,
+  core: Core,
+  token: string | undefined,
+  input: unknown,
+): Promise<NodeOutput<N>> {
+  return NODE_HANDLERS[name](core, requireToken(token), validate(NODE_OPERATIONS[name].input, input) as NodeInput<N>);
+}

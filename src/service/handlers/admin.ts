@@ -1,0 +1,80 @@
+import { stringify } from 'yaml';
+import { formatFault } from '../../config/faults.js';
+import { packageVersion } from '../../debug/version.js';
+import { MusterError, messageOf } from '../../domain/errors.js';
+import { appendEvent } from '../../ledger/events.js';
+import { openLaunches } from '../../ledger/launches.js';
+import { allLeases } from '../../ledger/leases.js';
+import { revisionSource } from '../../ledger/revisions.js';
+import { type Handlers, reading, requireEveryPool } from '../context.js';
+import { LIMITS } from '../operations/declare.js';
+import { publish } from '../publish.js';
+import { listAudit } from './audit.js';
+import { nodeHandlers } from './nodes.js';
+import { orphanHandlers } from './orphans.js';
+import { poolHandlers } from './pools.js';
+
+export const adminHandlers = {
+  listAudit,
+
+  whoAmI: async ({ caller: { name, role, pools }, core }) => ({
+    name,
+    role,
+    pools: pools && [...pools],
+    cluster: core.configs.latest.config.cluster,
+  }),
+
+  getConfig: ({ caller, core }) =>
+    core.ledger.read(async (db) => {
+      requireEveryPool(caller);
+      const { revision, config } = await core.configs.current(db);
+      const [stored] = await revisionSource(db, { revision });
+      const yaml = core.configs.scrub(stringify(JSON.parse(stored?.source ?? '{}')));
+      return { revision, yaml, warnings: config.warnings.map((fault) => formatFault(fault)) };
+    }),
+
+  async reloadConfig({ caller, core, readConfig }) {
+    requireEveryPool(caller);
+    try {
+      const source = await readConfig();
+      const { active, changed } = await publish(core, source, caller.name);
+      return {
+        revision: active.revision,
+        changed,
+        warnings: active.config.warnings.map((fault) => formatFault(fault, source)),
+      };
+    } catch (error) {
+      if (!(error instanceof MusterError) || error.code !== 'invalid_config') throw error;
+      const message = core.configs.scrub(messageOf(error)).replaceAll('\0', '');
+      await core.ledger.write((tx) => appendEvent(tx, { type: 'config.refused', actor: caller.name, message }));
+      throw new MusterError('invalid_config', message);
+    }
+  },
+
+  async getDiagnostics(context) {
+    const { caller, core } = context;
+    requireEveryPool(caller);
+    const page = { pageSize: LIMITS.pageSize };
+    const state = {
+      ...(await poolHandlers.listPools(context, page)),
+      nodes: (await nodeHandlers.listNodes(context, { ...page, state: 'all' })).nodes,
+      orphans: (await orphanHandlers.listOrphans(context, page)).orphans,
+      events: (await listAudit(context, page)).events,
+      ...(await reading(context, async (db, config) => {
+        const launches = [];
+        for (const provisioner of config.provisioners.keys())
+          launches.push(...(await openLaunches(db, { provisioner })));
+        return { launches, leases: await allLeases(db) };
+      })),
+    };
+    const scrubbed = (_key: string, value: unknown): unknown =>
+      typeof value === 'string' ? core.configs.scrub(value) : value;
+    return {
+      version: packageVersion(),
+      nodeVersion: process.version,
+      database: core.ledger.dialect,
+      logs: context.recentLogs().map((line) => core.configs.scrub(line)),
+      state: JSON.stringify(state, scrubbed),
+    };
+  },
+} satisfies Partial<Handlers>;

@@ -1,0 +1,141 @@
+import { ConfigError, type ConfigSource, type Fault } from '../config/faults.js';
+import type { Config } from '../config/types.js';
+import { MusterError } from '../domain/errors.js';
+import { canonicalJson } from '../domain/hash.js';
+import { type Active, sharedPart } from '../fleet/configs.js';
+import type { Core } from '../fleet/core.js';
+import { forgiveFailures } from '../fleet/lifecycle.js';
+import { bookUnknowns } from '../fleet/pricing.js';
+import { appendEvent } from '../ledger/events.js';
+import { forgetListing } from '../ledger/instances.js';
+import type { Tx } from '../ledger/ledger.js';
+import { getMeta, setMeta } from '../ledger/meta.js';
+import { dropOrphan, orphansOf } from '../ledger/orphans.js';
+import { dropOffer, keepPools } from '../ledger/pools.js';
+import { allProblems, setProblem } from '../ledger/problems.js';
+import { newestRevision, putRevision, revisionSource } from '../ledger/revisions.js';
+import { readUsage } from '../ledger/usage.js';
+import { randomId } from '../runtime/random.js';
+
+/** The provisioners of `before` whose instances `after` would look for in another place, with the key that moved. */
+function relocations(before: Config, after: Config): Map<string, string | undefined> {
+  const moved = new Map<string, string | undefined>();
+  for (const [name, was] of before.provisioners) {
+    const now = after.provisioners.get(name);
+    const differs = (key: string): boolean =>
+      Reflect.get(Object(was.settings), key) !== Reflect.get(Object(now?.settings), key);
+    const key = now?.cloud.name === was.cloud.name ? was.cloud.locationKeys?.find(differs) : 'cloud';
+    if (key || before.cluster !== after.cluster) moved.set(name, now && key);
+  }
+  return moved;
+}
+
+/** What would make Muster lose sight of nodes that exist. */
+async function strandings(tx: Tx, before: Config, after: Config): Promise<Fault[]> {
+  const usage = (await readUsage(tx)).filter((row) => row.bucket !== 'orphan');
+  const remedy = 'Keep it until its nodes are gone: `muster scale POOL --to 0` removes them';
+  const faults: Fault[] = [];
+  const refuse = (path: Fault['path'], act: string, rows: typeof usage): void => {
+    const nodes = rows.reduce((sum, row) => sum + row.nodes, 0);
+    if (nodes)
+      faults.push({ path, message: `can't be ${act} while it has ${nodes} node${nodes === 1 ? '' : 's'}`, remedy });
+  };
+  if (before.cluster !== after.cluster) refuse(['cluster'], `changed from ${before.cluster}`, usage);
+  for (const name of before.pools.keys()) {
+    if (!after.pools.has(name))
+      refuse(
+        ['pools', name],
+        'removed',
+        usage.filter((row) => row.pool === name),
+      );
+  }
+  for (const [name, key] of relocations(before, after)) {
+    const rows = usage.filter((row) => row.provisioner === name);
+    if (!after.provisioners.has(name)) refuse(['provisioners', name], 'removed', rows);
+    else if (key) refuse(['provisioners', name, key], 'changed', rows);
+  }
+  return faults;
+}
+
+/** Forgets what was known about a provisioner's old place, so that the new one is listed before any launch. */
+async function forgetPlaces(tx: Tx, before: Config, after: Config): Promise<void> {
+  for (const provisioner of relocations(before, after).keys()) {
+    await forgetListing(tx, { provisioner });
+    for (const orphan of await orphansOf(tx, { provisioner })) {
+      await dropOrphan(tx, orphan, { type: 'orphan.dropped', message: `${orphan.instanceId} is no longer watched` });
+    }
+    for (const { scope, code } of await allProblems(tx)) {
+      if (scope === `provisioner:${provisioner}`) await setProblem(tx, `provisioner:${provisioner}`, code, undefined);
+    }
+    for (const pool of before.pools.values()) {
+      for (const { key, provisioner: at } of pool.machines)
+        if (at.name === provisioner) await dropOffer(tx, { pool: pool.name, machine: key });
+    }
+  }
+}
+
+/** Makes a configuration the newest revision, or refuses it whole. */
+export async function publish(
+  core: Core,
+  source: ConfigSource,
+  actor: string,
+): Promise<{ active: Active; changed: boolean }> {
+  const { configs } = core;
+  const loaded = configs.options.load(source);
+  const { config } = loaded;
+  configs.remember(loaded.secrets.all());
+  const shared = sharedPart(source.document);
+
+  const published = await core.ledger.write(async (tx) => {
+    const [newest] = await newestRevision(tx);
+    const [stored] = newest ? await revisionSource(tx, newest) : [];
+    const changed = !stored || canonicalJson(JSON.parse(stored.source)) !== canonicalJson(shared);
+    if (newest && changed) {
+      const before = configs.options.parse(await configs.sourceOf(tx, newest.revision));
+      const faults = await strandings(tx, before, config);
+      if (faults.length) throw new ConfigError(faults, source);
+      await forgetPlaces(tx, before, config);
+    }
+
+    const next = {
+      revision: (newest?.revision ?? 0) + Number(changed),
+      reloads: changed ? 0 : (newest?.reloads ?? 0) + 1,
+    };
+    await putRevision(tx, { ...next, source: JSON.stringify(shared), actor, createdAt: tx.now });
+    await keepPools(tx, [...config.pools.keys()]);
+    // A restart that changes nothing fixes nothing.
+    if (changed || configs.lastGood) for (const pool of config.pools.keys()) await forgiveFailures(tx, pool);
+    await bookUnknowns(tx, config);
+    const message = changed
+      ? `Revision ${next.revision} is in force`
+      : `Revision ${next.revision} and its secrets were read again`;
+    await appendEvent(tx, {
+      type: changed ? 'config.published' : 'config.reloaded',
+      actor,
+      message,
+      details: { revision: next.revision },
+    });
+    tx.wake('all');
+    return { ...next, changed };
+  });
+  configs.setOwn(source);
+  return { active: configs.adopt(published, loaded), changed: published.changed };
+}
+
+/**
+ * The one process on an SQLite ledger publishes its file. Of replicas only the first ever does, so that one with a
+ * stale file changes nothing.
+ */
+export async function openConfiguration(core: Core, source: ConfigSource, actor: string): Promise<void> {
+  const { ledger, configs } = core;
+  configs.setOwn(source);
+  const first = await ledger.write(async (tx) => {
+    const moved = await getMeta(tx, 'moved');
+    if (moved) throw new MusterError('wrong_state', `This ledger was moved to ${moved}, and can't be served again`);
+    if (!(await getMeta(tx, 'ledgerId'))) await setMeta(tx, 'ledgerId', randomId(core.random, 12));
+    return (await newestRevision(tx)).length === 0;
+  });
+  if (first || ledger.exclusive) await publish(core, source, actor);
+  // A replica that lacks a secret starts all the same, and stays unready until it has it.
+  else await ledger.read((db) => configs.current(db)).catch(() => undefined);
+}
