@@ -77,7 +77,7 @@ export class CloudModel<Data = unknown> {
   readonly #byName = new Map<string, ModelInstance<Data>>();
   readonly #keys = new Map<string, { fingerprint?: string; launched: Launched<Data> }>();
   readonly #limits = new Map<string, { kind: 'capacity' | 'quota'; where: Partial<Placement>; most: number }>();
-  readonly #listeners: ((instance: ModelInstance<Data>) => void)[] = [];
+  readonly #listeners: { hear(instance: ModelInstance<Data>): void }[] = [];
 
   constructor(options: ModelOptions = {}) {
     const { callMs = 0, bootMs = 0, deleteMs = 0, listLagMs = 0, lookupLagMs = 0, lingerMs = 0 } = options;
@@ -133,7 +133,7 @@ export class CloudModel<Data = unknown> {
     const instances = Array.from({ length: room }, (_, index) => this.#create(blueprint, order.names?.[index]));
     const launched = { instances, replayed: false, shortfall };
     if (key) this.#keys.set(key, { fingerprint, launched });
-    for (const listener of this.#listeners) for (const instance of instances) listener(instance);
+    for (const listener of this.#listeners) for (const instance of instances) listener.hear(instance);
     return launched;
   }
 
@@ -211,7 +211,7 @@ export class CloudModel<Data = unknown> {
   }
 
   onLaunch(listener: (instance: ModelInstance<Data>) => void) {
-    this.#listeners.push(listener);
+    this.#listeners.push({ hear: listener });
   }
 
   /** All that are not gone: stopped, failed and half-deleted ones too. */

@@ -93,5 +93,7 @@ it('reads the catalog, and passes its checks', async () => {
     { cpu: 96, memory: 1_179_648, gpu: 8 },
     { arch: 'arm64' },
   ]);
-  expect(await provider.check?.([harness.machine], call)).toMatchObject(Array(4).fill({ ok: true }));
+  const checks = await provider.check?.([harness.machine], call);
+  expect(checks?.filter(({ ok }) => !ok)).toEqual([]);
+  expect(checks).toHaveLength(4);
 });

@@ -78,7 +78,7 @@ describe('the catalog', () => {
 
   it('caches prices, does without them, and keeps the last through a failure', async () => {
     let now = 0;
-    const { driver, model } = await openAws({ clock: { now: () => now, after: () => () => {} } });
+    const { driver, model } = await openAws({ clock: { now: () => now, elapsed: () => now, after: () => () => {} } });
     const offerAt = async (hours: number) => {
       now = hours * HOUR_MS;
       return (await driver.provider.catalog?.([driver.harness.machine], driver.call))?.[0];

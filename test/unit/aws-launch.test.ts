@@ -137,7 +137,7 @@ describe('a launch that goes wrong', () => {
   });
 
   it("is throttled beyond EC2's documented buckets, which are the adapter's own", async () => {
-    const clock = { now: () => 0, after: () => () => {} };
+    const clock = { now: () => 0, elapsed: () => 0, after: () => () => {} };
     const { driver, model } = await openAws({}, { clock, rateLimits: true });
     const { launch, instances } = driver.harness.machine.provisioner.rateLimits;
     const throttled = { shortfall: { kind: 'throttled' } };

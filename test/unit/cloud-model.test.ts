@@ -6,7 +6,7 @@ const PLACE = { zone: 'a', type: 'small', market: 'on-demand', tags: { pool: 'cp
 // The cap's tests trust the peak, so it must neither miss an overshoot nor invent one.
 it('counts an instance in the peak until its deletion is over', () => {
   let now = 0;
-  const model = new CloudModel({ clock: { now: () => now, after: () => () => {} }, deleteMs: 10 });
+  const model = new CloudModel({ clock: { now: () => now, elapsed: () => now, after: () => () => {} }, deleteMs: 10 });
   for (const { id } of model.launch({ ...PLACE, count: 2 }).instances) model.remove(id);
   now = 9;
   model.launch(PLACE);

@@ -36,16 +36,18 @@ export class Images {
   async withDisks({ input, root }: AwsRequest, call: Call): Promise<RunInstancesRequest> {
     const id = input.ImageId ?? '';
     const image = (await this.known(id, call)) ?? (root && !root.device ? await this.read(id, call) : undefined);
+    const disks = image?.BlockDeviceMappings ?? [];
     const mappings = new Map<string | undefined, BlockDeviceMapping>();
     const map = (DeviceName: string | undefined, ebs?: EbsBlockDevice): void => {
-      mappings.set(DeviceName, { DeviceName, Ebs: { ...ebs, DeleteOnTermination: true } });
+      const merged = { ...mappings.get(DeviceName)?.Ebs, ...ebs };
+      // EC2 would take the image's size by itself, but compatible APIs want it said.
+      merged.VolumeSize ??= disks.find((disk) => disk.DeviceName === DeviceName)?.Ebs?.VolumeSize;
+      mappings.set(DeviceName, { DeviceName, Ebs: { ...merged, DeleteOnTermination: true } });
     };
-    for (const { DeviceName, Ebs } of image?.BlockDeviceMappings ?? []) {
-      if (Ebs?.DeleteOnTermination === false) map(DeviceName);
-    }
+    for (const { DeviceName, Ebs } of disks) if (Ebs?.DeleteOnTermination === false) map(DeviceName);
     if (root) map(root.device ?? image?.RootDeviceName, root.ebs);
     for (const own of input.BlockDeviceMappings ?? []) {
-      if (own.Ebs) map(own.DeviceName, { ...mappings.get(own.DeviceName)?.Ebs, ...own.Ebs });
+      if (own.Ebs) map(own.DeviceName, own.Ebs);
       else mappings.set(own.DeviceName, own);
     }
     return mappings.size ? { ...input, BlockDeviceMappings: [...mappings.values()] } : input;

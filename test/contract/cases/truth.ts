@@ -30,7 +30,8 @@ async function expectRefusal(driver: Driver, kind: string) {
 export const truthCases: Cases = ({ can }, start) => {
   it('sends type, market, tags and user data as given, in one call', async () => {
     const driver = await start();
-    const machine = { ...driver.harness.machine, tags: can.tags === false ? {} : { team: 'physics' } };
+    const tags: Record<string, string> = can.tags === false ? {} : { team: 'physics' };
+    const machine = { ...driver.harness.machine, tags };
     const spec = driver.spec(driver.batch(3), { machine });
     const instances = await driver.launch(spec);
     expect(idsOf(driver.model.live())).toEqual(idsOf(instances));
