@@ -29,7 +29,7 @@ export interface Transport {
 }
 
 /** A host that drops packets should not use up the whole of a call's time. */
-const CONNECT_TIMEOUT_MS = 5000;
+const CONNECT_TIMEOUT_MS = 10_000;
 
 export function createTransport(connection: Connection, clock: Clock): Transport {
   const base = parseBase(connection.url);

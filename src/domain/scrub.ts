@@ -3,6 +3,8 @@ const MASK = '********';
 const SHORTEST = 4;
 /** A shorter value is masked only where it stands as a word of its own. */
 const SHORTEST_INSIDE_WORDS = 8;
+/** A larger value is a file, such as a CA bundle. Every encoding of its every line would take seconds to make. */
+const LARGEST_ENCODED_IN_FULL = 16_384;
 const FILTER_BITS = 18;
 
 const URL_PASSWORD = /(:\/\/[^\s:/@"\\[]{0,128}:)(?!\d+[/?#,])((?:[^\s"\\]|\\.){1,256})@/g;
@@ -10,7 +12,7 @@ const QUERY_PASSWORD = /([?&](?:ssl)?password=)((?:[^\s"\\&]|\\.)+)/gi;
 
 /** Returns a function that masks these values, in every form they are likely to be printed in, and URLs' passwords. */
 export function createScrubber(values: Buffer[]): (text: string) => string {
-  const maskValues = createMasker(new Set(values.flatMap(partsOf).flatMap(formsOf)));
+  const maskValues = createMasker(new Set(values.flatMap(everyForm)));
   return (text) => {
     const masked = maskValues(text);
     if (!masked.includes('://')) return masked;
@@ -18,10 +20,18 @@ export function createScrubber(values: Buffer[]): (text: string) => string {
   };
 }
 
-/** A value, and those parts of it that are secrets by themselves. */
-function partsOf(value: Buffer): Buffer[] {
+function everyForm(value: Buffer): string[] {
   const text = value.toString('utf8').trim();
   if (text.length < SHORTEST) return [];
+  const parts = partsOf(text);
+  if (value.length > LARGEST_ENCODED_IN_FULL) {
+    return [...parts, ...parts.map(jsonEscaped), ...base64Cores(value), value.toString('hex')];
+  }
+  return [value, ...parts.map((part) => Buffer.from(part))].flatMap(formsOf);
+}
+
+/** A text, and those parts of it that are secrets by themselves. */
+function partsOf(text: string): string[] {
   // A key inside a JSON file has its line ends escaped.
   const lines = text
     .split(/[\r\n]+|\\n/)
@@ -30,8 +40,7 @@ function partsOf(value: Buffer): Buffer[] {
   const passwords = [...text.matchAll(URL_PASSWORD), ...text.matchAll(QUERY_PASSWORD)].flatMap(
     ([, , password = '']) => [password, percentDecoded(password)],
   );
-  const parts = [...new Set([text, ...lines, ...passwords])].filter((part) => part.length >= SHORTEST);
-  return [value, ...parts.map((part) => Buffer.from(part))];
+  return [...new Set([text, ...lines, ...passwords])].filter((part) => part.length >= SHORTEST);
 }
 
 function percentDecoded(text: string): string {
@@ -67,16 +76,19 @@ function jsonEscaped(text: string): string {
   return JSON.stringify(text).slice(1, -1);
 }
 
-function base64Forms(value: Buffer): string[] {
-  const whole = value.toString('base64');
-  // Inside a longer text, a value starts at one of three offsets, and shares its outer characters with its neighbours.
-  const embedded = [0, 1, 2].map((offset) =>
+/** Inside a longer text, a value starts at one of three offsets, and shares its outer characters with its neighbours. */
+function base64Cores(value: Buffer): string[] {
+  return [0, 1, 2].map((offset) =>
     Buffer.concat([Buffer.alloc(offset), value])
       .toString('base64')
       .slice(Math.ceil((offset * 4) / 3), Math.floor(((offset + value.length) * 4) / 3)),
   );
+}
+
+function base64Forms(value: Buffer): string[] {
+  const whole = value.toString('base64');
   const wrapped = [/.{8,64}/g, /.{8,76}/g].flatMap((line) => whole.match(line) ?? []);
-  return [whole, value.toString('base64url'), ...embedded, ...wrapped].flatMap((form) => [
+  return [whole, value.toString('base64url'), ...base64Cores(value), ...wrapped].flatMap((form) => [
     form,
     form.replaceAll('+', '-').replaceAll('/', '_'),
     encodeURIComponent(form),
@@ -92,18 +104,18 @@ function urlForms(value: Buffer): string[] {
   });
 }
 
-/** One pass over the text, however many forms there are: each is filed under its first four characters. */
+/** One pass over the text, however many forms there are: four characters tell which lengths are worth looking up. */
 function createMasker(forms: ReadonlySet<string>): (text: string) => string {
-  const byStart = new Map<number, string[]>();
+  const lengthsByStart = new Map<number, Set<number>>();
   const filter = new Uint8Array(1 << FILTER_BITS);
   for (const form of forms) {
     if (form.length < SHORTEST) continue;
     let key = 0;
     for (let index = 0; index < SHORTEST; index++) key = shiftIn(key, form.charCodeAt(index));
     filter[slotOf(key)] = 1;
-    byStart.set(key, [...(byStart.get(key) ?? []), form]);
+    lengthsByStart.set(key, (lengthsByStart.get(key) ?? new Set<number>()).add(form.length));
   }
-  if (byStart.size === 0) return (text) => text;
+  if (lengthsByStart.size === 0) return (text) => text;
 
   return (text) => {
     let result = '';
@@ -113,10 +125,10 @@ function createMasker(forms: ReadonlySet<string>): (text: string) => string {
       key = shiftIn(key, text.charCodeAt(index));
       const start = index - SHORTEST + 1;
       if (start < 0 || filter[slotOf(key)] === 0) continue;
-      for (const form of byStart.get(key) ?? []) {
-        const end = start + form.length;
-        if (end <= done || !text.startsWith(form, start)) continue;
-        if (form.length < SHORTEST_INSIDE_WORDS && !standsAlone(text, start, end)) continue;
+      for (const length of lengthsByStart.get(key) ?? []) {
+        const end = start + length;
+        if (end <= done || end > text.length || !forms.has(text.slice(start, end))) continue;
+        if (length < SHORTEST_INSIDE_WORDS && !standsAlone(text, start, end)) continue;
         // Matches that overlap share one mask.
         if (start >= done) result += text.slice(done, start) + MASK;
         done = end;

@@ -51,6 +51,13 @@ describe('createScrubber', () => {
     expect(scrubberOf(value)(wrapped)).toBe(`${MASK}\n${MASK}`);
   });
 
+  it('masks a large file of like lines by line, and in base64', () => {
+    const file = Array.from({ length: 15_000 }, (_, index) => `user-${index}:password-${index}`).join('\n');
+    const scrub = scrubberOf(file);
+    expect(scrub('user-7:password-7 user-7:other')).toBe(`${MASK} user-7:other`);
+    expect(scrub(Buffer.from(file).toString('base64')).length).toBeLessThan(MASK.length + 4);
+  });
+
   it('leaves nothing of values that overlap or contain each other', () => {
     expect(scrubberOf('abcdefgh', 'efghijklmn', 'abcdefgh-long')('<abcdefghijklmn> <abcdefgh-long>')).toBe(
       `<${MASK}> <${MASK}>`,
