@@ -92,17 +92,18 @@ export function suitsMarket(task: Task, offer: Offer): boolean {
   return offer.market !== 'spot' || task.preemptible === true;
 }
 
-/** Ranks existing nodes, then new ones that cost nothing, then priced ones by price, then unpriced ones by size. */
+/** Ranks existing nodes first; then new ones that are free, priced (by price), unpriced (by size) and stalled. */
 function costScale(offers: readonly Offer[]): (offer: Offer) => number {
   const prices = offers.flatMap(({ price }) => (price ? [price] : []));
   const lowest = prices.length > 0 ? Math.min(...prices) : 1;
   const highest = Math.max(lowest, ...prices);
   const mostCpu = Math.max(1, ...offers.map(({ capacity }) => capacity.cpu));
-  return ({ price, existing, capacity }) => {
+  return ({ price, existing, capacity, stalled }) => {
     const size = 0.1 + Math.max(0, capacity.cpu) / mostCpu;
     if (existing !== undefined) return 1e-4 * (0.01 + (price ? price / highest : size));
-    if (price === undefined) return 1000 * size * (highest / lowest);
-    return price === 0 ? 0.05 * size : price / lowest;
+    const cost = price === undefined ? size : price === 0 ? 0.05 * size : price / lowest;
+    if (stalled) return 2000 * (highest / lowest) * (1 + cost / (highest / lowest));
+    return price === undefined ? 1000 * (highest / lowest) * cost : cost;
   };
 }
 
@@ -130,8 +131,8 @@ function kindsOf({ offers, room }: PlanInput): Pick<Problem, 'kinds' | 'limits'>
   return { kinds, limits };
 }
 
-function ruleOf({ labels, preemptible, pools }: Task): string {
-  const market = preemptible ? 'p' : '';
+function ruleOf({ labels, preemptible, running, pools }: Task): string {
+  const market = (preemptible ? 'p' : '') + (running ? 'r' : '');
   if (!labels && !pools) return market;
   const pairs = Object.entries(labels ?? {}).sort(([a], [b]) => (a < b ? -1 : 1));
   return pairs.length > 0 || pools ? market + JSON.stringify([pairs, pools?.toSorted()]) : market;
@@ -143,7 +144,8 @@ function allowedFor(task: Task, kinds: readonly Kind[]): Uint8Array {
   const clubs: number[] = [];
   for (const kind of kinds) {
     const { offer } = kind;
-    const allows = Number(!offer.closed && inPools(task, offer) && suitsMarket(task, offer) && hasLabels(task, offer));
+    const open = !offer.closed && !(task.running && offer.existing === undefined);
+    const allows = Number(open && inPools(task, offer) && suitsMarket(task, offer) && hasLabels(task, offer));
     allowed[kind.index] = allows;
     kind.club = clubs[2 * kind.club + allows] ??= kind.index;
   }

@@ -64,6 +64,7 @@ export function whyUnplaced(packing: Packing, shape: Shape): string {
   const usable = kinds.filter((kind) => shape.allowed[kind.index] && fits(shape, kind));
   if (usable.length > 0) return whyNoRoom(packing, shape, usable);
 
+  if (task.running) return 'It runs on a node that is not one of these';
   const visible = kinds.filter(({ offer }) => inPools(task, offer));
   if (visible.length === 0) return 'There is no pool that its source may use';
   const labelled = visible.filter(({ offer }) => hasLabels(task, offer));
@@ -97,12 +98,15 @@ function whyPassedOver(packing: Packing, kind: Kind, shapes: readonly Shape[]): 
   if (shapes.every((shape) => packing.left(shape) > 0 || !shape.allowed[kind.index] || !fits(shape, kind))) {
     return 'it has no room for a whole gang';
   }
-  return offer.price === undefined ? 'its price is unknown' : 'other nodes run these tasks for no more';
+  return (
+    offer.stalled ?? (offer.price === undefined ? 'its price is unknown' : 'other nodes run these tasks for no more')
+  );
 }
 
 function whyChosen(packing: Packing, kind: Kind, { tasks }: Share): string {
   const placed = counted(tasks, 'task');
   if (kind.offer.existing !== undefined) return `Already idle or pending, for ${placed}`;
+  if (kind.offer.stalled) return `For ${placed} with nowhere else to go, but waiting: ${kind.offer.stalled}`;
   const caps = capsAgainst(packing, kind, 1);
   const why = kind.offer.price === undefined ? 'at an unknown price, as a last resort' : 'at the lowest cost found';
   return `New, for ${placed}, ${why}${caps.length > 0 ? `; more are limited by ${listed(caps)}` : ''}`;

@@ -15,6 +15,8 @@ export interface Task extends Resources {
   labels?: Readonly<Record<string, string>>;
   preemptible?: boolean;
   gang?: boolean;
+  /** It already runs somewhere, so it takes up an existing node, and none is bought for it. */
+  running?: boolean;
   /** The only pools that it may use. */
   pools?: readonly string[];
 }
@@ -34,6 +36,8 @@ export interface Offer {
   charges?: Readonly<Record<string, number>>;
   /** Why nothing can be placed here. */
   closed?: string;
+  /** Why it can't launch now. It is then bought only for tasks that have nowhere else to go. */
+  stalled?: string;
 }
 
 /** Which tasks a plan puts together, in a form that can be stored and outlives changes of demand and pools. */

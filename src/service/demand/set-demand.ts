@@ -1,4 +1,5 @@
 import { MusterError } from '../../domain/errors.js';
+import { canonicalJson } from '../../domain/hash.js';
 import { fromMicros } from '../../domain/units.js';
 import type { Core } from '../../fleet/core.js';
 import { appendEvent } from '../../ledger/events.js';
@@ -36,7 +37,7 @@ async function renew(
   const busy = busyNodes(await liveNodeGroups(db));
   return {
     demand: { source, actor, pools, tasks, since: before?.since ?? now, ttl, expiresAt: now + ttl, busy },
-    changed: JSON.stringify([tasks, pools]) !== JSON.stringify([before?.tasks ?? [], before ? before.pools : pools]),
+    changed: canonicalJson([tasks, pools]) !== canonicalJson([before?.tasks ?? [], before ? before.pools : pools]),
   };
 }
 

@@ -1,10 +1,36 @@
-import { MusterError } from '../../domain/errors.js';
-import type { Handlers } from '../context.js';
+import { parseDuration, parseSize } from '../../domain/units.js';
+import { type Handlers, mayUse, poolFor, reading } from '../context.js';
+import { estimateCost, readHistory } from '../demand/cost.js';
+import { setDemand } from '../demand/set-demand.js';
 
-const unsupported = (): Promise<never> => Promise.reject(new MusterError('unsupported', 'Planning is not available'));
+const DAY_MS = 86_400_000;
+
+const spanOf = (since = ''): number => parseDuration(since) ?? DAY_MS;
+const mibOf = (size = ''): number => parseSize(size) ?? 0;
 
 export const planningHandlers = {
-  putDemand: unsupported,
-  getCost: unsupported,
-  getHistory: unsupported,
+  putDemand: ({ core, caller }, { source, tasks, ttl = '', dryRun }) =>
+    setDemand(core, caller, {
+      source,
+      dryRun,
+      ttl: parseDuration(ttl),
+      tasks: tasks.map(({ count, cpu, memory, disk, gpu = 0, labels, preemptible, gang }) => ({
+        count,
+        cpu,
+        memory: mibOf(memory),
+        disk: mibOf(disk),
+        gpu,
+        labels,
+        preemptible,
+        gang,
+      })),
+    }),
+
+  getCost: ({ core, caller }, { since }) => estimateCost(core, spanOf(since), (pool) => mayUse(caller, pool)),
+
+  async getHistory(context, { pool, since }) {
+    const { core, caller } = context;
+    if (pool !== undefined) await reading(context, async (_, config) => poolFor(caller, config, pool));
+    return readHistory(core, spanOf(since), (name) => name === (pool ?? name) && mayUse(caller, name));
+  },
 } satisfies Partial<Handlers>;
