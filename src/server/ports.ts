@@ -3,7 +3,6 @@ import type { ApiContext, Certificates, Listener } from '../api/context.js';
 import { createGrpcListener } from '../api/grpc/server.js';
 import type { Policy } from '../api/guard.js';
 import { createHttpListener, type HttpPlugin } from '../api/http/server.js';
-import { sqlitePathOf } from '../config/state-files.js';
 import type { Address } from '../config/types.js';
 import { messageOf } from '../domain/errors.js';
 import type { LoadedConfig } from '../service/muster.js';
@@ -74,9 +73,8 @@ export async function openPorts(
 
   muster.onConfig((active) => {
     for (const key of ['listen', 'grpcListen'] as const) {
-      // Replicas share one configuration, but each listens where its own file says.
       const moved = formatAddress(active.config.server[key]) !== formatAddress(loaded.config.server[key]);
-      if (moved && sqlitePathOf(active.config)) logger.log.warn({}, `A change of server.${key} takes a restart`);
+      if (moved) logger.log.warn({}, `A change of server.${key} takes a restart`);
     }
     const next = certificatesOf(active);
     const keepsScheme = Boolean(next) === Boolean(certificates);

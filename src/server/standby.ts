@@ -36,7 +36,7 @@ export class Standby implements Muster {
   /** The service knows the secrets of the ledger's configuration, which need not be this replica's file. */
   scrub(text: string): string {
     const scrubbed = this.scrubFileSecrets(text);
-    return this.#started ? this.#running().scrub(scrubbed) : scrubbed;
+    return this.#service?.scrub(scrubbed) ?? scrubbed;
   }
 
   async start(url: string): Promise<void> {
