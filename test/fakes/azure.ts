@@ -12,7 +12,7 @@ import {
 import { armError, GROUP, IMAGES, PRICES, REGION, reject, SKUS, SUBNETS, SUBSCRIPTION } from './azure/shapes.js';
 import { ACCESS_TOKEN, CLIENT_ID, CLIENT_SECRET, SignIn, TENANT } from './azure/sign-in.js';
 import { type FakeCloud, type FakeRequest, type Reply, type Route, serveFake } from './http.js';
-import { CloudModel, type ModelOptions, type Operation } from './model.js';
+import { CloudModel, type ModelOptions, type Operation, seededRandom } from './model.js';
 
 export const SSH_PUBLIC_KEY = `ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI${'A'.repeat(43)} test`;
 
@@ -46,7 +46,7 @@ function showInterface({ id, name, vm }: Part) {
 
 /** Resource Manager, sign-in, prices and boot diagnostics, at one https address. */
 export async function startAzure(options: ModelOptions = {}) {
-  const model = new CloudModel({ newId: randomUuid, ...options });
+  const model = new CloudModel({ newId: randomUuid, random: seededRandom('azure'), ...options });
   const machines = new Machines(model);
   const signIn = new SignIn(model.clock);
   const requests: FakeRequest[] = [];

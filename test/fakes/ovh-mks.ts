@@ -1,6 +1,6 @@
 import { randomUuid } from '../../src/runtime/random.js';
 import type { FakeCloud, FakeRequest } from './http.js';
-import { CloudModel, type ModelInstance, type ModelOptions } from './model.js';
+import { CloudModel, type ModelInstance, type ModelOptions, seededRandom } from './model.js';
 import { checkKeys, listAll, reject, serveOvh } from './ovh/api.js';
 
 const KUBE_ID = 'c0ffee00-0000-4000-a000-000000000001';
@@ -53,7 +53,7 @@ export interface FakePool {
  * so that tests can match the two; OpenStack knows that instance as `os-` and the id.
  */
 export async function startOvhMks({ zones, ...options }: ModelOptions & { zones?: string[] } = {}) {
-  const model = new CloudModel({ newId: randomUuid, ...options });
+  const model = new CloudModel({ newId: randomUuid, random: seededRandom('ovh-mks'), ...options });
   const pools = new Map<string, FakePool>();
   const quirks = { poolGoesBeforeNodes: false };
 

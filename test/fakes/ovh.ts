@@ -1,6 +1,6 @@
 import { randomUuid } from '../../src/runtime/random.js';
 import type { FakeCloud, FakeRequest } from './http.js';
-import { CloudModel, type ModelInstance, type ModelOptions } from './model.js';
+import { CloudModel, type ModelInstance, type ModelOptions, seededRandom } from './model.js';
 import { checkKeys, listAll, reject, serveOvh } from './ovh/api.js';
 
 const REGION = 'GRA11';
@@ -39,7 +39,7 @@ function network(id: string, name: string, openstackId: string) {
 
 /** Public Cloud instances. Like the real API it has no tags, no idempotency key and no pages. */
 export async function startOvh(options: ModelOptions = {}) {
-  const model = new CloudModel({ newId: randomUuid, ...options });
+  const model = new CloudModel({ newId: randomUuid, random: seededRandom('ovh'), ...options });
   const lists = {
     flavor: [
       { id: 'flavor-1', name: 'b3-8', type: 'ovh.ssd.eg', vcpus: 2, ram: 8, disk: 50, available: true },
