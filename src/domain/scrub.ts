@@ -20,6 +20,14 @@ export function createScrubber(values: Buffer[]): (text: string) => string {
   };
 }
 
+/** Scrubs every text and key of plain data. Do this before writing YAML, which folds a long value across lines. */
+export function scrubData(data: unknown, scrub: (text: string) => string): unknown {
+  if (typeof data === 'string') return scrub(data);
+  if (Array.isArray(data)) return data.map((item) => scrubData(item, scrub));
+  if (typeof data !== 'object' || data === null) return data;
+  return Object.fromEntries(Object.entries(data).map(([key, item]) => [scrub(key), scrubData(item, scrub)]));
+}
+
 function everyForm(value: Buffer): string[] {
   const text = value.toString('utf8').trim();
   if (text.length < SHORTEST) return [];

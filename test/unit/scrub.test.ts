@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
-import { createScrubber } from '../../src/domain/scrub.js';
+import { createScrubber, scrubData } from '../../src/domain/scrub.js';
 
 const MASK = '********';
 const scrubberOf = (...values: (string | Buffer)[]) => createScrubber(values.map((value) => Buffer.from(value)));
@@ -87,4 +87,9 @@ describe('createScrubber', () => {
     const line = JSON.stringify({ msg: `got ${secret}`, url: 'postgres://u:a"b@db' });
     expect(JSON.parse(scrubberOf(secret)(line))).toEqual({ msg: `got ${MASK}`, url: `postgres://u:${MASK}@db` });
   });
+});
+
+it('scrubs the keys and texts of data, at any depth', () => {
+  const data = { list: [{ 'hunter2-secret': 'a hunter2-secret' }, 1, null] };
+  expect(scrubData(data, scrubberOf('hunter2-secret'))).toEqual({ list: [{ [MASK]: `a ${MASK}` }, 1, null] });
 });

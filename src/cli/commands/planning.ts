@@ -38,7 +38,7 @@ function describePlan({ plan, costPerHour, unplaced, explanation }: Output<'putD
     WHY: ({ reason }) => reason,
   });
   return paragraphs(
-    table(plan, { POOL: ({ pool }) => pool, NODES: ({ nodes }) => nodes }) || 'No nodes would be launched.',
+    table(plan, { POOL: ({ pool }) => pool, NODES: ({ nodes }) => nodes }) || 'The plan has no nodes.',
     facts({ 'Cost per hour': money(costPerHour) }),
     section('Choices', explanationTable(explanation)),
     section('Not placed', unplacedRows),
