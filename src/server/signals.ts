@@ -36,5 +36,5 @@ export function watchForStop(env: NodeJS.ProcessEnv, log: Log): AbortController 
 
 /** Not merely below some npm script, which may mean to leave the service running. */
 function isRunByNpm({ npm_lifecycle_script: script = '' }: NodeJS.ProcessEnv): boolean {
-  return /^(node \S*|")?muster(\.js)?"?( [^&;|]*)?$/.test(script);
+  return /^(node \S*|['"])?muster(\.js)?['"]?( [^&;|]*)?$/.test(script);
 }
