@@ -1,0 +1,83 @@
+import { MusterError } from '../../../src/domain/errors.js';
+import { type Clock, sleep } from '../../../src/runtime/clock.js';
+import type { Muster } from '../../../src/service/muster.js';
+import type { ModelInstance } from '../../fakes/model.js';
+
+export const JOIN_TOKEN = /\b[a-z0-9]{16}\.[\w-]{43}/;
+
+/** A node's side of the protocol. A test changes what it reports through the public fields. */
+export class Agent {
+  nodeId?: string;
+  credentials?: Record<string, string>;
+  /** Why its join was refused for good. */
+  refused?: string;
+  busy = false;
+  silent = false;
+  noticeGiven = false;
+  failingStep?: string;
+  onDrainMs = 0;
+  /** The drain that it has learned of. While there is one, it takes no new work. */
+  drain = 0;
+  readonly key: string;
+  #drainDoneAt = 0;
+
+  constructor(
+    readonly instance: ModelInstance,
+    private readonly clock: Clock,
+    private readonly callAsNode: Muster['callAsNode'],
+  ) {
+    this.key = `key-of-${instance.id}`.padEnd(40, '0');
+  }
+
+  get token() {
+    return JOIN_TOKEN.exec(this.instance.userData.toString())?.[0];
+  }
+
+  async live() {
+    const { instance, clock, key, token } = this;
+    if (!token) return;
+    await sleep(clock, instance.runningAt - clock.now());
+    while (instance.state === 'running' && !this.refused) {
+      let pause = 5000;
+      try {
+        if (this.silent) pause = 10_000;
+        else if (this.nodeId) pause = await this.#report(this.nodeId);
+        else {
+          ({ nodeId: this.nodeId, credentials: this.credentials } = await this.callAsNode('join', token, {
+            instanceId: instance.id,
+            key,
+          }));
+          pause = 2000;
+        }
+      } catch (error) {
+        if (!(error instanceof MusterError)) throw error;
+        if (error.code !== 'unavailable' && error.code !== 'retry_later') this.refused = error.message;
+      }
+      await sleep(clock, pause);
+    }
+  }
+
+  async #report(nodeId: string) {
+    const { key, clock, failingStep: step, drain } = this;
+    if (step) {
+      const output = Buffer.from(`${step}: no such package`).toString('base64');
+      await this.callAsNode('heartbeat', key, { nodeId, status: 'failed', step, exitCode: 100, output });
+      this.silent = true;
+      return 0;
+    }
+    const drainDone = clock.now() >= this.#drainDoneAt ? drain : 0;
+    const report = {
+      nodeId,
+      status: 'ready',
+      busy: this.busy,
+      drainSeen: drain,
+      drainDone,
+      preempted: this.noticeGiven,
+    };
+    const reply = await this.callAsNode('heartbeat', key, report);
+    if (reply.drain === drain) return reply.intervalMs;
+    this.drain = reply.drain;
+    this.#drainDoneAt = clock.now() + this.onDrainMs;
+    return 0;
+  }
+}
