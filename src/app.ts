@@ -26,7 +26,6 @@ import type { Clock } from './runtime/clock.js';
 import { type Log, silentLog } from './runtime/log.js';
 import type { Reconciler } from './runtime/loop.js';
 import type { Random } from './runtime/random.js';
-import { keepRecent } from './runtime/recent-log.js';
 import { noTelemetry, type Telemetry } from './runtime/telemetry.js';
 import { authenticate, call, callAsNode, requireRole } from './service/dispatch.js';
 import { loadConfig } from './service/load-config.js';
@@ -49,6 +48,8 @@ export interface MusterOptions {
   /** For a configuration that has no `secretKey`, or no tokens. */
   fallback: ConfigsOptions['fallback'];
   log?: Log;
+  /** For a debug dump. */
+  recentLogs?(): string[];
   telemetry?: Telemetry;
 }
 
@@ -64,10 +65,9 @@ const PER_CLUSTER = [
 ];
 
 /** The whole service. It opens no socket and holds no module state, so a simulation runs it as it is. */
-export function createMuster(options: MusterOptions): Muster & { core: Core } {
+export function createMuster(options: MusterOptions): Muster {
   const { ledger, clock, random, clouds, integrations = [], readConfig, env, stateDir, fallback } = options;
-  const { telemetry = noTelemetry } = options;
-  const { log, lines: recentLogs } = keepRecent(options.log ?? silentLog, clock);
+  const { log = silentLog, recentLogs = () => [], telemetry = noTelemetry } = options;
   const registry = { clouds, integrations };
   const configs = new Configs({
     parse: (source) => parseConfig(source, registry),
@@ -94,7 +94,7 @@ export function createMuster(options: MusterOptions): Muster & { core: Core } {
   };
   const supervisor = new Supervisor(core, duties);
 
-  const muster: Muster & { core: Core } = {
+  const muster: Muster = {
     core,
     authenticate: async (token) => authenticate(core, token),
     call: (name, caller, input) => call(name, { core, caller, readConfig, recentLogs }, input),

@@ -1,3 +1,5 @@
+import type { ApiContext } from '../api/context.js';
+import type { HttpPlugin } from '../api/http/server.js';
 import type { ConfigExtension } from '../config/extension.js';
 import type { Config } from '../config/types.js';
 import type { Duty } from '../reconcile/duty.js';
@@ -7,10 +9,14 @@ import type { Muster } from '../service/muster.js';
 export interface Integration {
   /** Run by one replica at a time, under a lease of their own. They read the current configuration on each pass. */
   reconcilers?(duty: Duty, muster: Muster): Reconciler[];
+  /** Opens a port of its own on every replica, if it is in use when the service starts. */
+  listen?(context: ApiContext): Promise<{ close(): Promise<void> } | undefined>;
 }
 
 /** What Muster knows about an outside caller without loading its code. */
 export interface IntegrationDefinition extends ConfigExtension {
+  /** HTTP routes. They exist whether or not it is in use, since a reload may change that. */
+  routes?: HttpPlugin;
   load(): Promise<Integration>;
 }
 

@@ -4,7 +4,7 @@ import { type Db, statement } from './sql.js';
 export const boundNodes = statement((q, p: { provisioner: string }) =>
   q
     .selectFrom('nodes')
-    .select(['id', 'pool', 'state', 'instanceId', 'ref', 'address', 'relaunch', 'launchedAt'])
+    .select(['id', 'pool', 'state', 'instanceId', 'ref', 'address', 'providerId', 'relaunch', 'launchedAt'])
     .where('endedAt', 'is', null)
     .where('provisioner', '=', p.provisioner)
     .where('instanceId', 'is not', null),

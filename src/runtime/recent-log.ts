@@ -11,11 +11,7 @@ export function keepRecent(log: Log, clock: Clock): { log: Log; lines(): string[
     (level: keyof Log): Log['info'] =>
     (fields, msg) => {
       const entry = { time: new Date(clock.now()).toISOString(), level, ...fields, msg };
-      lines.push(
-        JSON.stringify(entry, (_key, value: unknown) =>
-          value instanceof Error ? (value.stack ?? messageOf(value)) : value,
-        ),
-      );
+      lines.push(JSON.stringify(entry, (_key, value: unknown) => (value instanceof Error ? messageOf(value) : value)));
       if (lines.length > LINES_KEPT) lines.shift();
       log[level](fields, msg);
     };

@@ -13,6 +13,8 @@ import { watchForStop } from './signals.js';
 /** Runs the service as this process's job, and resolves once it has shut down. */
 export async function serve({ configFile }: { configFile?: string }): Promise<void> {
   const { env } = process;
+  // The SDK's notice about Node 20 would break the log's JSON lines.
+  env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';
   const logger = stderrLogger(env);
   const stop = watchForStop(env, logger.log);
   for (const event of ['uncaughtException', 'unhandledRejection']) {

@@ -11,6 +11,7 @@ import { sqlitePathOf, stateDirOf } from '../config/state-files.js';
 import type { Config } from '../config/types.js';
 import { MusterError, messageOf } from '../domain/errors.js';
 import { createScrubber } from '../domain/scrub.js';
+import { isInUse } from '../integrations/definition.js';
 import { INTEGRATIONS } from '../integrations/registry.js';
 import type { Ledger } from '../ledger/ledger.js';
 import { openLedger } from '../ledger/open.js';
@@ -18,6 +19,7 @@ import { systemClock as clock, sleep } from '../runtime/clock.js';
 import type { Logger } from '../runtime/logger.js';
 import { createMetrics } from '../runtime/metrics.js';
 import { randomId, systemRandom } from '../runtime/random.js';
+import { keepRecent } from '../runtime/recent-log.js';
 import { loadConfig } from '../service/load-config.js';
 import type { Muster } from '../service/muster.js';
 import { openPorts, type Ports, policyOf } from './ports.js';
@@ -49,8 +51,9 @@ export interface RunningServer {
 
 /** Opens the ledger and the ports, and starts the service. It handles no signals, so a test can run it in process. */
 export async function startServer(options: ServerOptions): Promise<RunningServer> {
-  const { readConfig, env, logger, signal, clouds = CLOUDS, plugins = [] } = options;
-  const { log } = logger;
+  const { readConfig, env, signal, clouds = CLOUDS, plugins = [] } = options;
+  const { log, lines: recentLogs } = keepRecent(options.logger.log, clock);
+  const logger: Logger = { ...options.logger, log };
   const registry = { clouds, integrations: INTEGRATIONS };
   const loaded = loadConfig(await readConfig(), registry, env);
   const { config, secrets } = loaded;
@@ -72,6 +75,7 @@ export async function startServer(options: ServerOptions): Promise<RunningServer
 
   let ledger: Ledger | undefined;
   let ports: Ports | undefined;
+  const listeners: { close(): Promise<void> }[] = [];
   let withdrawUrl: (() => Promise<void>) | undefined;
 
   async function openService(): Promise<void> {
@@ -81,7 +85,19 @@ export async function startServer(options: ServerOptions): Promise<RunningServer
     const fallback = await keepFallback(config, random);
     const { telemetry } = metrics;
     muster.attach(
-      createMuster({ ...registry, ledger, clock, random, log, telemetry, env, readConfig, stateDir, fallback }),
+      createMuster({
+        ...registry,
+        ledger,
+        clock,
+        random,
+        log,
+        recentLogs,
+        telemetry,
+        env,
+        readConfig,
+        stateDir,
+        fallback,
+      }),
     );
   }
 
@@ -100,7 +116,7 @@ export async function startServer(options: ServerOptions): Promise<RunningServer
   }
 
   async function shutDown(lastly?: () => Promise<void>): Promise<void> {
-    await ports?.close();
+    await Promise.all([ports, ...listeners].map((listener) => listener?.close()));
     try {
       await withdrawUrl?.();
       await lastly?.();
@@ -112,10 +128,14 @@ export async function startServer(options: ServerOptions): Promise<RunningServer
   try {
     // A second process on one file is told so, rather than that its port is in use.
     if (sqlitePathOf(config)) await openService();
-    ports = await openPorts(context, loaded, plugins);
+    ports = await openPorts(context, loaded, [...INTEGRATIONS.flatMap(({ routes }) => routes ?? []), ...plugins]);
     const { url, grpcAddress } = ports;
     await waitForDatabase(openService);
     await waitForDatabase(() => muster.start(url));
+    for (const definition of INTEGRATIONS.filter((candidate) => isInUse(candidate, config))) {
+      const listener = await (await definition.load()).listen?.(context);
+      if (listener) listeners.push(listener);
+    }
     // A certificate is for the public name, and seldom for a loopback address.
     const { tls, publicUrl } = config.server;
     withdrawUrl = await publishUrl(stateDir, (tls && publicUrl) || url).catch((error: unknown) => {

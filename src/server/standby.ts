@@ -15,6 +15,10 @@ export class Standby implements Muster {
     return this.#service !== undefined;
   }
 
+  get core(): Muster['core'] {
+    return this.#running().core;
+  }
+
   attach(service: Muster): void {
     this.#service = service;
     service.onConfig((active) => {

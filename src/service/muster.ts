@@ -1,6 +1,7 @@
 import type { Secrets } from '../config/secret.js';
 import type { Config } from '../config/types.js';
 import type { Role } from '../domain/states.js';
+import type { Core } from '../fleet/core.js';
 import type { Cancel } from '../runtime/clock.js';
 import type { OperationName, Output } from './operations/index.js';
 import type { NodeOperationName, NodeOutput } from './operations/node-protocol.js';
@@ -26,6 +27,8 @@ export interface ActiveConfig extends LoadedConfig {
 
 /** The service as every transport sees it. Each method checks its own input, and throws only MusterErrors. */
 export interface Muster {
+  /** For integrations, which write to the ledger themselves. */
+  readonly core: Core;
   authenticate(token: string | undefined): Promise<Caller>;
   call<N extends OperationName>(name: N, caller: Caller, input: unknown): Promise<Output<N>>;
   callAsNode<N extends NodeOperationName>(name: N, token: string | undefined, input: unknown): Promise<NodeOutput<N>>;

@@ -110,6 +110,8 @@ export const aws: CloudDefinition<AwsSettings> = {
     'accelerators',
     'networkInterfaces',
   ],
+  locationKeys: ['region'],
+  hasPrices: true,
   hasSpot: true,
   protectedExtra: [
     'MinCount',

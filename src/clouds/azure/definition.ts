@@ -53,6 +53,8 @@ export const azure: CloudDefinition<AzureSettings> = {
     'accelerators',
     'networkInterfaces',
   ],
+  locationKeys: ['subscription', 'resourceGroup', 'region'],
+  hasPrices: true,
   hasSpot: true,
   protectedExtra: [
     'name',

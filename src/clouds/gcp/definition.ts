@@ -84,6 +84,7 @@ export const gcp: CloudDefinition<GcpSettings> = {
   schema,
   machineKeys: Object.keys(schema.shape).filter((key) => !['project', 'zones', 'auth'].includes(key)),
   requiresSharedFs: true,
+  locationKeys: ['project'],
   hasSpot: true,
   protectedExtra: [
     'count',

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import type { Fault } from '../../config/faults.js';
-import { count, file, flag, size, text } from '../../config/fields.js';
+import { count, file, flag, secret, size, text } from '../../config/fields.js';
 import type { Machine } from '../../config/types.js';
 import type { CloudDefinition, UserDataFormat } from '../definition.js';
 import { isFlexible, vcpusPerOcpu } from './shapes.js';
@@ -31,7 +31,7 @@ const schema = z.strictObject({
       user: ocid('user'),
       fingerprint: text.regex(/^[\w:]+$/, "must be the API key's fingerprint, as in 12:34:…"),
       privateKey: file,
-      passphrase: file.optional(),
+      passphrase: secret.optional(),
     })
     .optional(),
   ocpus: count.min(1).optional(),
@@ -100,6 +100,7 @@ export const oci: CloudDefinition<OciSettings> = {
     (key) => !['region', 'compartment', 'availabilityDomains', 'auth'].includes(key),
   ),
   requiresSharedFs: true,
+  locationKeys: ['region', 'compartment'],
   hasSpot: true,
   protectedExtra: [
     'compartmentId',

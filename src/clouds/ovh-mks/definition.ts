@@ -70,6 +70,7 @@ export const ovhMks: CloudDefinition<MksSettings> = {
     'accelerators',
     'networkInterfaces',
   ],
+  locationKeys: ['project', 'kubeId'],
   hasSpot: false,
   protectedExtra: [
     'name',

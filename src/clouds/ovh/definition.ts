@@ -39,6 +39,7 @@ export const ovh: CloudDefinition<OvhSettings> = {
     'reservation',
     'accelerators',
   ],
+  locationKeys: ['project', 'region'],
   hasSpot: false,
   protectedExtra: ['name', 'region', 'availabilityZone', 'number', 'flavorId', 'userData', 'volumeId', 'autobackup'],
   // 65,535 bytes once OVHcloud has encoded it. It travels as JSON text, which rules out gzip.

@@ -63,7 +63,8 @@ export async function gatherEvidence(site: Site): Promise<Evidence> {
     const instance = listed.get(node.instanceId as string);
     if (!instance || !isAlive(instance)) doubted.push(node);
     else if (
-      (instance.address !== undefined && instance.address !== node.address) ||
+      (instance.address ?? node.address) !== node.address ||
+      (instance.providerId ?? node.providerId) !== node.providerId ||
       (node.state === 'pending' && instance.state === 'running' && pools.get(node.pool)?.registerOn === 'running')
     )
       alive.push({ node, instance });

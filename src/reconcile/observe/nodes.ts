@@ -45,14 +45,10 @@ export async function applyToNodes(site: Site, tx: Tx, config: Config, { alive, 
   for (const { node: seen, instance } of alive) {
     let node = await unchanged(tx, seen);
     if (!node) continue;
-    if (instance.address && instance.address !== node.address) {
-      const event = { type: 'node.address', message: `${node.name} has the address ${instance.address}` };
-      node = await changeNode(
-        tx,
-        node,
-        { address: instance.address, providerId: instance.providerId ?? node.providerId },
-        event,
-      );
+    const { address = node.address, providerId = node.providerId } = instance;
+    if (address !== node.address || providerId !== node.providerId) {
+      const event = { type: 'node.address', message: `${node.name} is at ${address ?? providerId}` };
+      node = await changeNode(tx, node, { address, providerId }, event);
     }
     const registers =
       node.state === 'pending' && instance.state === 'running' && config.pools.get(node.pool)?.registerOn === 'running';

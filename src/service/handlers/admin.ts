@@ -2,6 +2,7 @@ import { stringify } from 'yaml';
 import { formatFault } from '../../config/faults.js';
 import { packageVersion } from '../../debug/version.js';
 import { MusterError, messageOf } from '../../domain/errors.js';
+import { scrubData } from '../../domain/scrub.js';
 import { appendEvent } from '../../ledger/events.js';
 import { openLaunches } from '../../ledger/launches.js';
 import { allLeases } from '../../ledger/leases.js';
@@ -29,7 +30,7 @@ export const adminHandlers = {
       requireEveryPool(caller);
       const { revision, config } = await core.configs.current(db);
       const [stored] = await revisionSource(db, { revision });
-      const yaml = core.configs.scrub(stringify(JSON.parse(stored?.source ?? '{}')));
+      const yaml = stringify(scrubData(JSON.parse(stored?.source ?? '{}'), (text) => core.configs.scrub(text)));
       return { revision, yaml, warnings: config.warnings.map((fault) => formatFault(fault)) };
     }),
 
@@ -67,14 +68,12 @@ export const adminHandlers = {
         return { launches, leases: await allLeases(db) };
       })),
     };
-    const scrubbed = (_key: string, value: unknown): unknown =>
-      typeof value === 'string' ? core.configs.scrub(value) : value;
     return {
       version: packageVersion(),
       nodeVersion: process.version,
       database: core.ledger.dialect,
       logs: context.recentLogs().map((line) => core.configs.scrub(line)),
-      state: JSON.stringify(state, scrubbed),
+      state: JSON.stringify(scrubData(state, (text) => core.configs.scrub(text))),
     };
   },
 } satisfies Partial<Handlers>;

@@ -1,5 +1,4 @@
 import { MusterError } from '../../../src/domain/errors.js';
-import type { Core } from '../../../src/fleet/core.js';
 import type { Driver } from '../../../src/ledger/driver.js';
 import type { Muster } from '../../../src/service/muster.js';
 import { ProcessClock, type Timeline } from './time.js';
@@ -19,7 +18,7 @@ export interface Database {
 /** One process. Once it is dead, nothing that it began goes on. */
 export class Replica {
   readonly clock: ProcessClock;
-  muster!: Muster & { core: Core };
+  muster!: Muster;
   started = false;
   /** Strikes at its next commit. */
   mishap?: 'crash before' | 'crash after' | 'lose the reply';
@@ -48,7 +47,8 @@ export class Replica {
       if (database.down) return Promise.reject(away());
       const result = work();
       const done = () => timeline.busy.delete(result);
-      if (database.driver.dialect !== 'sqlite') void timeline.busy.add(result), result.then(done, done);
+      if (database.driver.dialect !== 'sqlite') timeline.busy.add(result);
+      result.then(done, done);
       return result.then(
         (value) => (this.clock.dead ? never : value),
         (error) => (this.clock.dead ? never : Promise.reject(error)),
