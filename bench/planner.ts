@@ -40,7 +40,7 @@ function timed(input: PlanInput): Outcome & { cpu: number; longestSlice: number 
   }
 }
 
-/** CPU time is the whole process's, so it includes the compiler's and the collector's threads. */
+/** CPU time is the whole process's, so it includes the collector's threads and, in a first run, the compiler's. */
 function speed(): boolean {
   const cases = [
     [10_000, 10_000, 1000],
@@ -69,7 +69,7 @@ function speed(): boolean {
     };
   });
   console.table(rows);
-  return rows.every((row) => row['first CPU ms'] < TARGETS.cpuMs);
+  return rows.every((row) => row['median CPU ms'] < TARGETS.cpuMs);
 }
 
 /** A gap is the cost above the optimum for as many tasks, plus the share of placeable tasks that were left waiting. */

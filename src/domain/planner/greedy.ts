@@ -107,11 +107,26 @@ function shrink(packing: Packing, kinds: readonly Kind[], load: Load, space: Res
   take(used, space, 1);
   for (const kind of kinds) {
     if (kind.cost >= load.kind.cost) break;
-    if (fits(used, kind) && packing.supply(kind) > 0 && load.items.every(({ shape }) => packing.accepts(kind, shape))) {
-      return { kind, items: load.items };
-    }
+    if (fits(used, kind) && packing.canOpen(kind, load.items)) return { kind, items: load.items };
   }
   return load;
+}
+
+function bestLoadWith(packing: Packing, kinds: readonly Kind[], shape: Shape, filler: Filler): Load | undefined {
+  let best: Load | undefined;
+  let bestYield = 0;
+  for (const kind of promisingKinds(packing, kinds, shape, filler)) {
+    const space = copyOf(kind);
+    const load = shrink(packing, kinds, { kind, items: filler.fill(kind, space, shape) }, space);
+    let value = 0;
+    for (const item of load.items) value += item.shape.value * item.count;
+    const forCost = (value / load.kind.cost) * filler.blur();
+    packing.problem.effort.spent += 50 + kinds.length / 4;
+    if (forCost <= bestYield) continue;
+    best = load;
+    bestYield = forCost;
+  }
+  return best;
 }
 
 /**
@@ -130,16 +145,7 @@ export function* packGreedily(packing: Packing, shapes: readonly Shape[], noise 
   for (const shape of ordered) {
     while (packing.left(shape) > 0) {
       if (effort.pauseDue()) yield;
-      let best: Load | undefined;
-      let bestYield = 0;
-      for (const kind of promisingKinds(packing, kinds, shape, filler)) {
-        const space = copyOf(kind);
-        const load = shrink(packing, kinds, { kind, items: filler.fill(kind, space, shape) }, space);
-        const value = load.items.reduce((sum, item) => sum + item.shape.value * item.count, 0);
-        const forCost = (value / load.kind.cost) * filler.blur();
-        effort.spent += 50 + kinds.length / 4;
-        if (forCost > bestYield) [best, bestYield] = [load, forCost];
-      }
+      const best = bestLoadWith(packing, kinds, shape, filler);
       if (!best) break;
       packing.add(best, Math.min(packing.repeats(best.items), packing.supply(best.kind)));
       if (packing.supply(best.kind) < 1) kinds = kinds.filter((kind) => packing.supply(kind) > 0);

@@ -66,7 +66,8 @@ function fillEvenly(levels: readonly Level[], space: Resources, effort: Effort):
     for (const level of levels) {
       const share = shareOf(level.shape, unit);
       if (level.worth / share <= bestDensity || level.count === level.most || !fits(level.shape, space)) continue;
-      [best, bestDensity] = [level, level.worth / share];
+      best = level;
+      bestDensity = level.worth / share;
     }
     effort.spent += levels.length;
     if (!best) return total;

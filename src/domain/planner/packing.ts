@@ -45,16 +45,16 @@ export class Packing implements Score {
   cost = 0;
   /** The one pool of each gang that is admitted. */
   readonly gangPools: Map<Shape, string>;
-  private readonly tasksLeft: Float64Array;
-  private readonly roomLeft: Float64Array;
+  private readonly tasksLeft: number[];
+  private readonly roomLeft: number[];
 
   constructor(
     readonly problem: Problem,
     gangPools: ReadonlyMap<Shape, string> = new Map(),
   ) {
     this.gangPools = new Map(gangPools);
-    this.tasksLeft = new Float64Array(problem.shapes.map(({ count }) => count));
-    this.roomLeft = new Float64Array(problem.limits.map(({ room }) => room));
+    this.tasksLeft = problem.shapes.map(({ count }) => count);
+    this.roomLeft = problem.limits.map(({ room }) => room);
     for (const { count } of problem.shapes) this.waiting += count;
   }
 
@@ -90,6 +90,11 @@ export class Packing implements Score {
       fits(shape, kind) &&
       (!shape.gang || this.gangPools.get(shape) === kind.offer.pool)
     );
+  }
+
+  canOpen(kind: Kind, items: readonly Item[]): boolean {
+    for (const { shape } of items) if (!this.accepts(kind, shape)) return false;
+    return this.supply(kind) > 0;
   }
 
   /** How many times the waiting tasks can make up these items. */

@@ -10,8 +10,8 @@ import { canRelax, packByRelaxation } from './relaxation.js';
 import { divide } from './shares.js';
 import type { Layout, Offer, Plan, PlanInput, Steps } from './types.js';
 
-/** In units of effort. The last counts from the start, so only a small problem, where one node matters, reaches it. */
-const BUDGETS = { relax: 4_000_000, improve: 400_000, rebuildUntil: 5_000_000 };
+/** In units of effort. Only a problem that was quick so far, and in which one node may matter, is rebuilt. */
+const BUDGETS = { relax: 2_000_000, improve: 400_000, rebuildUntil: 5_000_000 };
 
 /** Places what it can without moving anything. Afterwards, no waiting task or gang has room for a node of its own. */
 function* extend(packing: Packing): Steps<Packing> {
@@ -32,7 +32,7 @@ function* packAfresh(problem: Problem): Steps<Packing> {
   }
   for (const packing of rivals) yield* improve(packing, effort.spent + BUDGETS.improve);
   const best = rivals.reduce((a, b) => (beats(b, a) ? b : a));
-  return yield* extend(yield* rebuild(best, BUDGETS.rebuildUntil));
+  return yield* extend(effort.spent < BUDGETS.relax ? yield* rebuild(best, BUDGETS.rebuildUntil) : best);
 }
 
 /** A search may fail to find again what it found once, so the plan in force is always a rival, and wins a tie. */

@@ -156,6 +156,7 @@ function fairCost(shape: Shape, kinds: readonly Kind[]): number {
   let bought = Number.POSITIVE_INFINITY;
   let existing = 0;
   for (const kind of kinds) {
+    if (kind.cost * kind.unit.perCpu * shape.cpu >= bought) continue;
     if (!shape.allowed[kind.index] || !fits(shape, kind)) continue;
     if (kind.offer.existing === undefined) bought = Math.min(bought, kind.cost * shareOf(shape, kind.unit));
     else existing ||= shareOf(shape, kind.unit);

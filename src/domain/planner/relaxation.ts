@@ -49,11 +49,7 @@ class Relaxation {
     this.patterns = [
       ...start.map(({ column }) => column),
       ...shapes.map((_, row) => unit(row, -1, 0)),
-      ...known
-        .filter(
-          ({ kind, items }) => packing.supply(kind) > 0 && items.every(({ shape }) => packing.accepts(kind, shape)),
-        )
-        .map((load) => this.patternOf(load)),
+      ...known.filter(({ kind, items }) => packing.canOpen(kind, items)).map((load) => this.patternOf(load)),
     ];
   }
 

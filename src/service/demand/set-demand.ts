@@ -1,5 +1,5 @@
 import { MusterError } from '../../domain/errors.js';
-import { canonicalJson } from '../../domain/hash.js';
+import { canonicalJson, sha256 } from '../../domain/hash.js';
 import { fromMicros } from '../../domain/units.js';
 import type { Core } from '../../fleet/core.js';
 import { appendEvent } from '../../ledger/events.js';
@@ -25,10 +25,10 @@ const DEFAULT_TTL_MS = 300_000;
 async function renew(
   db: Db,
   caller: Caller,
-  request: DemandRequest,
+  request: DemandRequest & { digest: string },
   now: number,
 ): Promise<{ demand: Demand; changed: boolean }> {
-  const { source, tasks, ttl = DEFAULT_TTL_MS } = request;
+  const { source, tasks, digest, ttl = DEFAULT_TTL_MS } = request;
   const { name: actor, pools } = caller;
   const before = (await demands.get(db, source))?.value;
   if (before && pools && !before.pools?.every((pool) => pools.includes(pool))) {
@@ -36,8 +36,8 @@ async function renew(
   }
   const busy = busyNodes(await liveNodeGroups(db));
   return {
-    demand: { source, actor, pools, tasks, since: before?.since ?? now, ttl, expiresAt: now + ttl, busy },
-    changed: canonicalJson([tasks, pools]) !== canonicalJson([before?.tasks ?? [], before ? before.pools : pools]),
+    demand: { source, actor, pools, tasks, digest, since: before?.since ?? now, ttl, expiresAt: now + ttl, busy },
+    changed: before ? before.digest !== digest : tasks.length > 0,
   };
 }
 
@@ -71,7 +71,7 @@ function preview(core: Core, caller: Caller, request: DemandRequest): Promise<Pr
   return core.ledger
     .read(async (db) => {
       const snapshot = await readSnapshot(core, db);
-      const { demand } = await renew(db, caller, request, snapshot.now);
+      const { demand } = await renew(db, caller, { ...request, digest: '' }, snapshot.now);
       return { ...snapshot, demands: [...snapshot.demands.filter(({ source }) => source !== demand.source), demand] };
     })
     .then((snapshot) => propose(core.clock, snapshot));
@@ -81,8 +81,9 @@ function preview(core: Core, caller: Caller, request: DemandRequest): Promise<Pr
 export async function setDemand(core: Core, caller: Caller, request: DemandRequest): Promise<Output<'putDemand'>> {
   const { source, tasks } = request;
   if (request.dryRun) return answer(core, source, await preview(core, caller, request));
+  const digest = sha256(canonicalJson([tasks, caller.pools]));
   await core.ledger.write(async (tx) => {
-    const { demand, changed } = await renew(tx, caller, request, tx.now);
+    const { demand, changed } = await renew(tx, caller, { ...request, digest }, tx.now);
     await writeDemand(tx, source, demand);
     if (!changed) return;
     const waiting = sumOf(tasks, ({ count, running }) => (running ? 0 : count));

@@ -12,6 +12,8 @@ export interface Demand {
   actor: string;
   pools?: readonly string[];
   tasks: DemandTask[];
+  /** Of its tasks and pools, to tell a change from a renewal. */
+  digest: string;
   /** When the source first appeared. Among equal tasks, those of the older source are placed first. */
   since: number;
   ttl: number;
