@@ -7,7 +7,7 @@ export interface Driver {
   dialect: Dialect;
   /** No other process can be using it, so every lease that it holds is a dead one's. */
   exclusive: boolean;
-  /** Sees committed data only. */
+  /** Sees committed data only, as of one moment. */
   read<T>(fn: (query: Query) => Promise<T>): Promise<T>;
   /** Runs as the only writer, and resolves once the commit is durable. */
   transact<T>(fn: (query: Query) => Promise<T>): Promise<T>;
@@ -18,4 +18,11 @@ export interface Driver {
     listen(listener: (topics: readonly string[]) => void): void;
   };
   close(): Promise<void>;
+}
+
+/** SQLite takes any value. PostgreSQL refuses NUL in text, and a fraction or infinity for an integer. */
+export function toPortable(value: unknown): unknown {
+  if (typeof value === 'string') return value.replaceAll('\0', '\uFFFD');
+  if (typeof value !== 'number') return value;
+  return Math.min(Math.max(Math.ceil(value), Number.MIN_SAFE_INTEGER), Number.MAX_SAFE_INTEGER);
 }

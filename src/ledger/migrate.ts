@@ -1,5 +1,6 @@
-import type { Dialect, Driver, Query } from './driver.js';
+import type { Dialect, Driver } from './driver.js';
 import { initial } from './migrations/001-initial.js';
+import type { Db } from './sql.js';
 
 export interface ColumnTypes {
   /** A rising primary key that is never reused. */
@@ -16,28 +17,64 @@ const TYPES: Record<Dialect, ColumnTypes> = {
   postgres: { serial: 'bigserial primary key' },
 };
 
-export async function readFormat(query: Query): Promise<number> {
-  const [row] = await query<{ value: string }>("select value from meta where key = 'format'");
-  return Number(row?.value ?? 0);
+const COLUMNS: Record<Dialect, string> = {
+  sqlite: `
+    select t.name as "table", c.name as "column" from sqlite_master t, pragma_table_info(t.name) c
+    where t.type = 'table' and t.name not like 'sqlite%' order by 1, 2`,
+  // The tables of extensions are left out.
+  postgres: `
+    select relname as "table", attname as "column" from pg_class t
+    join pg_namespace n on n.oid = relnamespace join pg_attribute on attrelid = t.oid
+    where nspname = current_schema() and relkind = 'r' and attnum > 0 and not attisdropped
+      and not exists (select from pg_depend where objid = t.oid and deptype = 'e')
+    order by 1, 2`,
+};
+
+/** Each table, with the names of its columns. */
+export async function readTables({ dialect, query }: Db): Promise<Map<string, string[]>> {
+  const tables = new Map<string, string[]>();
+  for (const { table, column } of await query<{ table: string; column: string }>(COLUMNS[dialect])) {
+    tables.set(table, [...(tables.get(table) ?? []), column]);
+  }
+  return tables;
 }
 
-export function refuseNewer(format: number, known: number): void {
-  if (format <= known) return;
-  throw new Error(`The ledger has format ${format}, and this version knows only up to ${known}. Upgrade Muster.`);
+/** 0 for an empty database. Throws for one that holds something else, or a format newer than `known`. */
+export async function readFormat(db: Db, name: string, known = MIGRATIONS.length): Promise<number> {
+  const tables = await readTables(db);
+  if (tables.size === 0) return 0;
+  const hasMeta = tables.get('meta')?.join() === 'key,value';
+  const [row] = hasMeta ? await db.query<{ value: string }>("select value from meta where key = 'format'") : [];
+  const format = Number(row?.value);
+  if (!Number.isInteger(format) || format < 1) {
+    const some = [...tables.keys()].slice(0, 3).join(', ');
+    throw new Error(`${name} is not a ledger: it holds other tables (${some}). Give Muster a database of its own`);
+  }
+  if (format > known) {
+    throw new Error(`${name} has format ${format}, and this version knows only up to ${known}. Upgrade Muster.`);
+  }
+  return format;
+}
+
+/** Text sorts by its bytes, as in SQLite, whatever the database's locale. */
+function inDialect(statement: string, dialect: Dialect): string {
+  const definesColumns = dialect === 'postgres' && /^\s*(create|alter) table/.test(statement);
+  return definesColumns ? statement.replace(/(?<=\s)text\b/g, 'text collate "C"') : statement;
+}
+
+/** Brings a ledger up to the last of `migrations`, inside the caller's transaction. */
+export async function applyMigrations(db: Db, migrations: readonly Migration[]): Promise<void> {
+  const format = await readFormat(db, 'The database', migrations.length);
+  if (format === migrations.length) return;
+  const statements = [
+    'create table if not exists meta (key text primary key, value text not null)',
+    ...migrations.slice(format).flatMap((migration) => migration(TYPES[db.dialect])),
+    `insert into meta values ('format', '${migrations.length}') on conflict (key) do update set value = excluded.value`,
+  ];
+  for (const statement of statements) await db.query(inDialect(statement, db.dialect));
 }
 
 /** Runs as the one writer, so concurrent starts migrate once, and a failure changes nothing. */
 export function migrate(driver: Driver, migrations: readonly Migration[] = MIGRATIONS): Promise<void> {
-  return driver.transact(async (query) => {
-    await query('create table if not exists meta (key text primary key, value text not null)');
-    const format = await readFormat(query);
-    refuseNewer(format, migrations.length);
-    if (format === migrations.length) return;
-    for (const migration of migrations.slice(format)) {
-      for (const statement of migration(TYPES[driver.dialect])) await query(statement);
-    }
-    await query(
-      `insert into meta values ('format', '${migrations.length}') on conflict (key) do update set value = excluded.value`,
-    );
-  });
+  return driver.transact((query) => applyMigrations({ dialect: driver.dialect, query }, migrations));
 }

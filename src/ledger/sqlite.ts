@@ -1,4 +1,4 @@
-import { closeSync, existsSync, mkdirSync, openSync } from 'node:fs';
+import { closeSync, existsSync, mkdirSync, openSync, realpathSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
 import Database from 'better-sqlite3';
 import { MusterError } from '../domain/errors.js';
@@ -12,17 +12,43 @@ function translate(error: unknown): unknown {
   return new MusterError('unavailable', `The ledger can't be used: ${error.message}`);
 }
 
+/** Opens a file that exists, and says so if it is no database. */
+export function connectSqlite(path: string, { readonly }: { readonly: boolean }): Database.Database {
+  if (!existsSync(path)) throw new Error(`There is no file ${path}`);
+  if (!statSync(path).isFile()) throw new Error(`${path} is not a ledger: it is not a file`);
+  let database: Database.Database | undefined;
+  try {
+    database = new Database(path, { readonly, fileMustExist: true });
+    database.exec('pragma synchronous = full; pragma temp_store = memory; select count(*) from sqlite_master');
+    return database;
+  } catch (error) {
+    database?.close();
+    if (!(error instanceof Database.SqliteError)) throw error;
+    if (error.code === 'SQLITE_NOTADB') throw new Error(`${path} is not a ledger: it is not an SQLite database`);
+    throw new MusterError('unavailable', `${path} can't be used: ${error.message}`);
+  }
+}
+
+/** Makes an empty file that only its owner can read. SQLite gives its other files the mode of this one. */
+export function createPrivateFile(path: string): void {
+  mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
+  if (!existsSync(path)) closeSync(openSync(path, 'a', 0o600));
+}
+
 /** Holds a lock that the system drops when the process dies. It is on a file of its own, so that backups can read. */
-export function lockSqlite(path: string): () => void {
-  const lock = new Database(`${path}.lock`, { timeout: 2000 });
+export function lockSqlite(path: string, remedy = 'Stop it, or use PostgreSQL to run replicas.'): () => void {
+  // A link to the ledger must lead to the same lock.
+  const file = `${existsSync(path) ? realpathSync(path) : path}.lock`;
+  createPrivateFile(file);
+  const lock = new Database(file, { timeout: 2000 });
   try {
     lock.exec('pragma journal_mode = memory; begin exclusive');
   } catch (error) {
     lock.close();
     if (error instanceof Database.SqliteError && error.code === 'SQLITE_BUSY') {
-      throw new Error(`Another Muster is serving ${path}. Stop it, or use PostgreSQL to run replicas.`);
+      throw new Error(`Another Muster is serving ${path}. ${remedy}`);
     }
-    throw error;
+    throw translate(error);
   }
   return () => lock.close();
 }
@@ -48,6 +74,12 @@ export function sqliteDriver(database: Database.Database, onClose?: () => void):
     }
   };
 
+  // A full disk can make SQLite roll back by itself. Each later statement would then be committed alone.
+  const queryInTransaction: Query = (sql, parameters) =>
+    database.inTransaction
+      ? query(sql, parameters)
+      : Promise.reject(new MusterError('unavailable', "The ledger can't be used: a fault ended the transaction"));
+
   function inTurn<T>(fn: () => Promise<T>): Promise<T> {
     const result = turn.then(fn);
     turn = result.catch(() => undefined);
@@ -62,8 +94,8 @@ export function sqliteDriver(database: Database.Database, onClose?: () => void):
       inTurn(async () => {
         await query('begin immediate');
         try {
-          const value = await fn(query);
-          await query('commit');
+          const value = await fn(queryInTransaction);
+          await queryInTransaction('commit');
           return value;
         } finally {
           if (database.inTransaction) await query('rollback');
@@ -77,17 +109,40 @@ export function sqliteDriver(database: Database.Database, onClose?: () => void):
   };
 }
 
-export function openSqlite(path: string): Driver {
-  mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
-  // SQLite gives its other files the mode of this one.
-  if (!existsSync(path)) closeSync(openSync(path, 'a', 0o600));
+/** For the one process that serves a file. It changes nothing in a file that `accept` throws for. */
+export async function openSqlite(path: string, accept?: (query: Query) => Promise<void>): Promise<Driver> {
+  createPrivateFile(path);
   const unlock = lockSqlite(path);
+  let driver: Driver | undefined;
   try {
-    const database = new Database(path);
-    database.exec('pragma journal_mode = wal; pragma synchronous = full; pragma temp_store = memory');
-    return sqliteDriver(database, unlock);
+    driver = sqliteDriver(connectSqlite(path, { readonly: false }), unlock);
+    await driver.read(async (query) => {
+      await accept?.(query);
+      await query('pragma journal_mode = wal');
+    });
+    return driver;
   } catch (error) {
-    unlock();
-    throw translate(error);
+    await (driver ? driver.close() : unlock());
+    throw error;
+  }
+}
+
+/** Reads one moment of a file, without holding up a process that serves it. */
+export async function readSqlite<T>(path: string, fn: (query: Query) => Promise<T>): Promise<T> {
+  const driver = sqliteDriver(connectSqlite(path, { readonly: true }));
+  try {
+    return await driver.read((query) => query('begin').then(() => fn(query)));
+  } finally {
+    await driver.close();
+  }
+}
+
+/** One transaction on a file that nothing else is using. */
+export async function writeSqlite<T>(path: string, fn: (query: Query) => Promise<T>): Promise<T> {
+  const driver = sqliteDriver(connectSqlite(path, { readonly: false }));
+  try {
+    return await driver.transact(fn);
+  } finally {
+    await driver.close();
   }
 }

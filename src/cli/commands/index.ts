@@ -1,4 +1,5 @@
 import type { CommandGroup } from '../context.js';
+import { backupCommands } from './backup.js';
 import { configCommands } from './config.js';
 import { debugCommands } from './debug.js';
 import { eventCommands } from './events.js';
@@ -21,5 +22,6 @@ export const COMMAND_GROUPS: readonly CommandGroup[] = [
   eventCommands,
   setupCommands,
   configCommands,
+  backupCommands,
   debugCommands,
 ];

@@ -1,0 +1,28 @@
+import { ConfigError, type ConfigSource } from '../../config/faults.js';
+import { gatherSecrets } from '../../config/read-secrets.js';
+import type { Config } from '../../config/types.js';
+import { valueAt } from '../../config/values.js';
+
+type Document = ConfigSource['document'];
+
+/** The path or URL of the database. No other secret has to be at hand. */
+export function databaseOf(config: Config, source: ConfigSource, env: NodeJS.ProcessEnv): string {
+  if (typeof config.database === 'string') return config.database;
+  const { secrets, missing, faults } = gatherSecrets(config, env);
+  const own = [...missing, ...faults].filter(({ path }) => path[0] === 'database');
+  if (own.length) throw new ConfigError(own, source);
+  return secrets.get(config.database).reveal();
+}
+
+/**
+ * Replicas run the ledger's configuration, and can't use one that relies on the key and token made beside an SQLite
+ * file. Such a revision takes them from this file, but for tokens that name pools which it may not have.
+ */
+export function lendAccess({ document: own }: ConfigSource): (stored: Document) => Document {
+  const tokensOf = (document: Document): Document[] => (valueAt(document, ['auth', 'tokens']) ?? []) as Document[];
+  return (stored) => {
+    const tokens = tokensOf(stored).length ? tokensOf(stored) : tokensOf(own).filter((token) => !token.pools);
+    if (tokens.length === 0) throw new Error('Add a token without `pools` to auth.tokens, in place of the admin token');
+    return { ...stored, secretKey: stored.secretKey ?? own.secretKey, auth: { ...Object(stored.auth), tokens } };
+  };
+}

@@ -1,0 +1,120 @@
+import { existsSync, realpathSync } from 'node:fs';
+import { isPostgresUrl } from '../../config/state-files.js';
+import type { Clock } from '../../runtime/clock.js';
+import { appendEvent } from '../events.js';
+import { getMeta, setMeta } from '../meta.js';
+import { applyMigrations, MIGRATIONS, readFormat } from '../migrate.js';
+import { type Db, run } from '../sql.js';
+import { lockSqlite, readSqlite, writeSqlite } from '../sqlite.js';
+import { rowCounts } from './backup.js';
+import { copyLedger, type Manifest } from './copy.js';
+import { type Label, readLabel } from './label.js';
+import { type Installation, type Installed, installInFile, installInPostgres } from './targets.js';
+import { findCopyFaults, findDamage, findDifferences, findMiscounts, refuseFaults } from './verify.js';
+
+type Document = Record<string, unknown>;
+
+export interface RestoreOptions {
+  file: string;
+  database: string;
+  /** Where what is replaced in PostgreSQL is kept. */
+  stateDir: string;
+  clock: Clock;
+  replace?: boolean;
+  /** `file` is a stopped SQLite ledger, which is never served again. */
+  move?: boolean;
+  /** Changes each stored configuration to suit the new database. */
+  amendRevision?(document: Document): Document;
+}
+
+export interface RestoreReport extends Installed {
+  file: string;
+  /** Where and when the backup was taken. */
+  source?: string;
+  takenAt?: string;
+  rows: Record<string, number>;
+}
+
+const UNCHANGED = 'Nothing was changed';
+
+interface Origin {
+  format: number;
+  label?: Label;
+  movedTo?: string;
+}
+
+function examine({ file, move }: RestoreOptions): Promise<Origin> {
+  return readSqlite(file, async (query) => {
+    const db: Db = { dialect: 'sqlite', query };
+    refuseFaults(file, await findDamage(db), UNCHANGED);
+    const format = await readFormat(db, file);
+    if (format === 0) throw new Error(`${file} is empty`);
+    const label = await readLabel(db);
+    if (label && move) throw new Error(`${file} is a backup. With --move, name the SQLite ledger itself`);
+    if (!label && !move) throw new Error(`${file} is a ledger, not a backup. To move it for good, add --move`);
+    return { format, label, movedTo: label ? undefined : await getMeta(db, 'moved') };
+  });
+}
+
+/** The cloud has moved on since the backup, so nothing is done until every provisioner has been listed. */
+async function beginRecovery(db: Db, now: number, message: string): Promise<void> {
+  await run(db, (q) => q.deleteFrom('listings'));
+  await run(db, (q) => q.deleteFrom('leases'));
+  await setMeta(db, 'moved', undefined);
+  await setMeta(db, 'recovering', String(now));
+  await setMeta(db, 'restoredAt', String(now));
+  await appendEvent({ ...db, now, wake() {}, afterCommit() {} }, { type: 'ledger.restored', message });
+}
+
+async function amendRevisions(db: Db, amend: (document: Document) => Document): Promise<void> {
+  for (const { revision, source } of await run(db, (q) => q.selectFrom('revisions').select(['revision', 'source']))) {
+    const amended = JSON.stringify(amend(JSON.parse(source) as Document));
+    await run(db, (q) => q.updateTable('revisions').set({ source: amended }).where('revision', '=', revision));
+  }
+}
+
+async function install(options: RestoreOptions): Promise<RestoreReport> {
+  const { file, database, stateDir, clock, replace = false, move, amendRevision } = options;
+  const { format, label, movedTo } = await examine(options);
+  const takenAt = label && new Date(label.takenAt).toISOString();
+  const now = clock.now();
+  let manifest: Manifest = {};
+
+  const installation: Installation = {
+    replace,
+    now,
+    accept(target) {
+      if (target === realpathSync(file)) throw new Error(`${file} is the configured database itself`);
+      // A move that was cut off can be run again.
+      if (movedTo && movedTo !== target) throw new Error(`${file} has already been moved to ${movedTo}`);
+    },
+    async fill(db) {
+      manifest = await readSqlite(file, (query) => copyLedger({ dialect: 'sqlite', query }, db, format));
+      refuseFaults(file, findDifferences(manifest, label?.manifest ?? manifest), UNCHANGED);
+      refuseFaults('The restored copy', await findCopyFaults(db, manifest), UNCHANGED);
+      await applyMigrations(db, MIGRATIONS);
+      refuseFaults(file, await findMiscounts(db), UNCHANGED);
+      if (amendRevision) await amendRevisions(db, amendRevision);
+      await beginRecovery(db, now, label ? `Restored from the backup of ${takenAt}` : 'Moved from an SQLite file');
+    },
+    async beforeCommit(target) {
+      // In this order, there is no moment at which both could be served.
+      if (move) await writeSqlite(file, (query) => setMeta({ dialect: 'sqlite', query }, 'moved', target));
+    },
+  };
+  const installed = await (isPostgresUrl(database)
+    ? installInPostgres(database, stateDir, installation)
+    : installInFile(database, installation));
+  return { file, ...installed, source: label?.source, takenAt, rows: rowCounts(manifest) };
+}
+
+/** Puts a backup, or with `move` an SQLite ledger, into a database that nothing is serving. */
+export async function restore(options: RestoreOptions): Promise<RestoreReport> {
+  const { file, move } = options;
+  const unlock = move && existsSync(file) ? lockSqlite(file, 'Stop it before a move.') : undefined;
+  try {
+    return await install(options);
+  } finally {
+    unlock?.();
+  }
+}

@@ -1,0 +1,74 @@
+import { type Clock, sleep } from '../runtime/clock.js';
+import type { Driver, Query } from './driver.js';
+import type { PostgresLink } from './postgres-link.js';
+
+type Listener = (topics: readonly string[]) => void;
+
+const CHANNEL = 'muster_wake';
+/** PostgreSQL refuses a payload of 8,000 bytes. */
+const MAX_PAYLOAD_BYTES = 7999;
+const PING_MS = 5000;
+const RECONNECT_MS = 500;
+
+/** Wake-ups over LISTEN and NOTIFY. A payload is a line for the sender, and one for each topic. */
+export class PostgresChannel implements NonNullable<Driver['channel']> {
+  readonly #closed = new AbortController();
+  #listener: Listener | undefined;
+
+  constructor(
+    private readonly link: PostgresLink,
+    private readonly clock: Clock,
+    private readonly sender: string,
+  ) {}
+
+  async send(query: Query, topics: readonly string[]): Promise<void> {
+    const whole = [this.sender, ...topics].join('\n');
+    const payload = Buffer.byteLength(whole) > MAX_PAYLOAD_BYTES ? `${this.sender}\nall` : whole;
+    await query('select pg_notify($1, $2)', [CHANNEL, payload]);
+  }
+
+  listen(listener: Listener): void {
+    this.#listener = listener;
+    void this.#keepListening();
+  }
+
+  /** For when wake-ups may have been missed. */
+  wakeAll(): void {
+    this.#listener?.(['all']);
+  }
+
+  close(): void {
+    this.#listener = undefined;
+    this.#closed.abort();
+  }
+
+  async #keepListening(): Promise<void> {
+    const { signal } = this.#closed;
+    while (!signal.aborted) {
+      // The callers and the loops report an outage.
+      await this.#listenUntilLost().catch(() => undefined);
+      await sleep(this.clock, RECONNECT_MS, signal).catch(() => undefined);
+    }
+  }
+
+  async #listenUntilLost(): Promise<void> {
+    const client = await this.link.connect();
+    const lost = new AbortController();
+    client.once('end', () => lost.abort());
+    client.on('notification', ({ payload = '' }) => {
+      const [sender, ...topics] = payload.split('\n');
+      if (sender !== this.sender) this.#listener?.(topics);
+    });
+    try {
+      await client.query(`listen ${CHANNEL}`);
+      this.wakeAll();
+      // Only a question shows that a quiet connection is dead. Closing the link ends it too.
+      for (;;) {
+        await sleep(this.clock, PING_MS, lost.signal);
+        await client.query('select 1');
+      }
+    } finally {
+      void client.end();
+    }
+  }
+}

@@ -1,0 +1,147 @@
+import { Socket } from 'node:net';
+import pg from 'pg';
+import { MusterError, messageOf } from '../domain/errors.js';
+
+/** In milliseconds. Each is longer than the one before, so that the nearest cause is the one that is reported. */
+export interface Timeouts {
+  /** To connect, or to get a connection from the pool. */
+  connect: number;
+  /** A transaction whose process says nothing for this long is ended by the server. */
+  silence: number;
+  lock: number;
+  /** 0 for none. */
+  statement: number;
+  /** For a server or network that has gone quiet; 0 for none. */
+  answer: number;
+}
+
+export const TIMEOUTS: Timeouts = { connect: 4000, silence: 5000, lock: 7000, statement: 8000, answer: 9000 };
+
+/** Advisory locks, as their two keys. The first spells "must". */
+export const LOCK_SPACE = 0x6d757374;
+export const WRITE_LOCK = 1;
+/** Every connection of a replica shares it, and a restore takes it whole. */
+export const IN_USE_LOCK = 2;
+
+/** Lost connections, shortages, shutdowns, timeouts, damage, a standby, and rights that were taken away. */
+const SERVER_FAULT = /^(08|28|3D|40|53|57|58|XX|25006|25P03|42501|55P03)/;
+const WRONG_SETTING = /^(28|3D|3F|42501)/;
+const WRONG_TLS_OR_NO_PASSWORD = /certificate|does not support SSL|password must be/i;
+
+const { INT8, NUMERIC } = pg.types.builtins;
+const types = new pg.TypeOverrides();
+// Times, counts and sums all stay far below 2^53.
+for (const type of [INT8, NUMERIC]) types.setTypeParser(type, Number);
+
+export function sqlStateOf(error: unknown): string | undefined {
+  return error instanceof pg.DatabaseError ? error.code : undefined;
+}
+
+/** False where the fault is the query's own. */
+export function isOutage(error: unknown): boolean {
+  return !(error instanceof pg.DatabaseError) || SERVER_FAULT.test(error.code ?? '');
+}
+
+/** Waiting won't mend it. */
+export function isWrongSetting(error: unknown): boolean {
+  return WRONG_SETTING.test(sqlStateOf(error) ?? '') || WRONG_TLS_OR_NO_PASSWORD.test(messageOf(error));
+}
+
+function describe(url: string): string {
+  const remedy = 'In its user name and password, write @ / ? # and % as %40 %2F %3F %23 and %25';
+  // The rest of a password that was cut short would be taken for a host or database, and be printed.
+  if (/^\w+:\/\/[^/?#]*[/?#].*@/.test(url)) throw new Error(`The database's URL has an @ after its host. ${remedy}`);
+  try {
+    const { host, port, database } = new pg.Client({ connectionString: url });
+    return `PostgreSQL at ${host}:${port}/${database}`;
+  } catch (error) {
+    const { code, path } = error as NodeJS.ErrnoException;
+    throw new Error(
+      path
+        ? `The database's URL names ${path}, which can't be read (${code})`
+        : `The database's URL is not valid. ${remedy}`,
+    );
+  }
+}
+
+/** Makes the connections to one database, and words their faults. */
+export class PostgresLink {
+  /** It holds no password. */
+  readonly name: string;
+  readonly #config: pg.ClientConfig;
+  readonly #sockets = new Set<Socket>();
+
+  constructor(
+    url: string,
+    readonly timeouts: Timeouts,
+    private readonly serving: boolean,
+  ) {
+    this.name = describe(url);
+    this.#config = {
+      connectionString: url,
+      fallback_application_name: 'muster',
+      connectionTimeoutMillis: timeouts.connect,
+      query_timeout: timeouts.answer,
+      keepAlive: true,
+      keepAliveInitialDelayMillis: 10_000,
+      types,
+      stream: () => {
+        const socket: Socket = new Socket().once('close', () => this.#sockets.delete(socket));
+        this.#sockets.add(socket);
+        return socket;
+      },
+    };
+  }
+
+  pool(max: number): pg.Pool {
+    const onConnect = (client: pg.ClientBase): Promise<void> => this.#prepare(client);
+    // The pool drops an idle connection that fails, and the next caller makes another.
+    return new pg.Pool({ ...this.#config, max, min: 1, onConnect }).on('error', () => {});
+  }
+
+  async connect(): Promise<pg.Client> {
+    const client = new pg.Client(this.#config);
+    try {
+      await client.connect();
+      await this.#prepare(client);
+      return client;
+    } catch (error) {
+      void client.end();
+      throw error;
+    }
+  }
+
+  unavailable(error: unknown): MusterError {
+    if (error instanceof MusterError) return error;
+    return new MusterError('unavailable', this.explain(error));
+  }
+
+  explain(error: unknown): string {
+    // A name with several addresses fails with a code and no message.
+    const cause = messageOf(error) || (error as NodeJS.ErrnoException).code;
+    const clearer = cause?.includes('password must be') ? 'it asks for a password, and the URL has none' : cause;
+    return `${this.name} can't be used: ${clearer}`;
+  }
+
+  /** Waits for no goodbye, which a server that has gone quiet would never send. */
+  hangUp(): void {
+    for (const socket of this.#sockets) socket.destroy();
+  }
+
+  async #prepare(client: pg.ClientBase): Promise<void> {
+    // A fault also fails the query in flight, or the next one.
+    client.on('error', () => {});
+    const { silence, lock, statement } = this.timeouts;
+    await client.query(`
+      set idle_in_transaction_session_timeout = ${silence}; set lock_timeout = ${lock};
+      set statement_timeout = ${statement}; set client_encoding = 'UTF8';
+      set tcp_keepalives_idle = 10; set tcp_keepalives_interval = 5; set tcp_keepalives_count = 3;
+      set jit = off;
+      -- A plan made for an empty table would be kept through the burst that fills it.
+      set plan_cache_mode = force_custom_plan;
+      select set_config('synchronous_commit', 'on', false) where current_setting('synchronous_commit') = 'off'`);
+    if (!this.serving) return;
+    const { rows } = await client.query(`select pg_try_advisory_lock_shared(${LOCK_SPACE}, ${IN_USE_LOCK}) as held`);
+    if (!rows[0].held) throw new Error('a backup is being restored into it');
+  }
+}
