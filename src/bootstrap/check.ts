@@ -7,6 +7,7 @@ import { messageOf } from '../domain/errors.js';
 import { certificatesIn } from './certificates.js';
 import type { Identity } from './input.js';
 import { previewInput, renderUserData } from './render.js';
+import { checkWindows } from './windows/check.js';
 
 /** For a longer zone or URL than the preview's, and for gzip's moods. */
 const SPARE_BYTES = 128;
@@ -99,6 +100,7 @@ export function checkBootstrap(config: Config, secrets: Secrets): Fault[] {
     return [
       ...checkText(['pools', pool.name, 'bootstrap'], pool.bootstrap),
       ...checkCaBundle(pool, secrets),
+      ...(pool.os === 'windows' ? checkWindows(pool) : []),
       ...sizes.slice(0, 1),
     ];
   });

@@ -1,24 +1,22 @@
 import type { UserDataFormat } from '../clouds/definition.js';
 import type { Secrets } from '../config/secret.js';
 import type { Config, Machine, Pool } from '../config/types.js';
-import { MusterError } from '../domain/errors.js';
 import type { Identity, RenderInput } from './input.js';
 import { renderCloudConfig, renderScript } from './linux.js';
+import { renderPowerShell } from './windows/render.js';
 
 export type { RenderInput } from './input.js';
 
-const RENDERERS: Partial<Record<UserDataFormat['format'], (input: RenderInput) => string>> = {
+const RENDERERS: Record<UserDataFormat['format'], (input: RenderInput) => string> = {
   'cloud-config': renderCloudConfig,
   script: renderScript,
+  powershell: renderPowerShell,
 };
 
 /** The same input gives the same text. It is empty where the cloud takes no user data. */
 export function renderUserData(input: RenderInput): string {
   const format = input.machine.provisioner.cloud.userData[input.pool.os]?.format;
-  if (!format) return '';
-  const render = RENDERERS[format];
-  if (!render) throw new MusterError('unsupported', `There is no bootstrap in the format ${format}`);
-  return render(input);
+  return format ? RENDERERS[format](input) : '';
 }
 
 /** What a launch would be given, with stand-ins for what only a launch knows. */

@@ -1,0 +1,67 @@
+# The agent. One loop does all the reporting, so reports arrive in order.
+$drain = 0
+$hook = $null
+$preempted = $false
+
+# Runs onDrain in the background, once for each drain and one at a time.
+function Start-Drain {
+  if (-not $drain -or $hook -or "$drain" -eq (Get-Value drain-done)) { return }
+  Write-Note draining
+  if (-not (Test-Value on-drain)) { return Set-Value drain-done $drain }
+  $script:hook = Start-Script "$state/on-drain"
+  $hook.Drain = $drain
+}
+
+# Sleeps, unless onDrain ends or the cloud gives notice.
+function Wait-News($Milliseconds) {
+  $watch = [Diagnostics.Stopwatch]::StartNew()
+  while (($left = $Milliseconds - $watch.ElapsedMilliseconds) -gt 0) {
+    $pause = [int][Math]::Min($left, 3000)
+    if (-not $hook) {
+      Start-Sleep -Milliseconds $pause
+    } elseif (Wait-Script $hook $pause) {
+      Write-Note "onDrain ended with exit code $($hook.Process.ExitCode)`r`n$(Get-Output $hook)"
+      $ended = $hook.Drain
+      $script:hook = $null
+      return Set-Value drain-done $ended
+    }
+    if ($preempted -or -not (Test-Value spot)) { continue }
+    try { $script:preempted = [bool](Test-SpotNotice) } catch { continue }
+    if ($preempted) { return Write-Note 'the cloud is taking this node back' }
+  }
+}
+
+function Send-Health {
+  $members = @{ status = 'ready'; drainSeen = $drain }
+  # Read before the check, so that an idle report with drainDone was made after onDrain.
+  if (Test-Value drain-done) { $members.drainDone = [int](Get-Value drain-done) }
+  if ($preempted) { $members.preempted = $true }
+  if (Test-Value busy-check) { $members.busy = -not (Test-Idle) }
+  Send-Heartbeat $members
+}
+
+function Start-Agent {
+  Set-Value wait-idle.ps1 '& "$PSScriptRoot/node.ps1" wait-idle'
+  $lastStatus = 200
+  while ($true) {
+    try {
+      $reply = Send-Health
+      if ($reply.Heard) {
+        $script:delay = 125
+        $news = $reply.Fields.drain -match '^\d+$' -and [int]$reply.Fields.drain -ne $drain
+        if ($news) { $script:drain = [int]$reply.Fields.drain }
+        Start-Drain
+        if (-not $news) { Wait-News (Get-Jittered $interval) }
+      } else {
+        if ($reply.Status -ne $lastStatus) { Write-Note "heartbeat failed: $($reply.Problem)" }
+        # 401 means that the node is not wanted. A restored ledger may think again.
+        Wait-News $(if ($reply.Status -eq 401) { 4 * $interval } else { Get-BackOff $interval })
+      }
+      $lastStatus = $reply.Status
+      Invoke-Optional Update-Network
+    } catch {
+      Write-Note "the agent goes on after an error: $_"
+      Start-Sleep -Seconds 5
+    }
+  }
+}
