@@ -61,6 +61,7 @@ export function readPool(reader: Reader, name: string, value: unknown, context: 
     machines,
     bootstrap,
     registerOn: own.registerOn ?? defaultRegisterOn(bootstrap, machines),
+    busyFrom: own.busyFrom ?? (own.registerOn === 'kubernetes' ? 'kubernetes' : undefined),
     integrations: integrations.values,
   };
 }
