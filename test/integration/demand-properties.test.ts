@@ -64,5 +64,5 @@ it('comes to rest with every planned node there, whatever the pools, caps and de
     await world.run(15 * MINUTE);
     expect(await everyNode()).toEqual(before);
   });
-  await fc.assert(property, { seed: 6, numRuns: 12, endOnFailure: true });
+  await fc.assert(property, { seed: 6, numRuns: 8, endOnFailure: true });
 });

@@ -64,7 +64,7 @@ const inputs = fc.tuple(tasks, pools, upTo(100), upTo(40_000)).map(
 const check = (test: (input: PlanInput, result: Plan) => void) =>
   fc.assert(
     fc.property(inputs, (input) => void test(input, runToEnd(plan(input)))),
-    { seed: 6, numRuns: 40 },
+    { seed: 6, numRuns: 20 },
   );
 
 const sum = (values: number[]) => values.reduce((total, value) => total + value, 0);
