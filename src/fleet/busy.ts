@@ -45,6 +45,8 @@ async function recount(tx: Tx, node: Node, event: { type: string; message: strin
 
 /** What a draining node's removal waits for, besides its claims. */
 export function awaitedReport(node: Node): 'idle' | 'onDrain' | undefined {
+  // A node that never joined, or whose boot failed, has no agent to ask.
+  if (node.boot === null || node.boot === 'failed') return undefined;
   if (node.hasBusyCheck && (node.busy || node.drainIdle !== node.drain)) return 'idle';
   if (node.hasOnDrain && node.drainDone !== node.drain) return 'onDrain';
   return undefined;

@@ -95,6 +95,9 @@ export async function gatherEvidence(site: Site): Promise<Evidence> {
     if (typeof answer === 'object') return isAlive(answer) ? [] : [{ node, instance: answer }];
     return isGone(node.ref) ? [{ node, instance: listed.get(node.instanceId as string) }] : [];
   });
+  // A listing that left out one settled instance may have left out any.
+  const omitted = doubted.filter((node) => !listed.has(node.instanceId as string) && believesAbsence.has(node.ref));
+  if (omitted.some((node) => !isGone(node.ref))) proven.clear();
   const unknown = strangers.map(
     (instance): Instance => (isGone(instance.ref) ? { ...instance, state: 'gone' } : instance),
   );

@@ -96,7 +96,7 @@ export function heartbeat(core: Core, key: string, report: Report): Promise<Node
     const { state, drain } = (await nodeById(tx, node.id)) ?? node;
     const { heartbeat: interval } = config.timing;
     // A drain is over sooner when the node is asked more often.
-    return state === 'draining'
+    return state === 'draining' || state === 'terminating'
       ? { state, drain, intervalMs: Math.min(interval, 5000) }
       : { state, drain: 0, intervalMs: interval };
   });

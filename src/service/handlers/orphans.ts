@@ -51,6 +51,7 @@ export const orphanHandlers = {
         state: 'registered',
         message: 'Adopted',
         // Its agent's key is not known, so where a `busyCheck` guards the pool, only force can take this node.
+        boot: 'ready',
         hasBusyCheck: pool.bootstrap.busyCheck ? 1 : 0,
         idleSince: pool.bootstrap.busyCheck ? null : tx.now,
         launchedAt: orphan.firstSeenAt,

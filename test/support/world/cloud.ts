@@ -23,6 +23,8 @@ export class SimCloud {
   readonly operations: { doneAt: number; launched: Launched<unknown>; count: number }[] = [];
   /** Called as a request reaches the cloud. */
   onLaunch: (request: SimRequest) => void = () => {};
+  /** Makes a listing leave an instance out without saying so. */
+  omits: (instance: ModelInstance) => boolean = () => false;
   onRemove: (instance: ModelInstance) => void = () => {};
 
   constructor(readonly options: SimCloudOptions) {
@@ -124,7 +126,7 @@ function createProvider(cloud: SimCloud, { cluster, clock }: ProviderContext): P
       do {
         const page = await ask(call, 'list', () => {
           const { instances, next } = model.list({ token, where: ({ tags }) => tags['muster-cluster'] === cluster });
-          return { instances: instances.map(view), next };
+          return { instances: instances.filter((instance) => !cloud.omits(instance)).map(view), next };
         });
         yield* page.instances;
         token = page.next;
