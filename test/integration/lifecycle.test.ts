@@ -1,0 +1,295 @@
+import { describe, expect, it } from 'vitest';
+import { setHold } from '../../src/ledger/holds.js';
+import { createWorld, HOUR, MINUTE, SECOND, type World } from '../support/world.js';
+
+const pool = 'cpu';
+const start = (cpu: object = {}) => createWorld({ config: { pools: { cpu: { maxNodes: 20, ...cpu } } } });
+const checked = { bootstrap: { busyCheck: 'pgrep job' } };
+const states = async (world: World, nodes: { id: string }[]) => {
+  const all = await world.nodes({ state: 'all' });
+  return nodes.map(({ id }) => all.find((node) => node.id === id)?.state);
+};
+const hold = (world: World, nodes: number, ttl = HOUR) =>
+  world.settle(world.muster.core.ledger.write((tx) => setHold(tx, { source: 'alert', pool, nodes, ttl })));
+
+describe('shrinking', () => {
+  it('takes unlaunched nodes, then booting ones, then idle ones, and drains the busy', async () => {
+    const world = await start();
+    const [busy, idle] = await world.grow(pool, 2);
+    await world.call('claimNode', { id: busy.id, claim: 'job-1' });
+    world.model.behaviour.bootMs = HOUR;
+    const [booting] = (await world.call('scale', { pool, count: 1 })).nodes;
+    await world.run(SECOND);
+    await world.call('pause', {});
+    const [unlaunched] = (await world.call('scale', { pool, count: 1 })).nodes;
+    const order = [unlaunched, booting, idle, busy];
+    for (const desired of [3, 2, 1]) {
+      await world.call('setSize', { pool, desired });
+      await world.run(MINUTE);
+      expect((await states(world, order)).lastIndexOf('terminated')).toBe(3 - desired);
+    }
+    await world.call('setSize', { pool, desired: 0 });
+    await world.run(HOUR);
+    expect(await world.node(busy.id)).toMatchObject({ state: 'draining', message: 'Waiting for the claims job-1' });
+    await world.call('claimNode', { id: busy.id, claim: 'job-1', ttl: '1m' });
+    await expect(world.call('claimNode', { id: busy.id, claim: 'job-2' })).rejects.toMatchObject({
+      code: 'wrong_state',
+    });
+    await world.run(2 * MINUTE);
+    expect(world.model.liveCount()).toBe(0);
+  });
+
+  it('follows a lowered maxNodes, and lowers the size once for each deletion', async () => {
+    const world = await start();
+    await world.grow(pool, 6);
+    await world.reload((config) => (config.pools.cpu.maxNodes = 3));
+    await world.run(MINUTE);
+    const [node] = await world.nodes();
+    for (const force of [false, true, true]) await world.call('deleteNode', { id: node.id, force });
+    await world.run(MINUTE);
+    expect([(await world.pool()).desired, world.model.liveCount()]).toEqual([2, 2]);
+  });
+
+  it('keeps the size with replace, and takes a busy node only by force', async () => {
+    const world = await start();
+    const [node] = await world.grow(pool, 1);
+    await world.call('claimNode', { id: node.name, claim: 'job' });
+    expect(await world.call('deleteNode', { id: node.id, replace: true })).toMatchObject({ state: 'draining' });
+    expect(await world.call('deleteNode', { id: node.id, force: true })).toMatchObject({ state: 'terminating' });
+    await world.run(MINUTE);
+    expect(await world.pool()).toMatchObject({ desired: 1, counts: { registered: 1, terminating: 0 } });
+  });
+
+  it('keeps a drained node until it is undrained or deleted', async () => {
+    const world = await start();
+    const [{ id }] = await world.grow(pool, 1);
+    await world.call('drainNode', { id });
+    await world.run(10 * MINUTE);
+    expect(await world.nodes()).toMatchObject([{ state: 'draining', reason: 'drained' }]);
+    await world.call('undrainNode', { id });
+    await world.call('claimNode', { id, claim: 'job' });
+    await world.call('deleteNode', { id });
+    expect(await world.call('undrainNode', { id })).toMatchObject({ state: 'registered' });
+    await world.run(MINUTE);
+    expect(await world.pool()).toMatchObject({ desired: 1, counts: { registered: 1 } });
+  });
+
+  it('confirms idleness afresh, so that work which landed after the last check is safe', async () => {
+    const world = await start(checked);
+    const [node] = await world.grow(pool, 1);
+    world.agentOf(node).busy = true;
+    await world.call('deleteNode', { id: node.id });
+    await world.run(HOUR);
+    expect(await world.node(node.id)).toMatchObject({ state: 'draining', busy: true });
+    world.agentOf(node).busy = false;
+    await world.run(30 * SECOND);
+    expect(world.model.liveCount()).toBe(0);
+  });
+
+  it('waits for onDrain', async () => {
+    const world = await start({ bootstrap: { onDrain: 'copy-results' } });
+    const [node] = await world.grow(pool, 1);
+    world.agentOf(node).onDrainMs = 20 * MINUTE;
+    await world.call('deleteNode', { id: node.id });
+    await world.run(20 * MINUTE);
+    expect(await world.node(node.id)).toMatchObject({ state: 'draining', message: 'Waiting for its onDrain to end' });
+    await world.run(2 * MINUTE);
+    expect(world.model.liveCount()).toBe(0);
+  });
+});
+
+describe('giving back', () => {
+  it("drains at a request's ttl, and forces only after drainTimeout", async () => {
+    const world = await start({ drainTimeout: '30m' });
+    const nodes = await world.grow(pool, 2, { ttl: '10m' });
+    await world.call('claimNode', { id: nodes[0].id, claim: 'job' });
+    await world.run(39 * MINUTE);
+    expect([await states(world, nodes), (await world.pool()).desired]).toEqual([['draining', 'terminated'], 0]);
+    await world.run(2 * MINUTE);
+    expect(await world.node(nodes[0].id)).toMatchObject({
+      state: 'terminated',
+      reason: 'ttl',
+      message: 'Its drain timed out',
+    });
+  });
+
+  it('removes idle nodes down to minNodes, and keeps the busy', async () => {
+    const world = await start({ ...checked, idleTimeout: '10m', minNodes: 2 });
+    const nodes = await world.grow(pool, 3);
+    world.agentOf(nodes[1]).busy = true;
+    await world.run(9 * MINUTE);
+    expect(world.model.liveCount()).toBe(5);
+    await world.run(30 * MINUTE);
+    expect([world.model.liveCount(), world.model.all.length, await states(world, [nodes[1]])]).toEqual([
+      2,
+      5,
+      ['registered'],
+    ]);
+  });
+
+  it('does not take nodes for idle that were launched before the busyCheck', async () => {
+    const world = await start();
+    await world.grow(pool, 1);
+    await world.reload((config) => Object.assign(config.pools.cpu, checked, { idleTimeout: '1m' }));
+    await world.run(10 * MINUTE);
+    expect(world.model.liveCount()).toBe(1);
+  });
+
+  it('keeps minIdle spare nodes above the busy ones', async () => {
+    const world = await start({ busyFrom: 'claims', minIdle: 2 });
+    await world.run(MINUTE);
+    for (const { id } of await world.nodes()) await world.call('claimNode', { id, claim: 'job', ttl: '5m' });
+    await world.run(MINUTE);
+    expect(world.model.liveCount()).toBe(4);
+    await world.run(5 * MINUTE);
+    expect(world.model.liveCount()).toBe(2);
+  });
+
+  it.each([
+    [{}, 1],
+    [{ busyFrom: 'claims', idleTimeout: '20m' }, 4],
+  ])("lets an expired hold's nodes go, and not a caller's (%o)", async (cpu, afterExpiry) => {
+    const world = await start(cpu);
+    await hold(world, 3, 5 * MINUTE);
+    await world.run(MINUTE);
+    const own = await world.grow(pool, 1);
+    await world.run(6 * MINUTE);
+    expect([world.model.liveCount(), await states(world, own), (await world.pool()).desired]).toEqual([
+      afterExpiry,
+      ['registered'],
+      1,
+    ]);
+    await world.until('the surplus to go', () => world.model.liveCount() <= 1, 15 * MINUTE);
+  });
+
+  it('takes back a node that is draining for idleness before it buys one', async () => {
+    const world = await start({ ...checked, idleTimeout: '5m' });
+    await world.grow(pool, 1);
+    const draining = world.sqlite.prepare("select 1 from nodes where state = 'draining'");
+    expect(await world.run(HOUR, () => draining.get() !== undefined)).toBe(true);
+    await hold(world, 1);
+    await world.run(10 * MINUTE);
+    expect([world.model.all.length, (await world.pool()).counts.registered]).toEqual([1, 1]);
+  });
+});
+
+describe('lost nodes', () => {
+  it.each([
+    ['preempt', 'preempted'],
+    ['remove', 'vanished'],
+    ['stop', 'stopped'],
+  ] as const)('replaces one after a %s, when its slot is free', async (act, reason) => {
+    const world = await start({ maxNodes: 2 });
+    const [node] = await world.grow(pool, 2);
+    world.model[act](node.instanceId as string);
+    await world.run(2 * MINUTE);
+    expect(await world.node(node.id)).toMatchObject({ state: 'terminated', reason });
+    expect([(await world.pool()).counts.registered, world.model.peak()]).toEqual([2, 2]);
+  });
+
+  it('starts a replacement on a spot notice, while the node drains', async () => {
+    const world = await start(checked);
+    const [node] = await world.grow(pool, 1);
+    Object.assign(world.agentOf(node), { busy: true, noticeGiven: true });
+    await world.run(MINUTE);
+    expect(await world.nodes()).toMatchObject([{ state: 'draining', reason: 'preempted' }, { state: 'registered' }]);
+  });
+
+  it.each([{ names: ['x', 'y'] }, { gang: true }])('reports one of %o instead', async (request) => {
+    const world = await start();
+    const [node] = await world.grow(pool, 2, request);
+    world.model.preempt(node.instanceId as string);
+    await world.run(5 * MINUTE);
+    expect([(await world.pool()).desired, world.model.all.length]).toEqual([1, 2]);
+  });
+
+  it.each(['partial-list', 'fail'] as const)('concludes nothing from listings that are %s', async (kind) => {
+    const world = await start();
+    const nodes = await world.grow(pool, 4);
+    world.model.faults.add({ kind, on: 'list', probability: 1 });
+    await world.run(30 * MINUTE);
+    expect(world.model.faults.fired[kind]).toBeGreaterThan(20);
+    expect([await states(world, nodes), world.model.callCount('remove')]).toEqual([Array(4).fill('registered'), 0]);
+  });
+
+  it("does not believe 'not found' of a new instance, even after the clock jumps", async () => {
+    const world = await start();
+    Object.assign(world.model.behaviour, { listLagMs: 4 * MINUTE, lookupLagMs: 4 * MINUTE });
+    const [node] = await world.grow(pool, 1);
+    await world.call('deleteNode', { id: node.id });
+    world.replicas[0].clock.offset = 24 * HOUR;
+    await world.until('the slot', async () => (await world.nodes()).length === 0);
+    expect(world.model.liveCount()).toBe(0);
+  });
+});
+
+describe('health', () => {
+  it('replaces a silent node, and keeps one that may have work', async () => {
+    const world = await start();
+    const nodes = await world.grow(pool, 4);
+    await world.call('claimNode', { id: nodes[1].id, claim: 'job' });
+    for (const node of nodes.slice(0, 2)) world.agentOf(node).silent = true;
+    await world.run(12 * MINUTE);
+    expect(await states(world, nodes)).toEqual(['terminated', 'draining', 'registered', 'registered']);
+    expect(await world.pool()).toMatchObject({
+      counts: { registered: 4 },
+      problems: [{ code: 'silent_and_draining' }],
+    });
+    world.agentOf(nodes[1]).silent = false;
+    await world.run(2 * MINUTE);
+    expect([await states(world, [nodes[1]]), world.model.liveCount()]).toEqual([['registered'], 4]);
+  });
+
+  it('does not count the time that Muster was away', async () => {
+    const world = await start();
+    const nodes = await world.grow(pool, 2);
+    await world.call('claimNode', { id: nodes[0].id, claim: 'job', ttl: '5m' });
+    await world.restart(HOUR);
+    await world.run(MINUTE);
+    expect(await world.nodes()).toMatchObject([{ state: 'registered', claims: ['job'] }, { state: 'registered' }]);
+  });
+
+  it('stops repairing, and says so, when many fall silent together', async () => {
+    const world = await start();
+    for (const node of await world.grow(pool, 6)) world.agentOf(node).silent = true;
+    await world.run(30 * MINUTE);
+    expect(await world.pool()).toMatchObject({ counts: { registered: 6 }, problems: [{ code: 'repair_stopped' }] });
+  });
+
+  it('shows the failing step, pauses after several failures, and later tries a single node', async () => {
+    const world = await start();
+    world.onAgent = (agent) => (agent.failingStep = 'mounts');
+    const { nodes } = await world.call('scale', { pool, count: 5 });
+    await world.run(MINUTE);
+    expect((await world.node(nodes[0].id)).failure).toEqual({
+      step: 'mounts',
+      exitCode: 100,
+      output: 'mounts: no such package',
+    });
+    expect((await world.pool()).problems).toMatchObject([
+      { code: 'boot_failures', message: expect.stringContaining('mounts') },
+    ]);
+    const launched = world.model.all.length;
+    await world.run(4 * MINUTE);
+    expect(world.model.all.length).toBe(launched + 1);
+    world.onAgent = () => {};
+    await world.run(4 * MINUTE);
+    expect(await world.pool()).toMatchObject({ counts: { registered: 5 }, problems: [] });
+  });
+});
+
+describe('pause', () => {
+  it('stops launches and automatic deletions across a restart, but not what a caller asks for', async () => {
+    const world = await start();
+    const nodes = await world.grow(pool, 2, { ttl: '5m' });
+    await world.call('pause', { pool });
+    await world.call('scale', { pool, count: 1 });
+    await world.call('deleteNode', { id: nodes[0].id });
+    await world.restart();
+    await world.run(20 * MINUTE);
+    expect([await states(world, nodes), world.model.all.length]).toEqual([['terminated', 'registered'], 2]);
+    expect(await world.call('resume', {})).toEqual({ paused: [] });
+    await world.run(MINUTE);
+    expect([await states(world, nodes), world.model.liveCount()]).toEqual([['terminated', 'terminated'], 1]);
+  });
+});
