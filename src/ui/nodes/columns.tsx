@@ -1,0 +1,34 @@
+import { REASONS, type Reason } from '../../domain/states.js';
+import type { NodeView, PoolView } from '../../service/operations/views.js';
+import { price, words } from '../format.js';
+import { StateBadge, Time } from '../parts/status.js';
+import type { Column } from '../parts/table.js';
+import { nodeHref } from '../route.js';
+
+export function isLost({ reason }: NodeView): boolean {
+  return REASONS[reason as Reason]?.lost ?? false;
+}
+
+/** Why a node is not simply there and free, in words. */
+export function whyOf(node: NodeView, pools: readonly PoolView[] = []): string | undefined {
+  if (node.message) return node.message;
+  if (node.state !== 'pending') return node.reason ? words(node.reason) : node.busy ? 'Busy' : undefined;
+  if (node.instanceId) return 'Launched, and waiting to register';
+  const pool = pools.find(({ name }) => name === node.pool);
+  return pool?.paused ? 'Its pool is paused' : (pool?.problems[0]?.message ?? 'Waiting for the cloud to launch it');
+}
+
+export function whyColumn(pools?: readonly PoolView[]): Column<NodeView> {
+  return { title: 'Why', kind: 'prose', cell: (node) => whyOf(node, pools) };
+}
+
+export const COLUMNS = {
+  name: { title: 'Name', cell: (node) => <a href={nodeHref(node.id)}>{node.name}</a> },
+  pool: { title: 'Pool', cell: (node) => node.pool },
+  state: { title: 'State', cell: (node) => <StateBadge state={node.state} /> },
+  machine: { title: 'Machine', cell: (node) => `${node.type ?? ''}${node.market === 'spot' ? ' spot' : ''}` },
+  zone: { title: 'Zone', cell: (node) => node.zone },
+  address: { title: 'Address', cell: (node) => node.address },
+  cost: { title: 'Per hour', kind: 'number', cell: (node) => price(node.costPerHour) },
+  created: { title: 'Created', cell: (node) => <Time value={node.createdAt} /> },
+} satisfies Record<string, Column<NodeView>>;

@@ -1,0 +1,99 @@
+import type { JSX } from 'preact';
+import { useEffect, useState } from 'preact/hooks';
+import { NODE_STATES } from '../../domain/states.js';
+import { systemClock as clock } from '../../runtime/clock.js';
+import type { Input } from '../../service/operations/index.js';
+import type { NodeView } from '../../service/operations/views.js';
+import { words } from '../format.js';
+import { poolOptions, Select } from '../parts/controls.js';
+import { Heading } from '../parts/layout.js';
+import { Empty, Loaded } from '../parts/status.js';
+import { type Column, PAGE_SIZE, Pager, Table } from '../parts/table.js';
+import { href, type Route, setParams } from '../route.js';
+import { useQuery } from '../service/session.js';
+import { COLUMNS, whyColumn } from './columns.js';
+
+const TYPING_MS = 200;
+
+const STATES = [
+  ['', 'Live nodes'],
+  ...NODE_STATES.map((state) => [state, words(state)] as const),
+  ['all', 'Live and terminated'],
+] as const;
+
+function Search({ value }: { value: string }): JSX.Element {
+  const [text, setText] = useState(value);
+  // The Back button changes the search too.
+  useEffect(() => setText((typed) => (typed.trim() === value ? typed : value)), [value]);
+  useEffect(() => {
+    const search = text.trim();
+    return search === value ? undefined : clock.after(TYPING_MS, () => setParams({ search }, { replace: true }));
+  }, [text, value]);
+  return (
+    <input
+      type="search"
+      class="wide"
+      aria-label="Search"
+      placeholder="Name, id, instance id or address"
+      maxLength={255}
+      value={text}
+      onInput={(event) => setText(event.currentTarget.value)}
+    />
+  );
+}
+
+function NoNodes({ params }: Route): JSX.Element {
+  const { pool, state, search, pageToken } = params;
+  return (
+    <Empty>
+      {pool || state || search || pageToken ? 'No node matches. ' : 'There are no live nodes. '}
+      {state !== 'all' && (
+        <>
+          <a href={href('/nodes', { pool, search, state: 'all' })}>Look in every state</a>, or{' '}
+        </>
+      )}
+      <a href={href('/')}>{state === 'all' ? 'See' : 'see'} the pools</a>.
+    </Empty>
+  );
+}
+
+export function NodeList({ route }: { route: Route }): JSX.Element {
+  const { pool, state, search, pageToken, orderBy = 'createdAt desc' } = route.params;
+  // The service checks what a link asks for, and names any fault.
+  const input = { pool, state, search, orderBy, pageToken, pageSize: PAGE_SIZE } as Input<'listNodes'>;
+  const query = useQuery('listNodes', input);
+  const pools = useQuery('listPools', {}).data?.pools;
+  const columns: Column<NodeView>[] = [
+    { ...COLUMNS.name, sort: ['name', 'asc'] },
+    { ...COLUMNS.pool, sort: ['pool', 'asc'] },
+    { ...COLUMNS.state, sort: ['state', 'asc'] },
+    whyColumn(pools),
+    COLUMNS.machine,
+    COLUMNS.zone,
+    COLUMNS.address,
+    COLUMNS.cost,
+    { ...COLUMNS.created, sort: ['createdAt', 'desc'] },
+  ];
+  const { loading } = query;
+  return (
+    <>
+      <Heading title="Nodes">
+        <Search value={search ?? ''} />
+        <Select label="Pool" value={pool} options={poolOptions(pools)} onPick={(name) => setParams({ pool: name })} />
+        <Select label="State" value={state} options={STATES} onPick={(name) => setParams({ state: name })} />
+      </Heading>
+      <div class="card stack">
+        <Loaded query={query}>
+          {({ nodes }) =>
+            nodes.length ? (
+              <Table label="Nodes" rows={nodes} keyOf={(node) => node.id} {...{ columns, orderBy, loading }} />
+            ) : (
+              <NoNodes {...route} />
+            )
+          }
+        </Loaded>
+        <Pager route={route} next={query.data?.nextPageToken} loading={loading} />
+      </div>
+    </>
+  );
+}

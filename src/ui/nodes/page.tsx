@@ -1,0 +1,92 @@
+import type { ComponentChildren, JSX } from 'preact';
+import type { NodeView } from '../../service/operations/views.js';
+import { price, words } from '../format.js';
+import { PoolNotes } from '../overview/pool-card.js';
+import { Card, Facts, Heading } from '../parts/layout.js';
+import { Loaded, StateBadge, Time } from '../parts/status.js';
+import { href, type Route } from '../route.js';
+import { useQuery } from '../service/session.js';
+import { NodeActions } from './actions.js';
+import { isLost, whyOf } from './columns.js';
+import { Timeline } from './timeline.js';
+
+/** Colours and cursor movements, which a step may have written for a terminal. */
+const TERMINAL_CODES = new RegExp(`${String.fromCharCode(27)}\\[[0-9;?]*[A-Za-z]`, 'g');
+
+function factsOf(node: NodeView): [string, ComponentChildren][] {
+  const time = (value?: string): ComponentChildren => value && <Time value={value} />;
+  return Object.entries({
+    State: <StateBadge state={node.state} />,
+    Reason: node.reason && words(node.reason),
+    Pool: <a href={href('/nodes', { pool: node.pool })}>{node.pool}</a>,
+    Machine: [node.type, node.market].filter(Boolean).join(', '),
+    Location: [node.provisioner, node.zone].filter(Boolean).join(', '),
+    'Cost per hour': price(node.costPerHour),
+    Address: node.address,
+    Instance: node.instanceId,
+    Id: node.id,
+    'Asked for by': node.requester,
+    Request: node.requestId,
+    Claims: node.claims?.join(', '),
+    Drift: node.drifted && 'It no longer matches the configuration',
+    'Metadata guard': node.metadataGuard,
+    Created: time(node.createdAt),
+    Launched: time(node.launchedAt),
+    Registered: time(node.registeredAt),
+    'Last heartbeat': time(node.heartbeatAt),
+    Expires: time(node.expiresAt),
+    Ended: time(node.endedAt),
+  });
+}
+
+function WhyPending({ node }: { node: NodeView }): JSX.Element {
+  const pool = useQuery('getPool', { pool: node.pool }).data;
+  return (
+    <>
+      <p class="callout">{whyOf(node, pool && [pool])}</p>
+      {pool && <PoolNotes pool={pool} />}
+    </>
+  );
+}
+
+function Details({ node, route }: { node: NodeView; route: Route }): JSX.Element {
+  const { failure, annotations } = node;
+  const why = whyOf(node);
+  return (
+    <>
+      {node.state === 'pending' ? (
+        <WhyPending node={node} />
+      ) : (
+        why && <p class={`callout ${isLost(node) ? 'bad' : ''}`}>{why}</p>
+      )}
+      {failure && (
+        <Card title="Output of the failed step" aside={<code>{`${failure.step}, exit code ${failure.exitCode}`}</code>}>
+          <pre>{failure.output.replace(TERMINAL_CODES, '') || 'It printed nothing.'}</pre>
+        </Card>
+      )}
+      <div class="columns">
+        <Timeline id={node.id} route={route} />
+        <div class="stack">
+          <Card title="Details">
+            <Facts facts={factsOf(node)} />
+          </Card>
+          {annotations && (
+            <Card title="Annotations">
+              <Facts facts={Object.entries(annotations)} />
+            </Card>
+          )}
+        </div>
+      </div>
+    </>
+  );
+}
+
+export function NodePage({ id, route }: { id: string; route: Route }): JSX.Element {
+  const query = useQuery('getNode', { id });
+  return (
+    <>
+      <Heading title={query.data?.name ?? 'Node'}>{query.data && <NodeActions node={query.data} />}</Heading>
+      <Loaded query={query}>{(node) => <Details node={node} route={route} />}</Loaded>
+    </>
+  );
+}

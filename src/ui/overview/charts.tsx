@@ -1,0 +1,101 @@
+import type { JSX } from 'preact';
+import { useState } from 'preact/hooks';
+import type { Output } from '../../service/operations/index.js';
+import { money, number, shortMoment } from '../format.js';
+
+type Point = Output<'getHistory'>['points'][number];
+
+const WIDTH = 1000;
+const HEIGHT = 100;
+const HALF_A_DAY_MS = 43_200_000;
+
+const SERIES = [
+  { title: 'Nodes', field: 'nodes', show: number, least: 2 },
+  { title: 'Cost per hour', field: 'costPerHour', show: money, least: 0.02 },
+] as const;
+
+/** The top of an axis: a round number whose half is round too. */
+function roundUp(value: number): number {
+  const power = 10 ** Math.floor(Math.log10(value));
+  return power * ([1, 2, 4, 6, 8].find((step) => step * power >= value) ?? 10);
+}
+
+interface Props {
+  points: Point[];
+  series: (typeof SERIES)[number];
+  /** The point that is being read. Without one, the newest is. */
+  cursor?: number;
+  onCursor(index?: number): void;
+}
+
+function Chart({ points, series: { title, field, show, least }, cursor, onCursor }: Props): JSX.Element {
+  const last = points.length - 1;
+  const index = Math.min(cursor ?? last, last);
+  const values = points.map((point) => point[field]);
+  const peak = Math.max(...values);
+  const top = roundUp(Math.max(peak, least));
+  const x = (at: number): number => (at / Math.max(1, last)) * WIDTH;
+  const line = values.map((value, at) => `${at ? `H${x(at)}V` : 'M0 '}${HEIGHT * (1 - value / top)}`).join('');
+  const timeAt = (at: number): string => points[at]?.time ?? '';
+  const withDay = Date.parse(timeAt(last)) - Date.parse(timeAt(0)) > HALF_A_DAY_MS;
+  const when = (at: number): string => (at === last ? 'now' : shortMoment(timeAt(at), withDay));
+  const reading = show(values[index] ?? 0);
+
+  function point(event: PointerEvent): void {
+    const { left, width } = (event.currentTarget as HTMLElement).getBoundingClientRect();
+    onCursor(Math.max(0, Math.round(((event.clientX - left) / width) * last)));
+  }
+
+  return (
+    <figure class={`chart ${field}`}>
+      <figcaption class="row">
+        <span>
+          {title}: <strong>{reading}</strong> <span class="muted">{when(index)}</span>
+        </span>
+        <span class="muted">Peak {show(peak)}</span>
+      </figcaption>
+      <div class="y-axis" aria-hidden="true">
+        <span>{show(top)}</span>
+        <span>{show(top / 2)}</span>
+        <span>{show(0)}</span>
+      </div>
+      <div class="plot">
+        <svg viewBox={`0 0 ${WIDTH} ${HEIGHT}`} preserveAspectRatio="none" aria-hidden="true">
+          <path class="grid" d={[0, HEIGHT / 2, HEIGHT].map((y) => `M0 ${y}H${WIDTH}`).join('')} />
+          <path class="area" d={`${line}V${HEIGHT}H0Z`} />
+          <path class="line" d={line} />
+          {cursor !== undefined && <path class="cursor" d={`M${x(index)} 0V${HEIGHT}`} />}
+        </svg>
+        {/* Unseen, it lets the arrow keys and a screen reader walk along the line. */}
+        <input
+          type="range"
+          max={last}
+          value={index}
+          aria-label={`${title} over time`}
+          aria-valuetext={`${reading}, ${when(index)}`}
+          onInput={(event) => onCursor(event.currentTarget.valueAsNumber)}
+          onPointerMove={point}
+          onPointerLeave={() => onCursor()}
+          onBlur={() => onCursor()}
+        />
+      </div>
+      <div class="x-axis" aria-hidden="true">
+        <span>{when(0)}</span>
+        <span>{when(Math.floor(last / 2))}</span>
+        <span>{when(last)}</span>
+      </div>
+    </figure>
+  );
+}
+
+/** The service spaces its points evenly, and always gives the present one. */
+export function Charts({ points }: { points: Point[] }): JSX.Element {
+  const [cursor, setCursor] = useState<number>();
+  return (
+    <div class="columns">
+      {SERIES.map((series) => (
+        <Chart key={series.field} points={points} series={series} cursor={cursor} onCursor={setCursor} />
+      ))}
+    </div>
+  );
+}

@@ -1,0 +1,100 @@
+import type { JSX } from 'preact';
+import { LIVE_STATES } from '../../domain/states.js';
+import type { PoolView } from '../../service/operations/views.js';
+import { counted, money, number, words } from '../format.js';
+import { Button } from '../parts/controls.js';
+import { Card } from '../parts/layout.js';
+import { Prose } from '../parts/status.js';
+import { href } from '../route.js';
+import { useRole } from '../service/session.js';
+import { PauseButton } from './pause.js';
+
+function Cap({ path, unit, used, limit }: PoolView['caps'][number]): JSX.Element {
+  const show = unit === 'cost' ? money : number;
+  const text = `${show(used)} of ${show(limit)}`;
+  const share = limit ? used / limit : 1;
+  return (
+    <li class="cap">
+      <code>{path}</code>
+      <span>{text}</span>
+      <meter aria-label={path} aria-valuetext={text} value={share} class={share >= 0.9 ? 'high' : undefined} />
+    </li>
+  );
+}
+
+/** What holds a pool's nodes back, and what to do about it. */
+export function PoolNotes({ pool }: { pool: PoolView }): JSX.Element {
+  return (
+    <>
+      {pool.problems.map(({ code, message, remedy, provisioner }) => (
+        <div key={`${code} ${provisioner} ${message}`} class="callout bad">
+          <p>
+            <strong>
+              {words(code)}
+              {provisioner && ` in ${provisioner}`}.
+            </strong>{' '}
+            {message}
+          </p>
+          <p class="remedy">
+            <Prose text={remedy} />
+          </p>
+        </div>
+      ))}
+      {pool.paused && (
+        <p class="callout warn">
+          <strong>Paused.</strong> Nothing is launched, or deleted automatically, until an admin resumes it.
+        </p>
+      )}
+      {pool.limitedBy && (
+        <p class="callout warn">
+          <strong>Capped.</strong> More nodes are wanted than <code>{pool.limitedBy}</code> allows.
+        </p>
+      )}
+    </>
+  );
+}
+
+export function PoolCard({ pool, onScale }: { pool: PoolView; onScale(): void }): JSX.Element {
+  const { name, counts, owner, headroom, held } = pool;
+  const mayScale = useRole('scheduler') && !owner;
+  const braked = pool.paused || pool.problems.some(({ code }) => code === 'boot_failures');
+  const summary = [
+    `${number(pool.desired)} desired`,
+    headroom ? `room for ${number(headroom)} more` : 'no room for more',
+    held && `${counted(held, 'node')} held by demand`,
+    owner && `sized by ${owner}`,
+  ];
+  const aside = (
+    <>
+      {mayScale && (
+        <Button label={`Scale ${name}`} onPress={onScale}>
+          Scale
+        </Button>
+      )}
+      <PauseButton pool={name} paused={braked} />
+    </>
+  );
+  return (
+    <Card title={name} aside={aside}>
+      <p class="row">
+        <span class="muted">{summary.filter(Boolean).join(', ')}</span>
+        <strong>{money(pool.costPerHour)}/h</strong>
+      </p>
+      <ul class="counts">
+        {LIVE_STATES.map((state) => (
+          <li key={state}>
+            <a href={href('/nodes', { pool: name, state })} class={counts[state] ? state : 'none'}>
+              <strong>{number(counts[state])}</strong> {state}
+            </a>
+          </li>
+        ))}
+      </ul>
+      <ul class="stack tight" aria-label="Caps">
+        {pool.caps.map((cap) => (
+          <Cap key={cap.path} {...cap} />
+        ))}
+      </ul>
+      <PoolNotes pool={pool} />
+    </Card>
+  );
+}

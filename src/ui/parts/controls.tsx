@@ -1,0 +1,65 @@
+import type { ComponentChildren, JSX } from 'preact';
+import { type Action, useAction, useSession } from '../service/session.js';
+
+interface ButtonProps {
+  /** For a screen reader, where the same words are on many buttons. */
+  label?: string;
+  off?: boolean;
+  onPress(): void;
+  children: ComponentChildren;
+}
+
+/** It keeps the keyboard's focus while it is off, which a disabled button does not. */
+export function Button({ label, off, onPress, children }: ButtonProps): JSX.Element {
+  return (
+    <button type="button" aria-label={label} aria-disabled={off} onClick={() => off || onPress()}>
+      {children}
+    </button>
+  );
+}
+
+export function ActionButton({ action, ...rest }: Omit<ButtonProps, 'onPress'> & { action: Action }): JSX.Element {
+  const { notify } = useSession();
+  const { busy, run } = useAction((text) => notify({ text, failed: true }));
+  return <Button {...rest} off={busy} onPress={() => run(action)} />;
+}
+
+interface SelectProps {
+  label: string;
+  value: string | undefined;
+  options: readonly (readonly [value: string, text: string])[];
+  onPick(value: string): void;
+}
+
+export function Select({ label, value = '', options, onPick }: SelectProps): JSX.Element {
+  // A link may name a pool that is gone, and the control must not claim that something else is shown.
+  const all = options.some(([known]) => known === value) ? options : [...options, [value, value] as const];
+  return (
+    <select aria-label={label} value={value} onChange={(event) => onPick(event.currentTarget.value)}>
+      {all.map(([option, text]) => (
+        <option key={option} value={option}>
+          {text}
+        </option>
+      ))}
+    </select>
+  );
+}
+
+export function poolOptions(pools: readonly { name: string }[] = []): SelectProps['options'] {
+  return [['', 'All pools'], ...pools.map(({ name }) => [name, name] as const)];
+}
+
+interface CheckProps {
+  checked: boolean;
+  onToggle(checked: boolean): void;
+  children: ComponentChildren;
+}
+
+export function Check({ checked, onToggle, children }: CheckProps): JSX.Element {
+  return (
+    <label class="check">
+      <input type="checkbox" checked={checked} onChange={(event) => onToggle(event.currentTarget.checked)} />
+      {children}
+    </label>
+  );
+}

@@ -1,0 +1,47 @@
+import type { ComponentChildren, JSX } from 'preact';
+import { useId, useLayoutEffect, useRef, useState } from 'preact/hooks';
+import { type Action, useAction } from '../service/session.js';
+import { Failure } from './status.js';
+
+interface Props {
+  title: string;
+  /** The words on the button that does it. */
+  verb: string;
+  danger?: boolean;
+  /** Left out until the form may be sent. */
+  action?: Action;
+  onClose(): void;
+  children: ComponentChildren;
+}
+
+/** A modal form. The browser keeps the focus inside it, closes it on Escape, and gives the focus back. */
+export function Dialog({ title, verb, danger, action, onClose, children }: Props): JSX.Element {
+  const dialog = useRef<HTMLDialogElement>(null);
+  const id = useId();
+  const [error, setError] = useState<string>();
+  const { busy, run } = useAction(setError);
+  useLayoutEffect(() => dialog.current?.showModal(), []);
+
+  async function submit(event: Event): Promise<void> {
+    event.preventDefault();
+    if (action && (await run(action))) dialog.current?.close();
+  }
+
+  return (
+    <dialog ref={dialog} class="card" aria-labelledby={id} onClose={onClose}>
+      <form class="stack" onSubmit={submit}>
+        <h2 id={id}>{title}</h2>
+        {children}
+        <Failure text={error} />
+        <div class="row end">
+          <button type="button" onClick={() => dialog.current?.close()}>
+            Cancel
+          </button>
+          <button type="submit" class={danger ? 'danger' : 'primary'} aria-disabled={!action || busy}>
+            {verb}
+          </button>
+        </div>
+      </form>
+    </dialog>
+  );
+}
