@@ -3,6 +3,7 @@ import type { Secrets } from '../config/secret.js';
 import type { Config, Machine, Pool } from '../config/types.js';
 import type { Identity, RenderInput } from './input.js';
 import { renderCloudConfig, renderScript } from './linux.js';
+import { renderForOwnHost } from './own-host.js';
 import { renderPowerShell } from './windows/render.js';
 
 export type { RenderInput } from './input.js';
@@ -15,8 +16,10 @@ const RENDERERS: Record<UserDataFormat['format'], (input: RenderInput) => string
 
 /** The same input gives the same text. It is empty where the cloud takes no user data. */
 export function renderUserData(input: RenderInput): string {
-  const format = input.machine.provisioner.cloud.userData[input.pool.os]?.format;
-  return format ? RENDERERS[format](input) : '';
+  const { cloud } = input.machine.provisioner;
+  const format = cloud.userData[input.pool.os]?.format;
+  if (!format) return '';
+  return cloud.reusesHosts ? renderForOwnHost(input) : RENDERERS[format](input);
 }
 
 /** What a launch would be given, with stand-ins for what only a launch knows. */

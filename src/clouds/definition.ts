@@ -40,6 +40,8 @@ export interface CloudDefinition<Settings = unknown> {
   /** Leaving `sharedFs` out is an error. */
   requiresSharedFs?: boolean;
   hasSpot: boolean;
+  /** Its machines outlive their nodes, so user data also carries the `teardown` steps. */
+  reusesHosts?: boolean;
   /** Its catalog has prices. Elsewhere a money cap needs `costPerHour`. */
   hasPrices?: boolean;
   /** Paths in the cloud's launch request that `extra` can't set: count, tags, key and user data. */
@@ -52,6 +54,8 @@ export interface CloudDefinition<Settings = unknown> {
   starter?: { provisioner: string; type: string };
   /** Where a machine can be launched, in order of preference. Never empty. */
   zones(settings: Settings): string[];
+  /** Whether its nodes run on the service's own host, and so can reach a loopback address. */
+  isNearby?(settings: Settings): boolean;
   /** Faults that the schema can't see, with paths that start at the machine. */
   checkMachine?(machine: Machine<Settings>, pool: Pool): Fault[];
   load(context: ProviderContext<Settings>): Promise<Provider<unknown, Settings>>;

@@ -6,5 +6,6 @@ import { local } from './local/definition.js';
 import { oci } from './oci/definition.js';
 import { ovh } from './ovh/definition.js';
 import { ovhMks } from './ovh-mks/definition.js';
+import { ssh } from './ssh/definition.js';
 
-export const CLOUDS: readonly CloudDefinition[] = [local, aws, azure, gcp, oci, ovh, ovhMks];
+export const CLOUDS: readonly CloudDefinition[] = [local, aws, azure, gcp, oci, ovh, ovhMks, ssh];

@@ -44,8 +44,10 @@ function checkAgent(reader: Reader, pool: Pool, at: BootstrapPath): void {
 }
 
 /** Nodes on this host, or behind an API on this host, can reach a loopback address. */
-function isNearby({ provisioner }: Machine): boolean {
-  return provisioner.cloud.name === 'local' || (!!provisioner.endpoint && isLoopbackUrl(provisioner.endpoint));
+function isNearby({ provisioner: { cloud, endpoint }, settings }: Machine): boolean {
+  // Settings that were refused can't tell, and have a fault of their own.
+  if (cloud.isNearby) return settings === undefined || cloud.isNearby(settings);
+  return !!endpoint && isLoopbackUrl(endpoint);
 }
 
 function checkReach(reader: Reader, config: Config, pool: Pool, at: BootstrapPath): void {

@@ -148,8 +148,9 @@ function Invoke-Boot {
 
 function Start-Node {
   $script:lock = Open-Lock "$state/lock"
-  if (-not $lock -or (Test-Rebooting $state)) { return }
+  if (-not $lock) { return }
   Set-Value pid $PID
+  if (Test-Rebooting $state) { return }
   if (-not (Test-Value booted) -and -not (Test-Value failed)) {
     try { Invoke-Boot } catch {
       $output = Hide-Secrets "$_"

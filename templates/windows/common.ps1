@@ -71,6 +71,8 @@ function Initialize-Base {
 # The System process's start. Unlike LastBootUpTime, it stays the same when the clock is set.
 function Get-BootId { "$((Get-CimInstance -ClassName Win32_Process -Filter 'ProcessId=4').CreationDate.ToFileTimeUtc())" }
 
+function Test-Rebooting($Folder) { (Test-Value rebooting $Folder) -and (Get-Value rebooting $Folder) -eq (Get-BootId) }
+
 # Gives nothing while another process has the lock.
 function Open-Lock($Path) { try { [IO.File]::Open($Path, 'OpenOrCreate', 'ReadWrite', 'None') } catch { $null } }
 

@@ -118,5 +118,3 @@ function Restart-Node($Folder) {
   }
   exit 0
 }
-
-function Test-Rebooting($Folder) { (Test-Value rebooting $Folder) -and (Get-Value rebooting $Folder) -eq (Get-BootId) }

@@ -14,5 +14,6 @@ export const local: CloudDefinition = {
   rateLimits: { launch: { burst: 100, perSecond: 50 } },
   starter: { provisioner: '# Nodes are processes on this machine: there is nothing to set.\n', type: 'process' },
   zones: () => [LOCAL_ZONE],
+  isNearby: () => true,
   load: async (context) => (await import('./provider.js')).createLocalProvider(context),
 };
