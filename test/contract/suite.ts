@@ -26,6 +26,8 @@ export interface Capabilities {
   retryAfter?: boolean;
   /** Set to false where the owner travels in the name. */
   tags?: boolean;
+  /** Set to false where nodes take no user data. */
+  userData?: boolean;
   catalog?: boolean;
   console?: boolean;
   check?: boolean;
@@ -33,7 +35,7 @@ export interface Capabilities {
 
 export interface Contract extends Pace {
   can: Capabilities;
-  /** Called for each case. It must have room for five instances at once with a model, and for two without. */
+  /** Called for each case. It must have room for twelve instances at once with a model, and for two without. */
   open(): Promise<Harness>;
   /** Replaces the suite's own, which is a script of one comment. */
   userData?: string;

@@ -102,7 +102,16 @@ export async function startGcp(options: ModelOptions = {}) {
   }
 
   function listOperations({ url }: FakeRequest, zone: string) {
-    const all = operations.in(zone).filter(matcher(url));
+    const preemptions = model.all
+      .filter((vm) => vm.preempted && vm.zone === zone)
+      .map(({ id, name }) => ({
+        name: `systemevent-${id}`,
+        operationType: 'compute.instances.preempted',
+        status: 'DONE',
+        targetId: id,
+        targetLink: `${BASE}/zones/${zone}/instances/${name}`,
+      }));
+    const all = [...operations.in(zone), ...preemptions].filter(matcher(url));
     const start = Number(url.searchParams.get('pageToken') ?? 0);
     const end = start + Math.min(pageLimit(url), model.behaviour.pageSize);
     return { items: all.slice(start, end), nextPageToken: end < all.length ? String(end) : undefined };

@@ -38,7 +38,14 @@ const REFUSALS = {
 function render({ id, state, createdAt, data }: Vm) {
   const { compartmentId, availabilityDomain, shape, shapeConfig, displayName, freeformTags, metadata } = data;
   const kept = { compartmentId, availabilityDomain, shape, shapeConfig, displayName, freeformTags, metadata };
-  return { ...kept, id, region: 'phx', lifecycleState: STATES[state], timeCreated: new Date(createdAt).toISOString() };
+  return {
+    ...kept,
+    preemptibleInstanceConfig: data.preemptibleInstanceConfig,
+    id,
+    region: 'phx',
+    lifecycleState: STATES[state],
+    timeCreated: new Date(createdAt).toISOString(),
+  };
 }
 
 const sibling = (id: string, kind: string) => id.replace(/^ocid1\.\w+/, `ocid1.${kind}`);

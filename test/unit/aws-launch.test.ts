@@ -154,10 +154,10 @@ describe('the configuration', () => {
   it.each<[object, RegExp]>([
     [{ pool: { bootstrap: { attestation: 'required' } } }, /identityCertificates/],
     [{ machine: { accelerators: [{ type: 't4', count: 1 }] } }, /come with the instance type/],
-    [{ machine: { market: 'spot', reservation: 'cr-01' } }, /cannot use a capacity reservation/],
+    [{ machine: { market: 'spot', reservation: 'cr-01' } }, /reservation.*spot machine/],
     [{ machine: { publicAddress: true, networkInterfaces: [{}, {}] } }, /several interfaces/],
     [{ machine: { networkInterfaces: [{ type: 'efa-only' }] } }, /primary/],
-    [{ machine: { tags: { 'aws:team': 'x' } } }, /reserves/],
+    [{ machine: { tags: { 'aws:team': 'x' } } }, /does not start with aws:/],
     [{ machine: { extra: { MaxCount: 9 } } }, /MaxCount/],
     [{ machine: { extra: { cpuOptions: {} } } }, /CpuOptions/],
     [{ machine: { image: 'resolve:ssm:/nodes/image', rootDisk: { size: '20Gi' } } }, /rootDisk\.device/],

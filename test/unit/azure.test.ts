@@ -52,7 +52,10 @@ describe('launching', () => {
   });
 
   it('sweeps the parts of a failed VM that has vanished', async () => {
-    const { fake, driver, onlyVm } = await start({ provisioner: { publicAddress: true, zones: [2] } });
+    const { fake, driver, onlyVm } = await start({
+      provisioner: { publicAddress: true, zones: [2] },
+      machine: { extra: { storageProfile: { dataDisks: [{ lun: 0, createOption: 'Empty', diskSizeGB: 64 }] } } },
+    });
     fake.model.setStock(0);
     const request = driver.prepare(driver.spec());
     const first = await driver.send(request);
@@ -61,7 +64,7 @@ describe('launching', () => {
     fake.machines.delete(onlyVm());
     const { instances } = await driver.follow(request, first);
     expect(instances).toMatchObject([{ id: onlyVm().vmId, state: 'failed', error }]);
-    expect(fake.leftovers()).toHaveLength(3);
+    expect(fake.leftovers()).toHaveLength(4);
     await driver.removeAll([instances[0].ref]);
     expect(fake.leftovers()).toEqual([]);
   });
@@ -70,7 +73,7 @@ describe('launching', () => {
     const { fake, driver, onlyVm } = await start({
       provisioner: {
         identity: 'workers',
-        securityGroup: 'nodes',
+        securityGroups: ['nodes'],
         publicAddress: true,
         rootDisk: { size: '100G', type: 'Premium_LRS' },
       },
@@ -168,6 +171,20 @@ describe('Windows', () => {
     fake.quirks.extensionReply = armError(403, 'AuthorizationFailed', 'It was sent again.');
     expect((await driver.lookUp(request)).instances).toMatchObject([{ state: 'running' }]);
     expect(fake.model.all[0].userData.toString()).toBe(driver.userData);
+  });
+
+  it('adds the extension though the operation may not be read', async () => {
+    const { fake, driver, onlyVm } = await start(WINDOWS);
+    fake.model.faults.add({ kind: 'auth', on: 'poll', probability: 1 });
+    expect(await driver.launch()).toMatchObject([{ state: 'running' }]);
+    expect(onlyVm().extensions.size).toBe(1);
+  });
+
+  it('lets a listing settle a VM that will never get its extension', async () => {
+    const { fake, driver } = await start(WINDOWS);
+    fake.model.setStock(0);
+    await driver.send(driver.prepare(driver.spec()));
+    expect((await driver.list()).map(({ state, nodeId }) => [state, nodeId])).toEqual([['failed', undefined]]);
   });
 
   it('reports a VM as failed, not as refused, when its extension is forbidden', async () => {
@@ -271,7 +288,7 @@ it.each([
 
 it.each([
   [{ accelerators: [{ type: 'a100' }] }, /accelerators.*N series/],
-  [{ market: 'spot', reservation: 'booked' }, /reservation.*spot VM/],
+  [{ market: 'spot', reservation: 'booked' }, /reservation.*spot machine/],
   [{ tags: { 'a/b': 'c' } }, /tags.*512 characters/],
   [{ tags: { 'Muster-Cluster': 'other' } }, /Muster-Cluster/],
   [{ image: 'ubuntu' }, /image.*PUBLISHER/],

@@ -92,7 +92,8 @@ describe('settings', () => {
 
   it.each<[Overrides, string]>([
     [{ machine: { tags: { Team: 'physics' } } }, 'tags.Team'],
-    [{ machine: { market: 'spot', reservation: 'gpus' } }, 'Spot VM'],
+    [{ machine: { market: 'spot', reservation: 'gpus' } }, 'spot machine'],
+    [{ machine: { zones: ['europe-west4-a'] } }, "not among the provisioner's"],
     [{ machine: { networkInterfaces: [{}, {}] } }, 'networkInterfaces[1].subnet'],
     [{ machine: { metadata: { 'startup-script-url': 'gs://x' } } }, 'bootstrap.steps'],
     [{ machine: { extra: { minCount: 5 } } }, 'minCount'],
@@ -225,10 +226,33 @@ describe('operations', () => {
     });
   });
 
-  it('that end in an internal error prove nothing', async () => {
+  it('that end in an internal error, with no VM made, send the nodes elsewhere', async () => {
     const { fake, driver } = await start();
     fake.knobs.operationError = { status: 503, code: 'INTERNAL_ERROR', message: 'No' };
+    const outcome = await driver.attempt(driver.prepare(driver.spec()));
+    expect(outcome).toMatchObject({
+      kind: 'done',
+      instances: [],
+      shortfall: { kind: 'capacity', code: 'INTERNAL_ERROR' },
+    });
+  });
+
+  it('that end in a taken name prove nothing', async () => {
+    const { fake, driver } = await start();
+    fake.knobs.operationError = { status: 409, code: 'RESOURCE_ALREADY_EXISTS', message: 'It already exists.' };
     expect((await driver.attempt(driver.prepare(driver.spec()))).kind).toBe('unknown');
+  });
+
+  it('tell a preempted VM from a deleted one, after both have gone', async () => {
+    const { fake, driver } = await start({ machine: { market: 'spot' } });
+    const [taken, deleted] = await driver.launch(driver.spec(2));
+    fake.model.preempt(taken.id);
+    fake.model.remove(deleted.id);
+    const answers = await driver.provider.describe([taken.ref, deleted.ref], driver.call);
+    expect(answers.get(taken.ref)).toMatchObject({ id: taken.id, state: 'gone', preempted: true });
+    expect(answers.get(deleted.ref)).toBe('gone');
+    fake.model.faults.add({ kind: 'auth', on: 'poll' });
+    expect(await driver.describe(taken.ref)).toBe('gone');
   });
 });
 

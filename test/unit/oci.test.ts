@@ -135,11 +135,15 @@ describe('a launch that OCI accepted', () => {
     expect((await poll()).kind).toBe('working');
   });
 
-  it('ends with a gone instance when its work request may not be read', async () => {
+  it('falls back when it ends and its work request may not be read', async () => {
     const { fake, id, poll } = await accepted();
     fake.knobs.denied = /workRequests/;
     fake.model.remove(id, 'Out of host capacity.');
-    expect(await poll()).toMatchObject({ kind: 'done', instances: [{ id, state: 'gone' }] });
+    expect(await poll()).toMatchObject({
+      kind: 'done',
+      instances: [],
+      shortfall: { kind: 'capacity', code: 'EndedAtLaunch' },
+    });
   });
 
   it('is unknown, not refused, when its token is spent', async () => {

@@ -1,6 +1,8 @@
 import { EC2Client } from '@aws-sdk/client-ec2';
 import { PricingClient } from '@aws-sdk/client-pricing';
 import type { ProviderContext } from '../definition.js';
+import { abortable } from '../kit/calls.js';
+import { readText } from '../kit/settings.js';
 import type { Call } from '../provider.js';
 import { classify } from './errors.js';
 import type { AwsSettings } from './settings.js';
@@ -12,20 +14,6 @@ export interface SendOptions {
 /** The most values that EC2 takes in a call's filters. */
 export const MAX_FILTER_VALUES = 200;
 
-export function chunks<T>(items: T[], size: number): T[][] {
-  return Array.from({ length: Math.ceil(items.length / size) }, (_, at) => items.slice(at * size, (at + 1) * size));
-}
-
-/** The SDK ignores its signal while it looks for credentials. */
-function orAbort<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
-  return new Promise((resolve, reject) => {
-    const abort = (): void => reject(signal.reason);
-    if (signal.aborted) abort();
-    signal.addEventListener('abort', abort, { once: true });
-    work.then(resolve, reject).finally(() => signal.removeEventListener('abort', abort));
-  });
-}
-
 /** The SDK's clients. Each request through `send` is permitted first, tried once, and its error classified. */
 export class Api {
   readonly ec2: EC2Client;
@@ -36,7 +24,7 @@ export class Api {
     const { provisioner, secrets } = context;
     const { region, auth } = provisioner.settings;
     const credentials = auth && {
-      accessKeyId: typeof auth.accessKeyId === 'string' ? auth.accessKeyId : secrets.get(auth.accessKeyId).reveal(),
+      accessKeyId: readText(auth.accessKeyId, secrets),
       secretAccessKey: secrets.get(auth.secretAccessKey).reveal(),
       sessionToken: auth.sessionToken && secrets.get(auth.sessionToken).reveal(),
     };
@@ -55,7 +43,7 @@ export class Api {
   ): Promise<T> {
     try {
       const abortSignal = await call.permit(bucket);
-      return await orAbort(request({ abortSignal }), abortSignal);
+      return await abortable(request({ abortSignal }), abortSignal);
     } catch (error) {
       throw classify(error, this.context.clock.now(), [...this.#hidden, ...hidden]);
     }
@@ -65,7 +53,7 @@ export class Api {
   async *pages<Page extends { NextToken?: string }>(
     call: Call,
     request: (token: string | undefined, options: SendOptions) => Promise<Page>,
-    bucket = 'describe',
+    bucket = 'read',
   ): AsyncGenerator<Page> {
     let token: string | undefined;
     do {

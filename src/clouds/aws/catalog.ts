@@ -1,7 +1,8 @@
 import { DescribeInstanceTypesCommand, type InstanceTypeInfo } from '@aws-sdk/client-ec2';
 import type { Machine } from '../../config/types.js';
+import { chunks } from '../kit/calls.js';
 import type { Call, Offer } from '../provider.js';
-import { type Api, chunks, MAX_FILTER_VALUES } from './api.js';
+import { type Api, MAX_FILTER_VALUES } from './api.js';
 import type { Images } from './images.js';
 import { Prices } from './prices.js';
 import type { AwsSettings } from './settings.js';

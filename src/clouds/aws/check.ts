@@ -5,7 +5,8 @@ import {
   RunInstancesCommand,
 } from '@aws-sdk/client-ec2';
 import type { Machine } from '../../config/types.js';
-import { asCloudError, CloudError } from '../errors.js';
+import { asCloudError } from '../errors.js';
+import { type Probes, problem, runProbes } from '../kit/probes.js';
 import { type Call, type Check, TAGS } from '../provider.js';
 import type { Api } from './api.js';
 import { identityKeys } from './attest.js';
@@ -13,25 +14,16 @@ import type { Images } from './images.js';
 import { prepare } from './request.js';
 import type { AwsSettings } from './settings.js';
 
-async function run(name: string, probe: () => Promise<string>): Promise<Check> {
-  try {
-    return { name, ok: true, detail: await probe() };
-  } catch (thrown) {
-    const { code, message, advice } = asCloudError(thrown);
-    return { name, ok: false, detail: `${code}: ${message}`, remedy: advice.remedy };
-  }
-}
-
 async function credentials(api: Api, call: Call): Promise<string> {
   const Filters = [{ Name: `tag:${TAGS.cluster}`, Values: [api.context.cluster] }];
-  await api.send(call, 'describe', (to) => api.ec2.send(new DescribeInstancesCommand({ Filters, MaxResults: 5 }), to));
+  await api.send(call, 'read', (to) => api.ec2.send(new DescribeInstancesCommand({ Filters, MaxResults: 5 }), to));
   return `may list instances in ${api.context.provisioner.settings.region}`;
 }
 
 /** One zone that sells the type is enough, since a launch falls back from the others. */
 async function zones(api: Api, { type, settings }: Machine<AwsSettings>, call: Call): Promise<string> {
   const command = new DescribeSubnetsCommand({ SubnetIds: settings.subnets });
-  const { Subnets = [] } = await api.send(call, 'describe', (to) => api.ec2.send(command, to));
+  const { Subnets = [] } = await api.send(call, 'read', (to) => api.ec2.send(command, to));
   const input = { LocationType: 'availability-zone' as const, Filters: [{ Name: 'instance-type', Values: [type] }] };
   const pages = api.pages(call, (NextToken, to) =>
     api.ec2.send(new DescribeInstanceTypeOfferingsCommand({ ...input, NextToken }), to),
@@ -45,7 +37,7 @@ async function zones(api: Api, { type, settings }: Machine<AwsSettings>, call: C
     const remedy = selling.size
       ? `Add a subnet in ${[...selling].join(' or ')}`
       : 'Choose a type that the region sells';
-    throw new CloudError('invalid', 'Unsupported', `${type} is not sold in the zones of these subnets`, { remedy });
+    throw problem(`${type} is not sold in the zones of these subnets`, remedy);
   }
   const places = usable.map(
     (subnet) => `${subnet.AvailabilityZone} (${subnet.AvailableIpAddressCount} free addresses)`,
@@ -74,26 +66,25 @@ async function dryRun(api: Api, images: Images, machine: Machine<AwsSettings>, c
   return 'a dry run was accepted';
 }
 
-export async function check(api: Api, images: Images, machines: Machine<AwsSettings>[], call: Call): Promise<Check[]> {
-  const access = await run('credentials', () => credentials(api, call));
-  if (!access.ok) return [access];
-  const checks = [access];
+async function image(images: Images, id: string, call: Call): Promise<string> {
+  const { Name = id, Architecture, State } = await images.read(id, call);
+  if (State === 'available') return `${Name} (${Architecture})`;
+  throw problem(`The image is ${State}`, 'Wait for it, or choose another image');
+}
+
+export function check(api: Api, images: Images, machines: Machine<AwsSettings>[], call: Call): Promise<Check[]> {
+  const probes: Probes = new Map();
+  probes.set('credentials', () => credentials(api, call));
   if (api.context.provisioner.settings.identityCertificates) {
-    checks.push(await run('identity certificates', async () => `${identityKeys(api.context).length} can be used`));
+    probes.set('identity certificates', async () => `${identityKeys(api.context).length} can be used`);
   }
-  for (const id of new Set(machines.map(({ settings }) => settings.image))) {
-    if (!id.startsWith('ami-')) continue;
-    const probe = async (): Promise<string> => {
-      const { Name = id, Architecture, State } = await images.read(id, call);
-      if (State === 'available') return `${Name} (${Architecture})`;
-      const remedy = 'Wait for it, or choose another image';
-      throw new CloudError('invalid', 'InvalidAMIID.Unavailable', `The image is ${State}`, { remedy });
-    };
-    checks.push(await run(`image ${id}`, probe));
+  for (const { settings } of machines) {
+    if (settings.image.startsWith('ami-'))
+      probes.set(`image ${settings.image}`, () => image(images, settings.image, call));
   }
   for (const machine of machines) {
-    checks.push(await run(`zones of ${machine.key}`, () => zones(api, machine, call)));
-    checks.push(await run(`launch of ${machine.key}`, () => dryRun(api, images, machine, call)));
+    probes.set(`zones of ${machine.key}`, () => zones(api, machine, call));
+    probes.set(`launch of ${machine.key}`, () => dryRun(api, images, machine, call));
   }
-  return checks;
+  return runProbes(probes);
 }

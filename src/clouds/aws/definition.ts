@@ -1,11 +1,18 @@
 import type { Fault } from '../../config/faults.js';
 import type { Machine, Pool } from '../../config/types.js';
 import type { CloudDefinition, UserDataFormat } from '../definition.js';
-import { TAGS } from '../provider.js';
+import { reservationFaults } from '../kit/settings.js';
+import { type TagRules, tagFaults } from '../kit/tags.js';
 import { type AwsSettings, schema } from './settings.js';
 
-/** Of EC2's 50, one goes to `Name`. */
-const MAX_USER_TAGS = 49 - Object.keys(TAGS).length;
+const TAG_RULES: TagRules = {
+  noun: 'an EC2 tag',
+  key: /^(?!aws:).{1,128}$/is,
+  value: /^.{0,256}$/s,
+  remedy: 'Use a key of 1 to 128 characters that does not start with aws:, and a value of at most 256',
+  // Of EC2's 50, one goes to `Name`.
+  most: 49,
+};
 
 export const USER_DATA: Record<Pool['os'], UserDataFormat> = {
   linux: { format: 'cloud-config', maxBytes: 16_384, gzip: true },
@@ -23,18 +30,6 @@ subnets: [subnet-0123456789abcdef0]
 #   accessKeyId: { env: AWS_ACCESS_KEY_ID }
 #   secretAccessKey: { env: AWS_SECRET_ACCESS_KEY }
 `;
-
-function* tagFaults(tags: Record<string, string>): Generator<Fault> {
-  if (Object.keys(tags).length > MAX_USER_TAGS) {
-    yield { path: ['tags'], message: `EC2 leaves room for ${MAX_USER_TAGS} tags beside Muster's own` };
-  }
-  for (const [key, value] of Object.entries(tags)) {
-    const path = ['tags', key];
-    if (/^aws:/i.test(key)) yield { path, message: 'AWS reserves keys that start with aws:' };
-    if (!key || key.length > 128) yield { path, message: 'a key on EC2 has 1 to 128 characters' };
-    if (value.length > 256) yield { path, message: 'a value on EC2 has at most 256 characters' };
-  }
-}
 
 function* networkFaults({ networkInterfaces = [], publicAddress }: AwsSettings): Generator<Fault> {
   const [first] = networkInterfaces;
@@ -54,26 +49,13 @@ function* networkFaults({ networkInterfaces = [], publicAddress }: AwsSettings):
   }
 }
 
-function* machineFaults({ settings, market, tags, extra }: Machine<AwsSettings>, pool: Pool): Generator<Fault> {
+function* machineFaults(machine: Machine<AwsSettings>, pool: Pool): Generator<Fault> {
+  const { settings, tags, extra } = machine;
   if (pool.bootstrap.attestation === 'required' && !settings.identityCertificates?.length) {
     yield {
       path: ['provisioner'],
       message: "`attestation: required` needs AWS's certificate for the region",
       remedy: 'Set identityCertificates on the provisioner: see docs/clouds/aws.md',
-    };
-  }
-  if (settings.accelerators !== undefined) {
-    yield {
-      path: ['accelerators'],
-      message: 'on AWS, accelerators come with the instance type',
-      remedy: 'Remove it, and choose a type such as g6.xlarge',
-    };
-  }
-  if (market === 'spot' && settings.reservation && settings.reservation !== 'none') {
-    yield {
-      path: ['reservation'],
-      message: 'a spot instance cannot use a capacity reservation',
-      remedy: 'Set `reservation: none` on this machine',
     };
   }
   if (settings.rootDisk && !settings.rootDisk.device && !settings.image.startsWith('ami-')) {
@@ -91,7 +73,8 @@ function* machineFaults({ settings, market, tags, extra }: Machine<AwsSettings>,
     };
   }
   yield* networkFaults(settings);
-  yield* tagFaults(tags);
+  yield* reservationFaults(machine);
+  yield* tagFaults(tags, TAG_RULES);
 }
 
 export const aws: CloudDefinition<AwsSettings> = {
@@ -129,9 +112,9 @@ export const aws: CloudDefinition<AwsSettings> = {
   rateLimits: {
     launch: { burst: 5, perSecond: 2 },
     instances: { burst: 1000, perSecond: 2 },
-    describe: { burst: 100, perSecond: 20 },
-    terminate: { burst: 100, perSecond: 5 },
-    terminations: { burst: 1000, perSecond: 20 },
+    read: { burst: 100, perSecond: 20 },
+    remove: { burst: 100, perSecond: 5 },
+    removals: { burst: 1000, perSecond: 20 },
     pricing: { burst: 10, perSecond: 5 },
   },
   starter: { provisioner: STARTER, type: 't3.small' },

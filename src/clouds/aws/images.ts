@@ -6,9 +6,10 @@ import {
   type RunInstancesRequest,
 } from '@aws-sdk/client-ec2';
 import { CloudError } from '../errors.js';
+import { Cache } from '../kit/cache.js';
+import { isThrottle } from '../kit/calls.js';
 import type { Call } from '../provider.js';
 import type { Api } from './api.js';
-import { Cache } from './cache.js';
 import type { AwsRequest } from './request.js';
 
 /** An image's disks never change, so a repeated launch comes out the same. */
@@ -16,20 +17,20 @@ export class Images {
   readonly #cache: Cache<Image>;
 
   constructor(private readonly api: Api) {
-    this.#cache = new Cache(api.context.clock, Number.POSITIVE_INFINITY);
+    this.#cache = new Cache(api.context.clock, () => Number.POSITIVE_INFINITY);
   }
 
   async read(id: string, call: Call): Promise<Image> {
     const command = new DescribeImagesCommand({ ImageIds: [id] });
-    const { Images: [image] = [] } = await this.api.send(call, 'describe', (to) => this.api.ec2.send(command, to));
+    const { Images: [image] = [] } = await this.api.send(call, 'read', (to) => this.api.ec2.send(command, to));
     if (image) return image;
     const remedy = 'Set `image` to an AMI of this region that the account may use';
     throw new CloudError('invalid', 'InvalidAMIID.NotFound', `The image ${id} is not available`, { remedy });
   }
 
-  /** Undefined for an image that a parameter names, or that cannot be read now. */
+  /** Undefined for an image that a parameter names, or that cannot be read now. A throttle soon passes, so it throws. */
   async known(id: string, call: Call): Promise<Image | undefined> {
-    return id.startsWith('ami-') ? this.#cache.get(id, () => this.read(id, call)) : undefined;
+    return id.startsWith('ami-') ? this.#cache.tryGet(id, () => this.read(id, call), isThrottle) : undefined;
   }
 
   /** Adds the root disk, and overrules an image that would keep its volumes after termination. */

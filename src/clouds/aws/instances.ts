@@ -1,7 +1,9 @@
 import { DescribeInstancesCommand, type Instance as Ec2Instance } from '@aws-sdk/client-ec2';
+import { chunks } from '../kit/calls.js';
+import { NO_OWNER } from '../kit/tags.js';
 import type { Call, Instance, InstanceState, Missing, Ownership } from '../provider.js';
 import { readOwner } from '../requests.js';
-import { type Api, chunks, MAX_FILTER_VALUES } from './api.js';
+import { type Api, MAX_FILTER_VALUES } from './api.js';
 import { stateError } from './errors.js';
 
 const STATES: Record<string, InstanceState> = {
@@ -12,9 +14,6 @@ const STATES: Record<string, InstanceState> = {
   'shutting-down': 'going',
   terminated: 'gone',
 };
-
-/** Of an instance that was asked for by id, and has lost its tags. */
-const NO_OWNER: Ownership = { cluster: '', ledger: '', pool: '', launch: '' };
 
 export function toInstance(found: Ec2Instance, owner: Ownership): Instance {
   const id = found.InstanceId ?? '';

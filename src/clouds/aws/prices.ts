@@ -1,9 +1,9 @@
 import { type _InstanceType, DescribeSpotPriceHistoryCommand, type SpotPrice } from '@aws-sdk/client-ec2';
 import { GetProductsCommand } from '@aws-sdk/client-pricing';
 import type { Market } from '../../domain/states.js';
+import { Cache } from '../kit/cache.js';
 import type { Call } from '../provider.js';
 import type { Api } from './api.js';
-import { Cache } from './cache.js';
 
 const HOUR_MS = 3_600_000;
 
@@ -19,15 +19,15 @@ function highest(prices: (string | undefined)[]): number | undefined {
 
 /** In US dollars an hour. */
 export class Prices {
-  readonly #caches: Record<Market, Cache<number>>;
+  readonly #caches: Record<Market, Cache<number | undefined>>;
 
   constructor(private readonly api: Api) {
     const { clock } = api.context;
-    this.#caches = { 'on-demand': new Cache(clock, 24 * HOUR_MS), spot: new Cache(clock, HOUR_MS / 2) };
+    this.#caches = { 'on-demand': new Cache(clock, () => 24 * HOUR_MS), spot: new Cache(clock, () => HOUR_MS / 2) };
   }
 
   get(type: string, market: Market, windows: boolean, call: Call): Promise<number | undefined> {
-    return this.#caches[market].get(`${type}/${windows}`, () =>
+    return this.#caches[market].tryGet(`${type}/${windows}`, () =>
       market === 'spot' ? this.#spot(type, windows, call) : this.#onDemand(type, windows, call),
     );
   }

@@ -1,6 +1,7 @@
 import { GetConsoleOutputCommand, RunInstancesCommand } from '@aws-sdk/client-ec2';
 import type { ProviderContext } from '../definition.js';
 import { asCloudError, CloudError } from '../errors.js';
+import { launchOnce } from '../kit/launch.js';
 import { type Call, type Instance, type Outcome, type Provider, TAGS } from '../provider.js';
 import { Api } from './api.js';
 import { attest } from './attest.js';
@@ -37,7 +38,7 @@ async function settle(api: Api, { owner, input }: AwsRequest, call: Call): Promi
 
 async function readConsole(api: Api, InstanceId: string, call: Call): Promise<string> {
   const read = (Latest?: boolean): Promise<{ Output?: string }> =>
-    api.send(call, 'describe', (to) => api.ec2.send(new GetConsoleOutputCommand({ InstanceId, Latest }), to));
+    api.send(call, 'read', (to) => api.ec2.send(new GetConsoleOutputCommand({ InstanceId, Latest }), to));
   const { Output = '' } = await read(true).catch((error: unknown) => {
     // Only Nitro instances have live output.
     if (asCloudError(error).code !== 'UnsupportedOperation') throw error;
@@ -54,7 +55,7 @@ export function createProvider(context: ProviderContext<AwsSettings>): Provider<
   return {
     traits: { maxBatch, maxParallel: 4, replay: 'safe' },
     prepare,
-    launch: (request, call) => launch(api, images, request, call),
+    launch: (request, call) => launchOnce(call, (watched) => launch(api, images, request, watched)),
     settle: (request, _handle, call) => settle(api, request, call),
     list: (call) => search(api, { [`tag:${TAGS.cluster}`]: [context.cluster] }, call),
     describe: (refs, call) => describe(api, refs, call),

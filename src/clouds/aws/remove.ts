@@ -1,7 +1,8 @@
 import { TerminateInstancesCommand } from '@aws-sdk/client-ec2';
 import { asCloudError, type CloudError } from '../errors.js';
+import { chunks, isThrottle } from '../kit/calls.js';
 import type { Call, Instance, Missing } from '../provider.js';
-import { type Api, chunks } from './api.js';
+import type { Api } from './api.js';
 import { describe } from './instances.js';
 
 type Answers = Map<string, Missing | 'going' | CloudError>;
@@ -11,9 +12,9 @@ const MAX_IDS = 1000;
 /** One bad id fails a whole call. So those that its error names are set aside, or else the batch is halved. */
 async function terminate(api: Api, ids: string[], call: Call, answers: Answers, unseen: boolean): Promise<void> {
   try {
-    await call.permit('terminations', ids.length);
+    await call.permit('removals', ids.length);
     const command = new TerminateInstancesCommand({ InstanceIds: ids });
-    const { TerminatingInstances = [] } = await api.send(call, 'terminate', (to) => api.ec2.send(command, to));
+    const { TerminatingInstances = [] } = await api.send(call, 'remove', (to) => api.ec2.send(command, to));
     for (const id of ids) answers.set(id, 'going');
     for (const { InstanceId = '', CurrentState } of TerminatingInstances) {
       if (CurrentState?.Name === 'terminated') answers.set(InstanceId, 'gone');
@@ -38,7 +39,7 @@ async function terminate(api: Api, ids: string[], call: Call, answers: Answers, 
 /** Looks first, so that waiting for a deletion costs only the cheap calls. */
 export async function remove(api: Api, refs: string[], call: Call): Promise<Answers> {
   const found = await describe(api, refs, call).catch((thrown: unknown) => {
-    if (asCloudError(thrown).kind === 'throttled') throw thrown;
+    if (isThrottle(thrown)) throw thrown;
     // A zone's outage can fail a listing, and must not keep instances alive elsewhere.
     return new Map<string, Instance | Missing>();
   });

@@ -36,7 +36,8 @@ function network(settings: AwsSettings, subnet: string): Partial<RunInstancesReq
 }
 
 function reservationOf(reservation: string): CapacityReservationSpecification {
-  if (reservation === 'open' || reservation === 'none') return { CapacityReservationPreference: reservation };
+  if (reservation === 'any') return { CapacityReservationPreference: 'open' };
+  if (reservation === 'none') return { CapacityReservationPreference: 'none' };
   return {
     CapacityReservationTarget: reservation.startsWith('arn:')
       ? { CapacityReservationResourceGroupArn: reservation }

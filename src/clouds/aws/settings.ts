@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { choice, count, file, flag, secret, size, text } from '../../config/fields.js';
+import { lacking, textOrSecret } from '../kit/settings.js';
 
 function id(prefix: string): z.ZodString {
   return z.string().regex(new RegExp(`^${prefix}-[0-9a-z-]+$`), `must be an id that starts with ${prefix}-`);
@@ -30,7 +31,7 @@ export const schema = z.strictObject({
   image: z.string().regex(/^(ami-[0-9a-z-]+|resolve:ssm:\S+)$/, 'must be an AMI id, or resolve:ssm: and a parameter'),
   subnets: z.array(id('subnet')).min(1),
   auth: z
-    .strictObject({ accessKeyId: z.union([text, secret]), secretAccessKey: secret, sessionToken: secret.optional() })
+    .strictObject({ accessKeyId: textOrSecret, secretAccessKey: secret, sessionToken: secret.optional() })
     .optional(),
   rootDisk: rootDisk.optional(),
   securityGroups: z.array(id('sg')).optional(),
@@ -44,10 +45,9 @@ export const schema = z.strictObject({
   placement: text.optional(),
   reservation: z
     .string()
-    .regex(/^(cr-[0-9a-z]+|arn:\S+|open|none)$/, "must be a reservation's id, a group's ARN, open or none")
+    .regex(/^(cr-[0-9a-z]+|arn:\S+|any|none)$/, "must be a reservation's id, a group's ARN, any or none")
     .optional(),
-  /** Taken only so that it can be refused with a remedy. */
-  accelerators: z.unknown().optional(),
+  accelerators: lacking('On AWS, accelerators come with the instance type: choose one such as g6.xlarge'),
   networkInterfaces: z.array(networkInterface).min(1).optional(),
   /** AWS's RSA certificates for the region, in PEM. */
   identityCertificates: z.array(file).optional(),

@@ -1,8 +1,8 @@
 import type { ResourceSku } from '@azure/arm-compute';
 import type { Machine } from '../../config/types.js';
+import { Cache } from '../kit/cache.js';
 import type { Call, Offer } from '../provider.js';
 import type { Azure } from './client.js';
-import { Cache } from './common.js';
 import type { AzureSettings } from './settings.js';
 
 const HOUR_MS = 3_600_000;

@@ -1,19 +1,15 @@
 import type { Machine } from '../../config/types.js';
-import { CloudError } from '../errors.js';
+import { type Probes, problem, runProbes } from '../kit/probes.js';
+import { readText } from '../kit/settings.js';
 import type { Call, Check } from '../provider.js';
 import type { Catalog } from './catalog.js';
 import type { Azure } from './client.js';
-import { type Probes, readText, runProbes } from './common.js';
 import { unlessMissing } from './errors.js';
 import { NETWORK_API } from './instances.js';
 import { imageReference, subnetId } from './request.js';
 import { type AzureSettings, SSH_PUBLIC_KEY } from './settings.js';
 
 const GALLERY_API = 'api-version=2024-03-03';
-
-function problem(message: string, remedy: string): CloudError {
-  return new CloudError('invalid', 'CheckFailed', message, { remedy });
-}
 
 async function imageExists(azure: Azure, image: string, call: Call): Promise<boolean> {
   const { subscription, region } = azure.settings;
@@ -75,7 +71,7 @@ export function check(
       });
     }
     const key = readText(sshPublicKey, azure.context.secrets);
-    if (!SSH_PUBLIC_KEY.test(key)) {
+    if (!SSH_PUBLIC_KEY.test(key.trim())) {
       probes.set('sshPublicKey', async () => {
         throw problem('It is not an RSA or Ed25519 public key', 'Give the one line of a .pub file');
       });

@@ -1,8 +1,8 @@
 import { ComputeManagementClient } from '@azure/arm-compute';
 import { createComputeManagement } from '@azure/arm-compute/api';
-import { messageOf } from '../../domain/errors.js';
 import type { ProviderContext } from '../definition.js';
 import { CloudError, retryAfterMs } from '../errors.js';
+import { noAnswer, parseJson } from '../kit/http.js';
 import type { Call } from '../provider.js';
 import { classify, type ErrorBody } from './errors.js';
 import type { AzureSettings } from './settings.js';
@@ -22,12 +22,8 @@ export interface Answer<Body> {
 }
 
 function errorBody(text: string | null | undefined): ErrorBody {
-  try {
-    const parsed = JSON.parse(text ?? '');
-    return parsed.error ?? parsed;
-  } catch {
-    return {};
-  }
+  const parsed = parseJson(text ?? '') as (ErrorBody & { error?: ErrorBody }) | null | undefined;
+  return parsed?.error ?? parsed ?? {};
 }
 
 /**
@@ -121,8 +117,7 @@ export class Azure {
         const signal = await call.permit(bucket);
         request.abortSignal = signal;
         const response = await next(request).catch((error: unknown) => {
-          const reason = signal.aborted ? 'it took too long' : messageOf(error);
-          throw new CloudError('unknown', 'NoAnswer', `No answer from ${new URL(request.url).host}: ${reason}`);
+          throw noAnswer(request.url, signal.aborted ? signal.reason : error);
         });
         if (response.status < 300) return response;
         if (response.status === 401 && signed) this.#tokens.forget();

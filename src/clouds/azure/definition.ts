@@ -1,39 +1,21 @@
-import type { Fault } from '../../config/faults.js';
-import type { Machine } from '../../config/types.js';
 import type { CloudDefinition } from '../definition.js';
-import { TAGS } from '../provider.js';
+import { reservationFaults } from '../kit/settings.js';
+import { type TagRules, tagFaults } from '../kit/tags.js';
 import { type AzureSettings, schema } from './settings.js';
 
-const MAX_USER_TAGS = 50 - Object.keys(TAGS).length;
+const TAG_RULES: TagRules = {
+  noun: 'an Azure tag',
+  key: /^[^<>%&\\?/]{1,512}$/,
+  value: /^.{0,256}$/s,
+  remedy: 'Use a name of up to 512 characters without <>%&\\?/, and a value of up to 256',
+  most: 50,
+  ignoresCase: true,
+};
 
 export const USER_DATA = {
   linux: { format: 'cloud-config', maxBytes: 65_535, gzip: true },
   windows: { format: 'powershell', maxBytes: 65_535, gzip: false },
 } as const;
-
-function checkMachine({ tags, market, settings }: Machine<AzureSettings>): Fault[] {
-  const faults: Fault[] = [];
-  const seen = new Set<string>(Object.values(TAGS));
-  for (const [key, value] of Object.entries(tags)) {
-    const path = ['tags', key];
-    if (!/^[^<>%&\\?/]{1,512}$/.test(key) || value.length > 256) {
-      faults.push({ path, message: 'Azure takes a name of up to 512 characters without <>%&\\?/, and a value of 256' });
-    }
-    if (seen.has(key.toLowerCase())) faults.push({ path, message: 'repeats another tag, since Azure ignores case' });
-    seen.add(key.toLowerCase());
-  }
-  if (Object.keys(tags).length > MAX_USER_TAGS) {
-    faults.push({ path: ['tags'], message: `Azure leaves room for ${MAX_USER_TAGS} tags beside Muster's own` });
-  }
-  if (market === 'spot' && settings.reservation) {
-    faults.push({
-      path: ['reservation'],
-      message: "a spot VM can't use a capacity reservation",
-      remedy: 'Set `reservation` only on the on-demand machines',
-    });
-  }
-  return faults;
-}
 
 export const azure: CloudDefinition<AzureSettings> = {
   name: 'azure',
@@ -45,7 +27,7 @@ export const azure: CloudDefinition<AzureSettings> = {
     'sshPublicKey',
     'adminUsername',
     'rootDisk',
-    'securityGroup',
+    'securityGroups',
     'identity',
     'publicAddress',
     'placement',
@@ -79,7 +61,7 @@ export const azure: CloudDefinition<AzureSettings> = {
     launch: { burst: 200, perSecond: 3 },
     read: { burst: 250, perSecond: 20 },
     list: { burst: 100, perSecond: 4 },
-    delete: { burst: 200, perSecond: 3 },
+    remove: { burst: 200, perSecond: 3 },
   },
   starter: {
     type: 'Standard_D2s_v5',
@@ -94,6 +76,6 @@ sshPublicKey: ssh-ed25519 AAAA  # paste yours, or write { file: id_ed25519.pub }
 `,
   },
   zones: (settings) => settings.zones ?? [settings.region],
-  checkMachine,
+  checkMachine: (machine) => [...tagFaults(machine.tags, TAG_RULES), ...reservationFaults(machine)],
   load: async (context) => (await import('./provider.js')).createAzureProvider(context),
 };

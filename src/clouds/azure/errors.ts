@@ -1,4 +1,5 @@
 import { CloudError, type ErrorClass } from '../errors.js';
+import { unlessCode } from '../kit/calls.js';
 
 /** Resource Manager's error. The cause is often a level or two down. */
 export interface ErrorBody {
@@ -36,7 +37,7 @@ const KNOWN: [RegExp, ErrorClass, string][] = [
     'invalid',
     "Accept the image's terms with `az vm image terms accept`, and set `extra.plan`",
   ],
-  [/^InvalidResourceReference:/, 'invalid', 'Check that `subnet` and `securityGroup` exist in this region'],
+  [/^InvalidResourceReference:/, 'invalid', 'Check that `subnet` and `securityGroups` exist in this region'],
   [/^(InvalidParameter|BadRequest):/, 'invalid', 'Correct the setting that it names'],
 ];
 
@@ -73,12 +74,4 @@ export function signInError(message: string): CloudError {
 }
 
 /** Undefined in place of "not found". A missing subscription stays an error: it says nothing of the resource. */
-export async function unlessMissing<T>(answer: Promise<T>): Promise<T | undefined> {
-  try {
-    return await answer;
-  } catch (error) {
-    if (error instanceof CloudError && /^(Resource|ResourceGroup|Operation)?NotFound$/.test(error.code))
-      return undefined;
-    throw error;
-  }
-}
+export const unlessMissing = unlessCode(/^(Resource|ResourceGroup|Operation)?NotFound$/);

@@ -1,5 +1,6 @@
 import type { InstanceViewStatus, VirtualMachine } from '@azure/arm-compute';
 import { asCloudError } from '../errors.js';
+import { collect } from '../kit/calls.js';
 import type { Call, Instance, InstanceState } from '../provider.js';
 import { readOwner } from '../requests.js';
 import type { Azure } from './client.js';
@@ -99,12 +100,6 @@ export async function withAddress(
   return toInstance(azure, group, vm, addressOf(nic?.body));
 }
 
-async function collect<T>(items: AsyncIterable<T>): Promise<T[]> {
-  const all: T[] = [];
-  for await (const item of items) all.push(item);
-  return all;
-}
-
 /** Three listings whatever the number of VMs: Azure keeps tags, power states and addresses apart. */
 export async function* listInstances(azure: Azure, call: Call): AsyncIterable<Instance> {
   const { resourceGroup, region } = azure.settings;
@@ -130,8 +125,10 @@ export async function* listInstances(azure: Azure, call: Call): AsyncIterable<In
       }
       const address = addressOf(nics.get(primaryInterface(listed)?.toLowerCase()));
       const instance = vm && toInstance(azure, resourceGroup, vm, address);
+      if (!instance) continue;
       // If a node took this VM from a listing, its launch would be closed before `settle` had added the extension.
-      if (instance) yield awaitsBootstrap(listed) ? { ...instance, nodeId: NOBODY } : instance;
+      const unfinished = awaitsBootstrap(listed) && (instance.state === 'starting' || instance.state === 'running');
+      yield unfinished ? { ...instance, nodeId: NOBODY } : instance;
     }
   } catch (error) {
     throw asCloudError(error);

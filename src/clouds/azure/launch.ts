@@ -3,7 +3,7 @@ import type { Json } from '../../domain/json.js';
 import { asCloudError, CloudError, retryAfterMs } from '../errors.js';
 import type { Call, Outcome } from '../provider.js';
 import type { Azure } from './client.js';
-import { classify, type ErrorBody, unlessMissing } from './errors.js';
+import { classify, type ErrorBody } from './errors.js';
 import { awaitsBootstrap, EXTENSION, getVm, toInstance, withAddress } from './instances.js';
 import type { AzureRequest } from './request.js';
 
@@ -92,10 +92,7 @@ export async function launch(azure: Azure, request: AzureRequest, call: Call): P
       })
       .submitted();
   } catch (thrown) {
-    const error = asCloudError(thrown);
-    if (!/^(PreconditionFailed|Http412|PropertyChangeNotAllowed)$/.test(error.code)) {
-      return error.kind === 'unknown' ? { kind: 'unknown', error } : { kind: 'done', instances: [], shortfall: error };
-    }
+    if (!/^(PreconditionFailed|Http412|PropertyChangeNotAllowed)$/.test(asCloudError(thrown).code)) throw thrown;
     // The VM exists, so a refused look-up must not pass for a refused launch.
     return lookUp(azure, request, call).catch((cause) => ({ kind: 'unknown', error: asCloudError(cause) }));
   }
@@ -110,9 +107,13 @@ export async function settle(
   call: Call,
 ): Promise<Outcome> {
   const { operation, vmId } = (handle ?? {}) as Handle;
-  // Azure forgets an operation after some days, and then the VM has the answer.
+  // Azure forgets an operation after some days, and a narrow role may not read one. Then the VM has the answer.
   const poll = operation
-    ? await unlessMissing(azure.request<{ status: string; error?: ErrorBody }>('get', operation, call, 'read'))
+    ? await azure
+        .request<{ status: string; error?: ErrorBody }>('get', operation, call, 'read')
+        .catch((error: unknown) => {
+          if (!['auth', 'invalid'].includes(asCloudError(error).kind)) throw error;
+        })
     : undefined;
   if (poll && !/^(Succeeded|Failed|Canceled)$/i.test(poll.body.status)) {
     return working(azure, { operation, vmId }, poll.headers['retry-after']);

@@ -1,21 +1,17 @@
 import { systemRandom } from '../../runtime/random.js';
 import type { ProviderContext } from '../definition.js';
-import { asCloudError, CloudError } from '../errors.js';
+import { CloudError } from '../errors.js';
+import { eachRef, rethrow, tryEachRef } from '../kit/calls.js';
+import { launchOnce } from '../kit/launch.js';
 import { type Call, type Instance, type Missing, type Provider, TAGS } from '../provider.js';
 import { Catalog } from './catalog.js';
 import { check } from './check.js';
 import { Azure } from './client.js';
-import { eachRef, tryEachRef } from './common.js';
 import { getVm, listInstances, placeOf, withAddress } from './instances.js';
 import { launch, settle } from './launch.js';
 import { removeVm } from './remove.js';
 import { type AzureRequest, prepare } from './request.js';
 import type { AzureSettings } from './settings.js';
-
-/** The SDK throws errors of its own when it can't read an answer. */
-function rethrow(error: unknown): never {
-  throw asCloudError(error);
-}
 
 async function describeVm(azure: Azure, ref: string, call: Call): Promise<Instance | Missing> {
   const place = placeOf(azure, ref);
@@ -40,15 +36,15 @@ export function createAzureProvider(context: ProviderContext<AzureSettings>): Pr
   const azure = new Azure(context);
   const catalog = new Catalog(azure);
   const passwordSeed = systemRandom().bytes(32);
-  const seen = new Set<string>();
+  const deleted = new Set<string>();
   return {
     traits: { maxBatch: 1, maxParallel: 16, replay: 'while-alive' },
     prepare: (spec) => prepare(spec, context.secrets, passwordSeed),
-    launch: (request, call) => launch(azure, request, call),
+    launch: (request, call) => launchOnce(call, (watched) => launch(azure, request, watched)),
     settle: (request, handle, call) => settle(azure, request, handle, call).catch(rethrow),
     list: (call) => listInstances(azure, call),
-    describe: (refs, call) => eachRef(refs, (ref) => describeVm(azure, ref, call)).catch(rethrow),
-    remove: (refs, call) => tryEachRef(refs, (ref) => removeVm(azure, ref, seen, call)),
+    describe: (refs, call) => eachRef(refs, (ref) => describeVm(azure, ref, call)),
+    remove: (refs, call) => tryEachRef(refs, (ref) => removeVm(azure, ref, deleted, call)),
     catalog: (machines, call) => Promise.all(machines.map((machine) => catalog.offer(machine, call))).catch(rethrow),
     console: (ref, call) => readConsole(azure, ref, call).catch(rethrow),
     check: (machines, call) => check(azure, catalog, machines, call),

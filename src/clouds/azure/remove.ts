@@ -3,9 +3,12 @@ import type { Azure } from './client.js';
 import { unlessMissing } from './errors.js';
 import { getVm, NETWORK_API, type Place, placeOf } from './instances.js';
 
+const DISK_API = 'api-version=2025-01-02';
+
 /** Interfaces come before addresses, which can't be deleted while an interface holds them. */
 const PARTS = [
-  { type: 'microsoft.compute/disks', suffix: 'os', api: 'api-version=2025-01-02' },
+  { type: 'microsoft.compute/disks', suffix: 'os', api: DISK_API },
+  { type: 'microsoft.compute/disks', suffix: 'data', api: DISK_API },
   { type: 'microsoft.network/networkinterfaces', suffix: 'nic', api: NETWORK_API },
   { type: 'microsoft.network/publicipaddresses', suffix: 'ip', api: NETWORK_API },
 ];
@@ -32,7 +35,7 @@ async function sweep(azure: Azure, { group, name }: Place, call: Call): Promise<
     const parts = found.filter((part) => part.type.toLowerCase() === type && part.name.startsWith(`${name}-${suffix}`));
     let going = false;
     for (const { id } of parts) {
-      const answer = await unlessMissing(azure.request('delete', `${encodeURI(id)}?${api}`, call, 'delete'));
+      const answer = await unlessMissing(azure.request('delete', `${encodeURI(id)}?${api}`, call, 'remove'));
       going ||= answer?.status === 202;
     }
     if (going) return false;
@@ -40,17 +43,22 @@ async function sweep(azure: Azure, { group, name }: Place, call: Call): Promise<
   return true;
 }
 
-/** `seen` holds the refs whose VM this process saw before it vanished: "not found" is then no lag. */
-export async function removeVm(azure: Azure, ref: string, seen: Set<string>, call: Call): Promise<Missing | 'going'> {
+/** `deleted` holds the refs that this process knows Azure to be deleting: "not found" is then no lag. */
+export async function removeVm(
+  azure: Azure,
+  ref: string,
+  deleted: Set<string>,
+  call: Call,
+): Promise<Missing | 'going'> {
   const place = placeOf(azure, ref);
   const vm = await getVm(azure, place, call);
   if (vm) {
-    seen.add(ref);
     if (vm.provisioningState !== 'Deleting') {
-      await unlessMissing(azure.compute(call, 'delete').virtualMachines.delete(place.group, place.name).submitted());
+      await unlessMissing(azure.compute(call, 'remove').virtualMachines.delete(place.group, place.name).submitted());
     }
+    deleted.add(ref);
     return 'going';
   }
   if (!(await sweep(azure, place, call))) return 'going';
-  return seen.delete(ref) ? 'gone' : 'absent';
+  return deleted.delete(ref) ? 'gone' : 'absent';
 }

@@ -1,10 +1,10 @@
 import { createHmac } from 'node:crypto';
 import type { ImageReference, NetworkProfile, OSDisk, OSProfile, VirtualMachine } from '@azure/arm-compute';
 import type { Secrets } from '../../config/secret.js';
+import { readText } from '../kit/settings.js';
 import type { LaunchSpec } from '../provider.js';
 import { mergeExtra, ownerTags } from '../requests.js';
 import { packUserData } from '../user-data.js';
-import { readText } from './common.js';
 import { USER_DATA } from './definition.js';
 import type { AzureSettings } from './settings.js';
 
@@ -48,7 +48,7 @@ function osDisk({ rootDisk = {} }: AzureSettings, name: string): OSDisk {
 
 /** Interfaces and addresses are declared inside the VM, so that one call makes and one call deletes them all. */
 function networkProfile(settings: AzureSettings, name: string, tags: Record<string, string>): NetworkProfile {
-  const { securityGroup, publicAddress, networkInterfaces = [{}] } = settings;
+  const { securityGroups: [securityGroup] = [], publicAddress, networkInterfaces = [{}] } = settings;
   const address = { name: `${name}-ip`, deleteOption: 'Delete', publicIPAllocationMethod: 'Static', tags };
   return {
     networkApiVersion: '2022-11-01',
@@ -77,7 +77,10 @@ function osProfile(spec: Spec, name: string, secrets: Secrets, seed: Buffer): OS
   const { adminUsername, adminPassword, sshPublicKey } = spec.machine.settings;
   const common = { adminUsername, customData: packUserData(spec.userData, USER_DATA[spec.os]).toString('base64') };
   if (spec.os === 'linux') {
-    const key = { path: `/home/${adminUsername}/.ssh/authorized_keys`, keyData: readText(sshPublicKey, secrets) };
+    const key = {
+      path: `/home/${adminUsername}/.ssh/authorized_keys`,
+      keyData: readText(sshPublicKey, secrets).trim(),
+    };
     const linuxConfiguration = { disablePasswordAuthentication: true, ssh: { publicKeys: [key] } };
     return { ...common, computerName: name, linuxConfiguration };
   }
@@ -127,7 +130,7 @@ export function prepare(spec: Spec, secrets: Secrets, seed: Buffer): AzureReques
   );
   // Azure keeps a data disk by default. One that was made for this VM goes with it; one that was attached stays.
   const dataDisks = vm.storageProfile?.dataDisks?.map((disk) =>
-    /^attach$/i.test(disk.createOption) ? disk : { ...disk, deleteOption: 'Delete' },
+    /^attach$/i.test(disk.createOption) ? disk : { name: `${name}-data${disk.lun}`, ...disk, deleteOption: 'Delete' },
   );
   vm.storageProfile = { ...vm.storageProfile, dataDisks };
   return JSON.parse(JSON.stringify({ group: settings.resourceGroup, name, vm }));

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { choice, file, flag, httpUrl, secret, size, text } from '../../config/fields.js';
-import { textOrSecret } from './common.js';
+import { lacking, textOrSecret } from '../kit/settings.js';
 
 const RESOURCE_ID = /^\/subscriptions\/[^/]+\/resourceGroups\/[^/]+\/providers\/[^/]+(\/[^/]+\/[^/]+)+$/i;
 const IMAGE_URN = /^[^:/]+(:[^:/]+){3}$/;
@@ -60,13 +60,16 @@ export const schema = z.strictObject({
     })
     .refine((disk) => !(disk.ephemeral && disk.type), 'an ephemeral disk is on the host, and takes no `type`')
     .optional(),
-  securityGroup: resource.optional(),
+  securityGroups: z
+    .array(resource)
+    .max(1, 'must hold one group at most, since an interface on Azure takes no more')
+    .optional(),
   /** `system`, or a user-assigned managed identity. */
   identity: resource.optional(),
   publicAddress: flag.default(false),
   placement: resource.optional(),
   reservation: resource.optional(),
-  accelerators: z.never('Azure attaches no GPUs to a VM: choose a type that has them, from the N series').optional(),
+  accelerators: lacking('Azure attaches no GPUs to a VM: choose a type that has them, from the N series'),
   networkInterfaces: z
     .array(z.strictObject({ subnet: subnet.optional(), accelerated: flag.optional() }))
     .min(1)

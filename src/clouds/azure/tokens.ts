@@ -1,10 +1,11 @@
-import { once } from 'node:events';
 import type { AccessToken, TokenCredential } from '@azure/identity';
 import { messageOf } from '../../domain/errors.js';
 import type { ProviderContext } from '../definition.js';
 import { CloudError } from '../errors.js';
+import { Cache } from '../kit/cache.js';
+import { abortable } from '../kit/calls.js';
+import { readText } from '../kit/settings.js';
 import type { Call } from '../provider.js';
-import { Cache, readText } from './common.js';
 import { signInError } from './errors.js';
 import type { AzureSettings } from './settings.js';
 
@@ -41,11 +42,6 @@ async function credentialOf(context: ProviderContext<AzureSettings>, transport: 
   return new DefaultAzureCredential(options);
 }
 
-async function abortion(signal: AbortSignal): Promise<never> {
-  if (!signal.aborted) await once(signal, 'abort');
-  throw new CloudError('unknown', 'Timeout', 'Signing in to Azure took too long');
-}
-
 /** Bearer tokens for Resource Manager. Expiry is checked on the wall clock at each use. */
 export class Tokens {
   readonly #cache: Cache<AccessToken>;
@@ -75,7 +71,7 @@ export class Tokens {
       this.#credential ??= await credentialOf(this.context, this.transport);
       const credential = this.#credential;
       const abortSignal = await call.permit('read');
-      const token = await Promise.race([credential.getToken(this.scope, { abortSignal }), abortion(abortSignal)]);
+      const token = await abortable(credential.getToken(this.scope, { abortSignal }), abortSignal);
       if (!token) throw signInError('Azure gave no token');
       return token;
     } catch (error) {

@@ -3,6 +3,8 @@ import type { CallOptions, ClientOptions } from 'google-gax';
 import type { Clock } from '../../runtime/clock.js';
 import type { ProviderContext } from '../definition.js';
 import { asCloudError, retryAfterMs } from '../errors.js';
+import { abortable } from '../kit/calls.js';
+import { exchange } from '../kit/http.js';
 import type { Call } from '../provider.js';
 import { type Authorize, authorizer } from './auth.js';
 import type { GcpSettings } from './definition.js';
@@ -37,7 +39,7 @@ export class GcpApi {
   readonly machineTypes: MachineTypesClient;
   readonly images: ImagesClient;
   readonly subnets: SubnetworksClient;
-  readonly #exchange = new AsyncLocalStorage<Exchange>();
+  readonly #current = new AsyncLocalStorage<Exchange>();
   readonly #authorize: Authorize;
   readonly #clock: Clock;
 
@@ -58,7 +60,7 @@ export class GcpApi {
   async send<T>(call: Call, bucket: 'read' | 'remove' | undefined, send: Send<T>, fields?: string): Promise<T> {
     const signal = await call.permit(bucket);
     try {
-      return await this.#exchange.run({ signal, fields }, () => send({ retry: null, autoPaginate: false }));
+      return await this.#current.run({ signal, fields }, () => send({ retry: null, autoPaginate: false }));
     } catch (error) {
       throw asCloudError(error);
     }
@@ -80,20 +82,17 @@ export class GcpApi {
   }
 
   async #fetch(address: string, { method, body, headers }: RequestInit): Promise<Response> {
-    const { signal, fields } = this.#exchange.getStore() as Exchange;
+    const { signal, fields } = this.#current.getStore() as Exchange;
     const { origin, pathname, search } = new URL(address);
     const url = new URL(`${this.endpoint ?? origin}${pathname}${search}`);
     if (fields) url.searchParams.set('fields', fields);
-    const response = await fetch(url, {
+    const authorization = await abortable(this.#authorize(), signal);
+    const { response, text } = await exchange(url, {
       method,
       body,
-      headers: [...new Headers(headers), ...(await abortable(this.#authorize(), signal))],
+      headers: [...new Headers(headers), ...authorization],
       signal,
-      redirect: 'error',
-    }).catch((error: Error) => {
-      throw new Error(`No answer from ${url.host}: ${(error.cause instanceof Error ? error.cause : error).message}`);
     });
-    const text = await response.text();
     if (response.ok) return new Response(text);
     throw replyError(response.status, text, retryAfterMs(response.headers.get('retry-after'), this.#clock.now()));
   }
@@ -101,13 +100,4 @@ export class GcpApi {
 
 interface Page {
   nextPageToken?: string | null;
-}
-
-function abortable<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
-  return new Promise((resolve, reject) => {
-    const abort = (): void => reject(signal.reason);
-    if (signal.aborted) abort();
-    signal.addEventListener('abort', abort, { once: true });
-    work.then(resolve, reject).finally(() => signal.removeEventListener('abort', abort));
-  });
 }

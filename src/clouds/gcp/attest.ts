@@ -3,6 +3,7 @@ import { z } from 'zod';
 import { messageOf } from '../../domain/errors.js';
 import type { Clock } from '../../runtime/clock.js';
 import { CloudError } from '../errors.js';
+import { exchange } from '../kit/http.js';
 import type { Call } from '../provider.js';
 import type { GcpApi } from './api.js';
 import { locate } from './instances.js';
@@ -73,8 +74,7 @@ export class Attestor {
     const signal = await call.permit('read');
     try {
       const url = `${this.api.endpoint ?? 'https://www.googleapis.com'}/oauth2/v3/certs`;
-      const response = await fetch(url, { signal, redirect: 'error' });
-      const text = await response.text();
+      const { response, text } = await exchange(url, { signal });
       if (!response.ok) throw new Error(`HTTP ${response.status}`);
       const set = createLocalJWKSet(JSON.parse(text)).jwks();
       this.#keys = { set, fetchedAt: this.clock.now() };

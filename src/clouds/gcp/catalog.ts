@@ -1,5 +1,6 @@
 import type { Machine } from '../../config/types.js';
-import { asCloudError, CloudError } from '../errors.js';
+import { CloudError } from '../errors.js';
+import { type Probes, problem, runProbes } from '../kit/probes.js';
 import { type Call, type Check, type Offer, TAGS } from '../provider.js';
 import type { GcpApi } from './api.js';
 import type { GcpSettings } from './definition.js';
@@ -33,7 +34,7 @@ async function findType(
 export async function catalog(api: GcpApi, machines: Machine<GcpSettings>[], call: Call): Promise<Offer[]> {
   const types = new Map<string, MachineType | undefined>();
   for (const machine of machines) {
-    if (!types.has(machine.type)) types.set(machine.type, await findType(api, machine, call));
+    if (!types.get(machine.type)) types.set(machine.type, await findType(api, machine, call));
   }
   return machines.map(({ type: name, settings }) => {
     const type = types.get(name);
@@ -57,15 +58,13 @@ async function checkImage(api: GcpApi, path: string, call: Call): Promise<string
       : api.images.get({ ...place, image: lastPart(path) }, options),
   );
   if (image.status === 'READY') return `${image.name} is ready`;
-  throw new CloudError('invalid', 'ImageNotReady', `${image.name} is ${image.status}`, { remedy: 'Use a ready image' });
+  throw problem(`${image.name} is ${image.status}`, 'Use a ready image');
 }
 
 async function checkSubnet(api: GcpApi, path: string, zone: string, call: Call): Promise<string> {
   const [, project, , region, , subnetwork] = path.split('/');
   if (!zone.startsWith(`${region}-`)) {
-    throw new CloudError('invalid', 'WrongRegion', `The subnet is in ${region}, and ${zone} is not`, {
-      remedy: "List only zones of the subnet's region",
-    });
+    throw problem(`The subnet is in ${region}, and ${zone} is not`, "List only zones of the subnet's region");
   }
   const [subnet] = await api.send(call, 'read', (options) => api.subnets.get({ project, region, subnetwork }, options));
   return `has the range ${subnet.ipCidrRange}`;
@@ -78,7 +77,7 @@ export async function check(
   machines: Machine<GcpSettings>[],
   call: Call,
 ): Promise<Check[]> {
-  const probes = new Map<string, () => Promise<string>>();
+  const probes: Probes = new Map();
   probes.set('credentials', async () => {
     for (const zone of zones) await listZone(api, cluster, zone, [TAGS.cluster, cluster], call).next();
     return `can list VMs of ${api.project}`;
@@ -86,7 +85,7 @@ export async function check(
   for (const { key, type, settings, extra } of machines) {
     const image = imagePath(settings.image, api.project);
     probes.set(`image ${settings.image}`, () => checkImage(api, image, call));
-    for (const zone of zones) {
+    for (const zone of settings.zones) {
       for (const { subnet = settings.subnet } of settings.networkInterfaces ?? [{}]) {
         probes.set(`subnet ${subnet} in ${zone}`, () =>
           checkSubnet(api, subnetPath(subnet, api.project, zone), zone, call),
@@ -103,15 +102,5 @@ export async function check(
       return 'names only fields of a bulk insert';
     });
   }
-  return Promise.all(
-    [...probes].map(([name, probe]) =>
-      probe().then(
-        (detail): Check => ({ name, ok: true, detail }),
-        (thrown): Check => {
-          const { message, advice } = asCloudError(thrown);
-          return { name, ok: false, detail: message, remedy: advice.remedy };
-        },
-      ),
-    ),
-  );
+  return runProbes(probes);
 }

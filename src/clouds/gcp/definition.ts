@@ -3,12 +3,17 @@ import type { Fault } from '../../config/faults.js';
 import { choice, count, file, flag, secret, size, stringMap, text } from '../../config/fields.js';
 import type { Machine, Pool } from '../../config/types.js';
 import type { CloudDefinition } from '../definition.js';
+import { reservationFaults, textOrSecret } from '../kit/settings.js';
+import { type TagRules, tagFaults } from '../kit/tags.js';
 
 const NAME = /^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$/;
-const LABEL_KEY = /^[\p{Ll}\p{Lo}][\p{Ll}\p{Lo}\p{N}_-]{0,62}$/u;
-const LABEL_VALUE = /^[\p{Ll}\p{Lo}\p{N}_-]{0,63}$/u;
-/** GCP allows 64, and Muster sets 4. */
-const MAX_LABELS = 60;
+const TAG_RULES: TagRules = {
+  noun: 'a GCP label',
+  key: /^[\p{Ll}\p{Lo}][\p{Ll}\p{Lo}\p{N}_-]{0,62}$/u,
+  value: /^[\p{Ll}\p{Lo}\p{N}_-]{0,63}$/u,
+  remedy: 'Use at most 63 lowercase letters, digits, _ and -, first a letter',
+  most: 64,
+};
 const MAX_SCRIPT_BYTES = 256 * 1024;
 
 const resourceName = text.regex(NAME, 'must be at most 63 lowercase letters, digits and dashes, first a letter');
@@ -24,8 +29,8 @@ const schema = z.strictObject({
   networkTags: z.array(resourceName).max(64).optional(),
   identity: text.regex(/^(default|\S+@\S+)$/, "must be a service account's email, or default").optional(),
   scopes: z.array(text).optional(),
-  sshPublicKey: text.optional(),
-  sshUser: text.regex(/^[a-z_][\w.-]{0,31}$/, 'must be a user name').optional(),
+  sshPublicKey: textOrSecret.optional(),
+  adminUsername: text.regex(/^[a-z_][\w.-]{0,31}$/, 'must be a user name').optional(),
   metadata: stringMap.optional(),
   publicAddress: flag.optional(),
   placement: resource.optional(),
@@ -44,26 +49,23 @@ const schema = z.strictObject({
 
 export type GcpSettings = z.output<typeof schema>;
 
-function checkMachine({ type, tags, market, settings }: Machine<GcpSettings>, pool: Pool): Fault[] {
-  const faults: Fault[] = [];
+function checkMachine(machine: Machine<GcpSettings>, pool: Pool): Fault[] {
+  const { type, tags, settings, provisioner } = machine;
+  const faults = [...tagFaults(tags, TAG_RULES), ...reservationFaults(machine)];
   const refuse = (path: Fault['path'], message: string, remedy: string): void => {
     faults.push({ path, message, remedy });
   };
   if (!NAME.test(type)) refuse(['type'], 'is not a GCP machine type', 'Use a name such as n2-standard-4');
-  for (const [key, value] of Object.entries(tags)) {
-    if (LABEL_KEY.test(key) && LABEL_VALUE.test(value)) continue;
-    refuse(['tags', key], 'is not a GCP label', 'Use at most 63 lowercase letters, digits, _ and -, first a letter');
+  // A VM in any other zone would be missing from listings.
+  if (settings.zones.some((zone) => !provisioner.settings.zones.includes(zone))) {
+    refuse(['zones'], "holds a zone that is not among the provisioner's", "Add it to the provisioner's zones");
   }
-  if (Object.keys(tags).length > MAX_LABELS) refuse(['tags'], 'has too many labels', `Keep at most ${MAX_LABELS}`);
   for (const key of Object.keys(settings.metadata ?? {})) {
     if (/^(windows-)?startup-script/.test(key)) {
       refuse(['metadata', key], "would compete with Muster's own startup script", 'Move it to bootstrap.steps');
     } else if (!/^[\w-]{1,128}$/.test(key)) {
       refuse(['metadata', key], 'is not a GCP metadata key', 'Use at most 128 letters, digits, _ and -');
     }
-  }
-  if (market === 'spot' && settings.reservation && settings.reservation !== 'none') {
-    refuse(['reservation'], "can't be used by a Spot VM", 'Set market: on-demand, or reservation: none');
   }
   settings.networkInterfaces?.forEach(({ subnet }, index) => {
     if (index === 0 || subnet) return;
@@ -82,7 +84,7 @@ function checkMachine({ type, tags, market, settings }: Machine<GcpSettings>, po
 export const gcp: CloudDefinition<GcpSettings> = {
   name: 'gcp',
   schema,
-  machineKeys: Object.keys(schema.shape).filter((key) => !['project', 'zones', 'auth'].includes(key)),
+  machineKeys: Object.keys(schema.shape).filter((key) => !['project', 'auth'].includes(key)),
   requiresSharedFs: true,
   locationKeys: ['project'],
   hasSpot: true,

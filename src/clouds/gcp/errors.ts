@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { CloudError, type ErrorClass } from '../errors.js';
+import { parseJson } from '../kit/http.js';
 
 export const NOT_FOUND = 'notFound';
 
@@ -47,16 +48,8 @@ const errorReply = z.object({
   }),
 });
 
-function parseError(body: string): z.output<typeof errorReply>['error'] | undefined {
-  try {
-    return errorReply.parse(JSON.parse(body)).error;
-  } catch {
-    return undefined;
-  }
-}
-
 export function replyError(status: number, body: string, retryAfterMs: number | undefined): CloudError {
-  const error = parseError(body);
+  const error = errorReply.safeParse(parseJson(body)).data?.error;
   const fallback = error && status === 404 ? NOT_FOUND : (error?.status ?? `HTTP${status}`);
   // GCP quotes the value that it refuses, and a startup script may hold secrets.
   const message = error?.message?.replace(/(metadata[^']*'): '.*'/s, '$1: (withheld)');

@@ -1,4 +1,6 @@
 import { asCloudError, CloudError } from '../errors.js';
+import { collect, eachRef } from '../kit/calls.js';
+import { NO_OWNER } from '../kit/tags.js';
 import type { Call, Instance, InstanceState, Missing } from '../provider.js';
 import { readOwner } from '../requests.js';
 import type { GcpApi } from './api.js';
@@ -8,7 +10,7 @@ import type { Operation, Vm } from './sdk.js';
 
 /** Leaves out metadata, which holds each VM's whole startup script. */
 const FIELDS = 'id,name,status,labels,machineType,networkInterfaces(networkIP)';
-const NOBODY = { cluster: '', ledger: '', pool: '', launch: '' };
+const PREEMPTED = 'compute.instances.preempted';
 
 /** TERMINATED means stopped, with the disks still billed. Any other status may yet lead to RUNNING. */
 const STATES: Record<string, InstanceState> = {
@@ -37,7 +39,7 @@ function toInstance(api: GcpApi, cluster: string, zone: string, vm: Vm): Instanc
     ...identify(api, zone, vm.name ?? ''),
     id: String(vm.id),
     state: STATES[vm.status ?? ''] ?? 'starting',
-    owner: readOwner(vm.labels ?? {}, cluster) ?? NOBODY,
+    owner: readOwner(vm.labels ?? {}, cluster) ?? NO_OWNER,
     type: lastPart(vm.machineType ?? ''),
     address: vm.networkInterfaces?.[0]?.networkIP || undefined,
   };
@@ -67,6 +69,35 @@ export async function describe(api: GcpApi, cluster: string, ref: string, call: 
     if (isMissing(error, 'instances')) return 'gone';
     throw error;
   }
+}
+
+export function listOperations(api: GcpApi, zone: string, filter: string, call: Call): Promise<Operation[]> {
+  const query = { project: api.project, zone, filter, maxResults: 500 };
+  return collect(api.pages(call, (pageToken, options) => api.operations.list({ ...query, pageToken }, options)));
+}
+
+/** A preempted VM is deleted, and only its zone's log of operations says why. The reason is best effort. */
+export async function describeAll(
+  api: GcpApi,
+  cluster: string,
+  refs: string[],
+  call: Call,
+): Promise<Map<string, Instance | Missing>> {
+  const answers = await eachRef(refs, (ref) => describe(api, cluster, ref, call));
+  const ended = new Map(
+    [...answers].filter(([, found]) => typeof found === 'string' || ['going', 'stopped'].includes(found.state)),
+  );
+  for (const zone of new Set([...ended.keys()].map((ref) => locate(api, ref).zone))) {
+    const log = await listOperations(api, zone, `operationType = "${PREEMPTED}"`, call).catch(() => []);
+    for (const { operationType, targetId, targetLink } of log) {
+      const place = identify(api, zone, lastPart(targetLink ?? ''));
+      const found = ended.get(place.ref);
+      if (!found || operationType !== PREEMPTED) continue;
+      const gone: Instance = { ...place, id: String(targetId), state: 'gone', owner: NO_OWNER };
+      answers.set(place.ref, { ...(typeof found === 'string' ? gone : found), preempted: true });
+    }
+  }
+  return answers;
 }
 
 export async function remove(api: GcpApi, ref: string, call: Call): Promise<Missing | 'going' | CloudError> {

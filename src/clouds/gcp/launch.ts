@@ -1,9 +1,11 @@
 import type { Json } from '../../domain/json.js';
 import { CloudError } from '../errors.js';
+import { collect } from '../kit/calls.js';
+import { tryElsewhere } from '../kit/launch.js';
 import { type Call, type Instance, type Outcome, TAGS } from '../provider.js';
 import type { GcpApi } from './api.js';
 import { isMissing, operationError } from './errors.js';
-import { describe, identify, listZone } from './instances.js';
+import { describe, identify, listOperations, listZone } from './instances.js';
 import { type GcpRequest, lastPart } from './request.js';
 import { type Operation, unknownFields } from './sdk.js';
 
@@ -19,23 +21,11 @@ function working({ name, status }: Operation): Outcome {
   return { kind: 'working', handle: { operation: name ?? '' }, ...(status === 'DONE' && { retryAfterMs: 0 }) };
 }
 
-/** Makes one request only: an error from a second would read as a refusal of the first. */
 export async function launch(api: GcpApi, { zone, requestId, body }: GcpRequest, call: Call): Promise<Outcome> {
   refuseUnknownFields(body);
   const insert = { project: api.project, zone, requestId, bulkInsertInstanceResourceResource: body };
   const [started] = await api.send(call, undefined, (options) => api.instances.bulkInsert(insert, options));
   return working(started.latestResponse as Operation);
-}
-
-async function collect<T>(items: AsyncIterable<T>): Promise<T[]> {
-  const all: T[] = [];
-  for await (const item of items) all.push(item);
-  return all;
-}
-
-function listOperations(api: GcpApi, zone: string, filter: string, call: Call): Promise<Operation[]> {
-  const query = { project: api.project, zone, filter, maxResults: 500 };
-  return collect(api.pages(call, (pageToken, options) => api.operations.list({ ...query, pageToken }, options)));
 }
 
 async function findOperation(
@@ -99,9 +89,15 @@ async function account(
   const memberErrors = inserts.flatMap((each) => operationError(each) ?? []);
   const cause = failure && failure.code !== 'VM_MIN_COUNT_NOT_REACHED' ? failure : (memberErrors[0] ?? failure);
   const expected = survivors(bulk) ?? (failure ? 0 : wanted - memberErrors.length);
-  if (found.length < expected || cause?.kind === 'unknown') return { kind: 'unknown', instances: found, error: cause };
+  // An error of no known class is final only where GCP has counted what is left. A taken name may be this launch's.
+  const doubted = cause?.kind === 'unknown' && (survivors(bulk) === undefined || /already_?exists/i.test(cause.code));
+  if (found.length < expected || doubted) return { kind: 'unknown', instances: found, error: cause };
   const short = new CloudError('capacity', 'PartialBulkInsert', `GCP made only ${found.length} of ${wanted} VMs`);
-  return { kind: 'done', instances: found, shortfall: cause ?? short };
+  return {
+    kind: 'done',
+    instances: found,
+    shortfall: cause?.kind === 'unknown' ? tryElsewhere(cause) : (cause ?? short),
+  };
 }
 
 export async function settle(api: GcpApi, request: GcpRequest, handle: Json | undefined, call: Call): Promise<Outcome> {

@@ -1,17 +1,14 @@
 import type { ProviderContext } from '../definition.js';
+import { tryEachRef } from '../kit/calls.js';
+import { launchOnce } from '../kit/launch.js';
 import { type Provider, TAGS } from '../provider.js';
 import { GcpApi } from './api.js';
 import { Attestor } from './attest.js';
 import { catalog, check } from './catalog.js';
 import type { GcpSettings } from './definition.js';
-import { describe, listZone, locate, remove } from './instances.js';
+import { describeAll, listZone, locate, remove } from './instances.js';
 import { launch, settle } from './launch.js';
 import { type GcpRequest, prepare } from './request.js';
-
-/** Each request waits for its permit, which is what bounds how many are in flight. */
-async function byRef<T>(refs: string[], ask: (ref: string) => Promise<T>): Promise<Map<string, T>> {
-  return new Map(await Promise.all(refs.map(async (ref) => [ref, await ask(ref)] as const)));
-}
 
 export function createProvider(context: ProviderContext<GcpSettings>): Provider<GcpRequest, GcpSettings> {
   const { cluster } = context;
@@ -20,14 +17,14 @@ export function createProvider(context: ProviderContext<GcpSettings>): Provider<
   const attestor = new Attestor(api, context.clock);
   return {
     traits: { maxBatch: 500, maxParallel: 4, replay: 'safe' },
-    prepare,
-    launch: (request, call) => launch(api, request, call),
+    prepare: (spec) => prepare(spec, context.secrets),
+    launch: (request, call) => launchOnce(call, (watched) => launch(api, request, watched)),
     settle: (request, handle, call) => settle(api, request, handle, call),
     async *list(call) {
       for (const zone of zones) yield* listZone(api, cluster, zone, [TAGS.cluster, cluster], call);
     },
-    describe: (refs, call) => byRef(refs, (ref) => describe(api, cluster, ref, call)),
-    remove: (refs, call) => byRef(refs, (ref) => remove(api, ref, call)),
+    describe: (refs, call) => describeAll(api, cluster, refs, call),
+    remove: (refs, call) => tryEachRef(refs, (ref) => remove(api, ref, call)),
     catalog: (machines, call) => catalog(api, machines, call),
     async console(ref, call) {
       const port = { ...locate(api, ref), port: 1 };

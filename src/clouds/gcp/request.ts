@@ -1,5 +1,7 @@
 import { createHash } from 'node:crypto';
+import type { Secrets } from '../../config/secret.js';
 import type { Machine } from '../../config/types.js';
+import { readText } from '../kit/settings.js';
 import type { LaunchSpec, Ownership } from '../provider.js';
 import { mergeExtra, ownerTags } from '../requests.js';
 import type { GcpSettings } from './definition.js';
@@ -68,10 +70,13 @@ function networkInterfaces(settings: GcpSettings, zone: string): VmProperties['n
   }));
 }
 
-function metadata({ machine: { settings }, os, userData }: LaunchSpec<GcpSettings>): VmProperties['metadata'] {
+function metadata(
+  { machine: { settings }, os, userData }: LaunchSpec<GcpSettings>,
+  secrets: Secrets,
+): VmProperties['metadata'] {
   const values = { ...settings.metadata, [SCRIPT_KEYS[os]]: userData } as Record<string, string>;
   if (settings.sshPublicKey) {
-    values['ssh-keys'] = `${settings.sshUser ?? 'muster'}:${settings.sshPublicKey.trim()}`;
+    values['ssh-keys'] = `${settings.adminUsername ?? 'muster'}:${readText(settings.sshPublicKey, secrets).trim()}`;
     if (os === 'windows') values['enable-windows-ssh'] = 'TRUE';
   }
   return { items: Object.entries(values).map(([key, value]) => ({ key, value })) };
@@ -99,7 +104,7 @@ function disks(
 }
 
 /** In a bulk insert, machine, disk and accelerator types and policies are bare names, never URLs. */
-export function prepare(spec: LaunchSpec<GcpSettings>): GcpRequest {
+export function prepare(spec: LaunchSpec<GcpSettings>, secrets: Secrets): GcpRequest {
   const { machine, zone, owner, nodes } = spec;
   const { settings } = machine;
   const labels = { ...machine.tags, ...ownerTags(owner) };
@@ -128,7 +133,7 @@ export function prepare(spec: LaunchSpec<GcpSettings>): GcpRequest {
       machineType: machine.type,
       disks: disks(settings, labels, merged.instanceProperties.disks),
       labels,
-      metadata: metadata(spec),
+      metadata: metadata(spec, secrets),
     },
   };
   // Drops what is undefined, so that the request equals its stored copy.

@@ -2,7 +2,9 @@ import type { DefaultRequestSigner, HttpClient, HttpRequest } from 'oci-common';
 import { ComputeClient, VirtualNetworkClient } from 'oci-core/lib/client.js';
 import { WorkRequestClient } from 'oci-workrequests/lib/client.js';
 import type { ProviderContext } from '../definition.js';
-import { asCloudError, retryAfterMs } from '../errors.js';
+import { retryAfterMs } from '../errors.js';
+import { rethrow } from '../kit/calls.js';
+import { exchange } from '../kit/http.js';
 import type { Call } from '../provider.js';
 import { createSigner } from './auth.js';
 import type { OciSettings } from './definition.js';
@@ -38,9 +40,7 @@ export class OciApi {
       };
       ask(this.#clients(httpClient)).then(resolve, reject);
     })
-      .catch((error: unknown) => {
-        throw asCloudError(error);
-      })
+      .catch(rethrow)
       .finally(() => done.abort());
   }
 
@@ -81,11 +81,7 @@ export class OciApi {
     });
     await (await this.#signer).signHttpRequest(request);
     const { uri, method, headers, body } = request;
-    const response = await fetch(uri, { method, headers, body, signal, redirect: 'error' }).catch((error: Error) => {
-      const { message } = error.cause instanceof Error ? error.cause : error;
-      throw new Error(`No answer from ${new URL(uri).host}: ${message}`);
-    });
-    const text = await response.text();
+    const { response, text } = await exchange(uri, { method, headers, body, signal });
     if (!response.ok) {
       const wait = retryAfterMs(response.headers.get('retry-after'), this.context.clock.now());
       throw replyError(response.status, text, wait);

@@ -1,6 +1,6 @@
 import type { models } from 'oci-core';
 import type { Machine } from '../../config/types.js';
-import { asCloudError, CloudError } from '../errors.js';
+import { type Probes, problem, runProbes } from '../kit/probes.js';
 import type { Call, Check, Offer } from '../provider.js';
 import type { OciApi } from './api.js';
 import type { OciSettings } from './definition.js';
@@ -40,14 +40,10 @@ export async function catalog(api: OciApi, machines: Machine<OciSettings>[], cal
   });
 }
 
-function fault(message: string, remedy: string): CloudError {
-  return new CloudError('invalid', 'CheckFailed', message, { remedy });
-}
-
 async function checkImage(api: OciApi, imageId: string, call: Call): Promise<string> {
   const { image } = await api.send(call, 'read', ({ compute }) => compute.getImage({ imageId }));
   if (image.lifecycleState === 'AVAILABLE') return `${image.displayName} is available`;
-  throw fault(`${image.displayName} is ${image.lifecycleState}`, 'Use an available image');
+  throw problem(`${image.displayName} is ${image.lifecycleState}`, 'Use an available image');
 }
 
 async function checkSubnet(api: OciApi, settings: OciSettings, call: Call): Promise<string> {
@@ -55,10 +51,10 @@ async function checkSubnet(api: OciApi, settings: OciSettings, call: Call): Prom
   const { subnet } = await api.send(call, 'read', ({ network }) => network.getSubnet({ subnetId }));
   await api.send(call, 'read', ({ network }) => network.listPrivateIps({ subnetId, limit: 1 }));
   if (settings.publicAddress && subnet.prohibitPublicIpOnVnic) {
-    throw fault('The subnet is private', 'Remove publicAddress, or use a public subnet');
+    throw problem('The subnet is private', 'Remove publicAddress, or use a public subnet');
   }
   if (subnet.availabilityDomain && settings.availabilityDomains.some((each) => each !== subnet.availabilityDomain)) {
-    throw fault(`The subnet is only in ${subnet.availabilityDomain}`, 'Use a regional subnet');
+    throw problem(`The subnet is only in ${subnet.availabilityDomain}`, 'Use a regional subnet');
   }
   return `has the range ${subnet.cidrBlock}`;
 }
@@ -71,19 +67,19 @@ async function checkShape(
 ): Promise<string> {
   const shapes = await listShapes(api, { availabilityDomain, imageId: machine.settings.image }, call);
   const shape = shapes.find((each) => each.shape === machine.type);
-  if (!shape) throw fault("It isn't offered here for this image", 'See: oci compute shape list --image-id IMAGE');
+  if (!shape) throw problem("It isn't offered here for this image", 'See: oci compute shape list --image-id IMAGE');
   const { ocpus, gib } = sizeOf(machine, shape);
   const { ocpuOptions, memoryOptions } = shape;
   const most = Math.min(memoryOptions?.maxInGBs ?? Infinity, ocpus * (memoryOptions?.maxPerOcpuInGBs ?? Infinity));
   const least = Math.max(memoryOptions?.minInGBs ?? 0, ocpus * (memoryOptions?.minPerOcpuInGBs ?? 0));
   if (ocpus > (ocpuOptions?.max ?? Infinity))
-    throw fault(`It has at most ${ocpuOptions?.max} OCPUs`, 'Lower cpu or ocpus');
-  if (gib < least || gib > most) throw fault(`With ${ocpus} OCPUs it takes ${least} to ${most} GB`, 'Change memory');
+    throw problem(`It has at most ${ocpuOptions?.max} OCPUs`, 'Lower cpu or ocpus');
+  if (gib < least || gib > most) throw problem(`With ${ocpus} OCPUs it takes ${least} to ${most} GB`, 'Change memory');
   return `has ${ocpus} OCPUs and ${gib} GB`;
 }
 
 export async function check(api: OciApi, machines: Machine<OciSettings>[], call: Call): Promise<Check[]> {
-  const probes = new Map<string, () => Promise<string>>();
+  const probes: Probes = new Map();
   probes.set('credentials', async () => {
     const query = { compartmentId: api.compartmentId, limit: 1 };
     await api.send(call, 'read', ({ compute }) => compute.listInstances(query));
@@ -100,15 +96,5 @@ export async function check(api: OciApi, machines: Machine<OciSettings>[], call:
       probes.set(`type ${machine.key} in ${domain}`, () => checkShape(api, machine, domain, call));
     }
   }
-  return Promise.all(
-    [...probes].map(([name, probe]) =>
-      probe().then(
-        (detail): Check => ({ name, ok: true, detail }),
-        (thrown): Check => {
-          const { message, advice } = asCloudError(thrown);
-          return { name, ok: false, detail: message, remedy: advice.remedy };
-        },
-      ),
-    ),
-  );
+  return runProbes(probes);
 }

@@ -3,10 +3,19 @@ import type { Fault } from '../../config/faults.js';
 import { count, file, flag, secret, size, text } from '../../config/fields.js';
 import type { Machine } from '../../config/types.js';
 import type { CloudDefinition, UserDataFormat } from '../definition.js';
+import { lacking, reservationFaults } from '../kit/settings.js';
+import { type TagRules, tagFaults } from '../kit/tags.js';
 import { isFlexible, vcpusPerOcpu } from './shapes.js';
 
-/** OCI allows 10, and Muster sets 4. */
-const MAX_TAGS = 6;
+const TAG_RULES: TagRules = {
+  noun: 'an OCI tag',
+  key: /^[!-\-/-~]{1,100}$/,
+  value: /^.{0,256}$/s,
+  remedy: 'Use a key of up to 100 ASCII characters without . or space, and a value of up to 256',
+  most: 10,
+  overflow: 'Move some to extra.definedTags',
+  ignoresCase: true,
+};
 const MAX_METADATA_BYTES = 32_000;
 /** Left for the SSH key and for the metadata's own keys. */
 const MAX_SSH_KEY_BYTES = 1900;
@@ -17,7 +26,6 @@ export const USER_DATA: UserDataFormat = {
 };
 
 const ocid = (kind: string): z.ZodString => text.regex(/^ocid1\.[\w.-]+$/, `must be an OCID, as in ocid1.${kind}.oc1…`);
-const lacking = (error: string): z.ZodOptional<z.ZodNever> => z.never({ error }).optional();
 
 const schema = z.strictObject({
   region: text.regex(/^[a-z][a-z0-9-]*$/, 'must be a region, such as us-ashburn-1'),
@@ -42,7 +50,7 @@ const schema = z.strictObject({
     })
     .optional(),
   securityGroups: z.array(ocid('networksecuritygroup')).max(5).optional(),
-  sshPublicKey: text.max(MAX_SSH_KEY_BYTES).optional(),
+  sshPublicKey: z.union([text.max(MAX_SSH_KEY_BYTES), secret]).optional(),
   publicAddress: flag.optional(),
   faultDomain: text.regex(/^FAULT-DOMAIN-[1-3]$/, 'must be FAULT-DOMAIN-1, -2 or -3').optional(),
   placement: text
@@ -59,23 +67,12 @@ const schema = z.strictObject({
 
 export type OciSettings = z.output<typeof schema>;
 
-function checkMachine({ type, tags, cpu, market, settings, provisioner }: Machine<OciSettings>): Fault[] {
-  const faults: Fault[] = [];
+function checkMachine(machine: Machine<OciSettings>): Fault[] {
+  const { type, tags, cpu, market, settings, provisioner } = machine;
+  const faults = [...tagFaults(tags, TAG_RULES), ...reservationFaults(machine)];
   const refuse = (path: Fault['path'], message: string, remedy: string): void => {
     faults.push({ path, message, remedy });
   };
-  const seen = new Set<string>();
-  for (const [key, value] of Object.entries(tags)) {
-    if (!/^[!-\-/-~]{1,100}$/.test(key) || value.length > 256) {
-      refuse(['tags', key], 'is not an OCI tag', 'Keys are up to 100 ASCII characters without . or space; values, 256');
-    } else if (seen.has(key.toLowerCase()) || /^muster-/i.test(key)) {
-      refuse(['tags', key], "clashes with another tag or with Muster's own, since OCI ignores case", 'Rename it');
-    }
-    seen.add(key.toLowerCase());
-  }
-  if (Object.keys(tags).length > MAX_TAGS) {
-    refuse(['tags'], `has more than the ${MAX_TAGS} tags that OCI leaves room for`, 'Move some to extra.definedTags');
-  }
   if (isFlexible(type) && cpu !== undefined && cpu % vcpusPerOcpu(type) !== 0) {
     refuse(['cpu'], `is not a whole number of OCPUs, of ${vcpusPerOcpu(type)} vCPUs each`, 'Round it up');
   }
@@ -83,9 +80,6 @@ function checkMachine({ type, tags, cpu, market, settings, provisioner }: Machin
   if (ownOcpus && !isFlexible(type)) refuse(['ocpus'], "can't resize a fixed shape", 'Choose a .Flex shape');
   else if (ownOcpus && cpu !== undefined && cpu !== ownOcpus * vcpusPerOcpu(type)) {
     refuse(['ocpus'], `disagrees with cpu, at ${vcpusPerOcpu(type)} vCPUs an OCPU`, 'Keep one of the two');
-  }
-  if (market === 'spot' && settings.reservation) {
-    refuse(['reservation'], "can't be used by a preemptible instance", 'Set market: on-demand');
   }
   if (market === 'spot' && type.startsWith('BM.')) {
     refuse(['market'], "can't be spot, since bare metal is never preemptible", 'Set market: on-demand');
@@ -96,9 +90,7 @@ function checkMachine({ type, tags, cpu, market, settings, provisioner }: Machin
 export const oci: CloudDefinition<OciSettings> = {
   name: 'oci',
   schema,
-  machineKeys: Object.keys(schema.shape).filter(
-    (key) => !['region', 'compartment', 'availabilityDomains', 'auth'].includes(key),
-  ),
+  machineKeys: Object.keys(schema.shape).filter((key) => !['region', 'compartment', 'auth'].includes(key)),
   requiresSharedFs: true,
   locationKeys: ['region', 'compartment'],
   hasSpot: true,

@@ -1,4 +1,5 @@
 import { CloudError, type ErrorClass } from '../errors.js';
+import { parseJson } from '../kit/http.js';
 
 /** OCI gives one answer for what doesn't exist and for what the caller may not see. */
 export const NOT_FOUND = 'NotAuthorizedOrNotFound';
@@ -26,12 +27,7 @@ export function classify(status: number, code: string, message: string, retryAft
 }
 
 export function replyError(status: number, body: string, retryAfterMs: number | undefined): CloudError {
-  let reply: { code?: unknown; message?: unknown } | null = null;
-  try {
-    reply = JSON.parse(body);
-  } catch {
-    // A gateway's page is classified by its status.
-  }
+  const reply = parseJson(body) as { code?: unknown; message?: unknown } | null | undefined;
   const message = String(reply?.message ?? `OCI answered ${status}`);
   return classify(status, String(reply?.code ?? `HTTP${status}`), message, retryAfterMs);
 }

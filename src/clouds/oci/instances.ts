@@ -1,11 +1,10 @@
 import type { models, requests } from 'oci-core';
 import { asCloudError, type CloudError } from '../errors.js';
+import { NO_OWNER } from '../kit/tags.js';
 import type { Call, Instance, InstanceState, Missing } from '../provider.js';
 import { readOwner } from '../requests.js';
 import type { OciApi } from './api.js';
 import { isNotFound } from './errors.js';
-
-const NOBODY = { cluster: '', ledger: '', pool: '', launch: '' };
 
 /** TERMINATED means deleted, and stays listed for hours. Any other state may yet lead to RUNNING. */
 const STATES: Record<string, InstanceState> = {
@@ -19,14 +18,17 @@ const STATES: Record<string, InstanceState> = {
 };
 
 export function toInstance(vm: models.Instance, cluster: string): Instance {
+  const state = STATES[vm.lifecycleState] ?? 'starting';
   return {
     id: vm.id,
     ref: vm.id,
-    state: STATES[vm.lifecycleState] ?? 'starting',
-    owner: readOwner(vm.freeformTags ?? {}, cluster) ?? NOBODY,
+    state,
+    owner: readOwner(vm.freeformTags ?? {}, cluster) ?? NO_OWNER,
     type: vm.shape,
     zone: vm.availabilityDomain,
     providerId: vm.id,
+    // Only OCI's Events service says who ended an instance.
+    ...(vm.preemptibleInstanceConfig && (state === 'going' || state === 'gone') && { preempted: true }),
   };
 }
 

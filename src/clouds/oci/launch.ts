@@ -1,5 +1,6 @@
 import type { Json } from '../../domain/json.js';
 import { CloudError } from '../errors.js';
+import { tryElsewhere } from '../kit/launch.js';
 import type { Call, Instance, Outcome } from '../provider.js';
 import type { Addresses } from './addresses.js';
 import type { OciApi } from './api.js';
@@ -32,10 +33,13 @@ async function failureOf(api: OciApi, { instance, workRequest }: Handle, call: C
     if (!first) return undefined;
     const error = classify(/^Internal/.test(first.code) ? 500 : 400, first.code, first.message);
     // The instance's state settles the outcome, and another place may do better.
-    return error.kind === 'unknown' ? new CloudError('capacity', error.code, error.message) : error;
+    return error.kind === 'unknown' ? tryElsewhere(error) : error;
   } catch (error) {
-    if (error instanceof CloudError && (error.kind === 'auth' || error.kind === 'invalid')) return undefined;
-    throw error;
+    if (!(error instanceof CloudError) || (error.kind !== 'auth' && error.kind !== 'invalid')) throw error;
+    // Without a verdict against this place, a stockout would be launched into again and again.
+    return new CloudError('capacity', 'EndedAtLaunch', "OCI ended the new instance, and its reason can't be read", {
+      remedy: 'Allow Muster to inspect work-requests: see docs/clouds/oci.md',
+    });
   }
 }
 

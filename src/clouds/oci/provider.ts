@@ -1,4 +1,6 @@
 import type { ProviderContext } from '../definition.js';
+import { eachRef, tryEachRef } from '../kit/calls.js';
+import { launchOnce } from '../kit/launch.js';
 import type { Instance, Missing, Provider } from '../provider.js';
 import { Addresses } from './addresses.js';
 import { OciApi } from './api.js';
@@ -15,8 +17,8 @@ export function createProvider(context: ProviderContext<OciSettings>): Provider<
   const addresses = new Addresses(api);
   return {
     traits: { maxBatch: 1, maxParallel: 8, replay: 'while-alive' },
-    prepare,
-    launch: (request, call) => launch(api, request, call),
+    prepare: (spec) => prepare(spec, context.secrets),
+    launch: (request, call) => launchOnce(call, (watched) => launch(api, request, watched)),
     settle: (request, handle, call) => settle(api, addresses, request, handle, call),
     async *list(call) {
       const ours = (await listCompartment(api, cluster, call)).filter(({ owner }) => owner.cluster === cluster);
@@ -24,19 +26,14 @@ export function createProvider(context: ProviderContext<OciSettings>): Provider<
       yield* await addresses.fill(ours, call);
     },
     async describe(refs, call) {
-      const found = await Promise.all(refs.map(finder(api, cluster, call)));
-      const answers = new Map<string, Instance | Missing>(refs.map((ref) => [ref, 'absent']));
-      for (const instance of await addresses.fill(
-        found.filter((each) => each !== 'absent'),
-        call,
-      )) {
-        answers.set(instance.ref, instance.state === 'gone' ? 'gone' : instance);
-      }
+      const answers: Map<string, Instance | Missing> = await eachRef(refs, finder(api, cluster, call));
+      const found = [...answers.values()].filter((each) => typeof each === 'object');
+      for (const instance of await addresses.fill(found, call)) answers.set(instance.ref, instance);
       return answers;
     },
-    async remove(refs, call) {
+    remove(refs, call) {
       const find = finder(api, cluster, call);
-      return new Map(await Promise.all(refs.map(async (ref) => [ref, await remove(api, find, ref, call)] as const)));
+      return tryEachRef(refs, (ref) => remove(api, find, ref, call));
     },
     catalog: (machines, call) => catalog(api, machines, call),
     console: (ref, call) => readConsole(api, clock, ref, call),

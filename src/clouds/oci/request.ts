@@ -1,5 +1,7 @@
 import type { models } from 'oci-core';
+import type { Secrets } from '../../config/secret.js';
 import type { Machine } from '../../config/types.js';
+import { readText } from '../kit/settings.js';
 import type { LaunchSpec, Ownership } from '../provider.js';
 import { mergeExtra, ownerTags } from '../requests.js';
 import { packUserData } from '../user-data.js';
@@ -30,7 +32,10 @@ export function shapeConfig({
   return ocpus || memory ? { ocpus, memoryInGBs: memory && Math.ceil(memory / 1024) } : undefined;
 }
 
-export function prepare({ key, owner, machine, zone, userData }: LaunchSpec<OciSettings>): OciRequest {
+export function prepare(
+  { key, owner, machine, zone, userData }: LaunchSpec<OciSettings>,
+  secrets: Secrets,
+): OciRequest {
   const { settings } = machine;
   const placementField = PLACEMENT_FIELDS[settings.placement?.split('.')[1] ?? ''];
   const chosen: Partial<models.LaunchInstanceDetails> = {
@@ -47,7 +52,7 @@ export function prepare({ key, owner, machine, zone, userData }: LaunchSpec<OciS
       assignPublicIp: settings.publicAddress ?? false,
       nsgIds: settings.securityGroups,
     },
-    metadata: settings.sshPublicKey ? { ssh_authorized_keys: settings.sshPublicKey.trim() } : {},
+    metadata: settings.sshPublicKey ? { ssh_authorized_keys: readText(settings.sshPublicKey, secrets).trim() } : {},
     instanceOptions: { areLegacyImdsEndpointsDisabled: true },
     faultDomain: settings.faultDomain,
     capacityReservationId: settings.reservation,

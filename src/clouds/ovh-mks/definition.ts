@@ -3,8 +3,10 @@ import type { Fault } from '../../config/faults.js';
 import { choice, stringMap, text } from '../../config/fields.js';
 import type { Bootstrap, Machine, Pool } from '../../config/types.js';
 import type { CloudDefinition } from '../definition.js';
+import { lacking } from '../kit/settings.js';
+import { type TagRules, tagFaults } from '../kit/tags.js';
 import { RATE_LIMITS } from '../ovh/definition.js';
-import { account, identifier, lacking } from '../ovh/settings.js';
+import { account, identifier } from '../ovh/settings.js';
 
 /** Stands for the zone of a provisioner without `zones`. */
 export const ONLY_ZONE = 'default';
@@ -12,6 +14,12 @@ export const ONLY_ZONE = 'default';
 const LABEL_NAME = '[A-Za-z0-9]([\\w.-]{0,61}[A-Za-z0-9])?';
 const LABEL_KEY = new RegExp(`^([a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?/)?${LABEL_NAME}$`);
 const LABEL_VALUE = new RegExp(`^(${LABEL_NAME})?$`);
+const TAG_RULES: TagRules = {
+  noun: 'a valid Kubernetes label, which it becomes',
+  key: LABEL_KEY,
+  value: LABEL_VALUE,
+  remedy: 'Use at most 63 letters, digits, `.`, `_` and `-`',
+};
 
 const schema = account.extend({
   kubeId: identifier,
@@ -46,15 +54,7 @@ function checkMachine({ tags, sharedFs, mounts, provisioner }: Machine<MksSettin
     refuse("they can't run a `bootstrap`", 'Set `bootstrap` only on the pools of other clouds, and use a DaemonSet');
   }
   if (sharedFs || mounts.length) refuse("they can't mount a `sharedFs`", 'Remove it, and use a PersistentVolume');
-  for (const [key, value] of Object.entries(tags)) {
-    if (LABEL_KEY.test(key) && LABEL_VALUE.test(value)) continue;
-    faults.push({
-      path: ['tags', key],
-      message: 'becomes a Kubernetes label, and is not a valid one',
-      remedy: 'Use at most 63 letters, digits, `.`, `_` and `-`',
-    });
-  }
-  return faults;
+  return [...faults, ...tagFaults(tags, TAG_RULES)];
 }
 
 export const ovhMks: CloudDefinition<MksSettings> = {

@@ -1,11 +1,13 @@
-import { Cache, type Probes, runProbes } from '../azure/common.js';
 import type { ProviderContext } from '../definition.js';
 import { asCloudError, CloudError } from '../errors.js';
+import { Cache } from '../kit/cache.js';
+import { launchOnce } from '../kit/launch.js';
+import { type Probes, runProbes } from '../kit/probes.js';
 import { Ovh } from '../ovh/client.js';
 import { pick } from '../ovh/directory.js';
 import { STOCK_REMEDY, unlessMissing } from '../ovh/errors.js';
 import { memoryOf } from '../ovh/flavors.js';
-import { lifecycle, outcomeOf } from '../ovh/lifecycle.js';
+import { lifecycle } from '../ovh/lifecycle.js';
 import type { Call, Provider } from '../provider.js';
 import type { MksSettings } from './definition.js';
 import {
@@ -68,16 +70,18 @@ export function createMksProvider(context: ProviderContext<MksSettings>): Provid
   return {
     traits: { maxBatch: 1, maxParallel: 4, replay: 'never' },
     prepare,
-    async launch(request, call) {
-      try {
-        const pool = await createPool(ovh, path, request, hints, call);
-        return pool.id ? { kind: 'done', instances: [toInstance(pool, request.owner, [])] } : { kind: 'unknown' };
-      } catch (thrown) {
-        const error = asCloudError(thrown);
-        // The name is this launch's alone, so if it is taken, the launch has happened.
-        return /already (exists|used)/i.test(error.message) ? { kind: 'unknown', error } : outcomeOf(error);
-      }
-    },
+    launch: (request, call) =>
+      launchOnce(call, async (watched) => {
+        try {
+          const pool = await createPool(ovh, path, request, hints, watched);
+          return pool.id ? { kind: 'done', instances: [toInstance(pool, request.owner, [])] } : { kind: 'unknown' };
+        } catch (thrown) {
+          const error = asCloudError(thrown);
+          // The name is this launch's alone, so if it is taken, the launch has happened.
+          if (/already (exists|used)/i.test(error.message)) return { kind: 'unknown', error };
+          throw error;
+        }
+      }),
     ...lifecycle(ovh, {
       path,
       async list(call) {

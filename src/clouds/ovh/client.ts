@@ -1,8 +1,9 @@
 import { createHash } from 'node:crypto';
-import { messageOf } from '../../domain/errors.js';
-import { Cache, readText } from '../azure/common.js';
 import type { ProviderContext } from '../definition.js';
 import { CloudError, retryAfterMs } from '../errors.js';
+import { Cache } from '../kit/cache.js';
+import { exchange, parseJson } from '../kit/http.js';
+import { readText } from '../kit/settings.js';
 import type { Call } from '../provider.js';
 import { classify, type ErrorBody, SIGN_IN_REMEDY } from './errors.js';
 import type { OvhAccount } from './settings.js';
@@ -38,14 +39,6 @@ function credentialsOf({ provisioner, secrets }: ProviderContext<OvhAccount>): K
   });
 }
 
-function parse(text: string): unknown {
-  try {
-    return JSON.parse(text || 'null');
-  } catch {
-    return undefined;
-  }
-}
-
 /** One project of OVHcloud's API. Every failure is a CloudError. */
 export class Ovh {
   readonly #base: string;
@@ -79,7 +72,7 @@ export class Ovh {
   }
 
   delete(path: string, call: Call): Promise<null> {
-    return this.#request('DELETE', path, '', call, 'delete');
+    return this.#request('DELETE', path, '', call, 'remove');
   }
 
   async #request<T>(method: Method, path: string, body: string, call: Call, bucket?: string): Promise<T> {
@@ -140,15 +133,8 @@ export class Ovh {
         remedy: SIGN_IN_REMEDY,
       });
     }
-    let response: Response;
-    let answer: unknown;
-    try {
-      response = await fetch(url, { ...init, redirect: 'manual' });
-      answer = parse(await response.text());
-    } catch (error) {
-      const reason = messageOf((error instanceof Error && error.cause) || error);
-      throw new CloudError('unknown', 'NoAnswer', `No answer from ${new URL(url).host}: ${reason}`);
-    }
+    const { response, text } = await exchange(url, init);
+    const answer = parseJson(text || 'null');
     if (response.ok && answer !== undefined) return answer as T;
     const wait = retryAfterMs(response.headers.get('retry-after'), this.context.clock.now());
     throw classify(response.status, (answer ?? {}) as ErrorBody, response.headers.get('x-ovh-queryid'), wait);

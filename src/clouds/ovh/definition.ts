@@ -7,7 +7,7 @@ import { type OvhSettings, schema } from './settings.js';
 export const RATE_LIMITS = {
   launch: { burst: 10, perSecond: 4 },
   read: { burst: 20, perSecond: 8 },
-  delete: { burst: 10, perSecond: 4 },
+  remove: { burst: 10, perSecond: 4 },
 };
 
 function checkMachine({ tags, settings }: Machine<OvhSettings>): Fault[] {

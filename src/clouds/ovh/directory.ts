@@ -1,6 +1,6 @@
 import type { Clock } from '../../runtime/clock.js';
-import { Cache } from '../azure/common.js';
 import { CloudError } from '../errors.js';
+import { Cache } from '../kit/cache.js';
 import type { Call } from '../provider.js';
 import type { Ovh } from './client.js';
 import type { Flavor } from './flavors.js';

@@ -1,4 +1,5 @@
 import { CloudError, type ErrorClass } from '../errors.js';
+import { unlessCode } from '../kit/calls.js';
 
 export interface ErrorBody {
   message?: string;
@@ -39,11 +40,4 @@ export function classify(status: number, body: ErrorBody, queryId?: string | nul
   });
 }
 
-export async function unlessMissing<T>(answer: Promise<T>): Promise<T | undefined> {
-  try {
-    return await answer;
-  } catch (error) {
-    if (error instanceof CloudError && error.code === NOT_FOUND) return undefined;
-    throw error;
-  }
-}
+export const unlessMissing = unlessCode(new RegExp(`^${NOT_FOUND}$`));

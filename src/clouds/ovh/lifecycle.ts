@@ -1,6 +1,5 @@
-import { eachRef, tryEachRef } from '../azure/common.js';
-import { asCloudError, type CloudError } from '../errors.js';
-import type { Call, Instance, Missing, Outcome, Ownership, Provider } from '../provider.js';
+import { eachRef, rethrow, tryEachRef } from '../kit/calls.js';
+import type { Call, Instance, Missing, Ownership, Provider } from '../provider.js';
 import type { Ovh } from './client.js';
 import { unlessMissing } from './errors.js';
 
@@ -12,25 +11,21 @@ export interface Collection {
   get(ref: string, call: Call): Promise<Instance | undefined>;
 }
 
-export function outcomeOf(error: CloudError): Outcome {
-  return error.kind === 'unknown' ? { kind: 'unknown', error } : { kind: 'done', instances: [], shortfall: error };
-}
-
 /** All but `launch`, which both of OVHcloud's adapters do alike. */
 export function lifecycle(
   ovh: Ovh,
   collection: Collection,
 ): Pick<Provider<{ owner: Ownership }>, 'settle' | 'list' | 'describe' | 'remove'> {
-  // After this process has seen one, "not found" is no lag.
-  const seen = new Set<string>();
+  // Of one that this process knows OVHcloud to be deleting, "not found" is no lag.
+  const deleted = new Set<string>();
   const list = (call: Call): Promise<Instance[]> => collection.list(call).catch(rethrow);
 
   async function remove(ref: string, call: Call): Promise<Missing | 'going'> {
     const instance = await collection.get(ref, call);
-    if (!instance || instance.state === 'gone') return seen.delete(ref) || instance ? 'gone' : 'absent';
-    seen.add(ref);
+    if (!instance || instance.state === 'gone') return deleted.delete(ref) || instance ? 'gone' : 'absent';
     if (instance.state !== 'going')
       await unlessMissing(ovh.delete(`${collection.path}/${encodeURIComponent(ref)}`, call));
+    deleted.add(ref);
     return 'going';
   }
 
@@ -46,11 +41,7 @@ export function lifecycle(
       eachRef<Instance | Missing>(refs, async (ref) => {
         const instance = (await collection.get(ref, call)) ?? 'absent';
         return instance !== 'absent' && instance.state === 'gone' ? 'gone' : instance;
-      }).catch(rethrow),
+      }),
     remove: (refs, call) => tryEachRef(refs, (ref) => remove(ref, call)),
   };
-}
-
-function rethrow(error: unknown): never {
-  throw asCloudError(error);
 }

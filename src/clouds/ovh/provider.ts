@@ -1,8 +1,10 @@
 import type { Machine } from '../../config/types.js';
 import type { Json } from '../../domain/json.js';
-import { type Probes, runProbes } from '../azure/common.js';
 import type { ProviderContext } from '../definition.js';
 import { asCloudError, CloudError } from '../errors.js';
+import { launchOnce } from '../kit/launch.js';
+import { type Probes, runProbes } from '../kit/probes.js';
+import { NO_OWNER } from '../kit/tags.js';
 import type { Call, LaunchSpec, Outcome, Ownership, Provider } from '../provider.js';
 import { mergeExtra } from '../requests.js';
 import { Ovh } from './client.js';
@@ -10,7 +12,7 @@ import { Directory } from './directory.js';
 import { STOCK_REMEDY, unlessMissing } from './errors.js';
 import { type Flavor, offerOf } from './flavors.js';
 import { type Server, toInstance } from './instances.js';
-import { lifecycle, outcomeOf } from './lifecycle.js';
+import { lifecycle } from './lifecycle.js';
 import { instanceName, readName } from './names.js';
 import type { OvhSettings } from './settings.js';
 
@@ -77,19 +79,15 @@ async function resolve(directory: Directory, { names, body, extra }: OvhRequest,
 }
 
 async function launch(ovh: Ovh, directory: Directory, request: OvhRequest, call: Call): Promise<Outcome> {
-  let sent = false;
   try {
     const body = await resolve(directory, request, call);
-    sent = true;
     const server = await ovh.post<Server>('/instance', body, call);
     return server.id ? { kind: 'done', instances: [toInstance(server, request.owner)] } : { kind: 'unknown' };
   } catch (thrown) {
     const error = asCloudError(thrown);
     // Stock comes back, and an image gets a new id with each update.
     if (error.kind === 'capacity' || error.kind === 'invalid') directory.forget();
-    if (sent || error.kind !== 'unknown') return outcomeOf(error);
-    // Only a look-up failed, so nothing exists, and the pool may move on to its next machine at once.
-    return outcomeOf(new CloudError('capacity', error.code, error.message));
+    throw error;
   }
 }
 
@@ -118,7 +116,7 @@ export function createOvhProvider(context: ProviderContext<OvhSettings>): Provid
   return {
     traits: { maxBatch: 1, maxParallel: 8, replay: 'never' },
     prepare,
-    launch: (request, call) => launch(ovh, directory, request, call),
+    launch: (request, call) => launchOnce(call, (watched) => launch(ovh, directory, request, watched)),
     ...lifecycle(ovh, {
       path: '/instance',
       async list(call) {
@@ -133,9 +131,7 @@ export function createOvhProvider(context: ProviderContext<OvhSettings>): Provid
       async get(ref, call) {
         const server = await unlessMissing(ovh.get<Server>(`/instance/${encodeURIComponent(ref)}`, call));
         // An instance that somebody renamed still exists.
-        return (
-          server && toInstance(server, readName(server.name, cluster) ?? { cluster, ledger: '', pool: '', launch: '' })
-        );
+        return server && toInstance(server, readName(server.name, cluster) ?? NO_OWNER);
       },
     }),
     async catalog(machines, call) {

@@ -1,13 +1,8 @@
 import { z } from 'zod';
 import { choice, flag, secret, text } from '../../config/fields.js';
-import { textOrSecret } from '../azure/common.js';
+import { lacking, textOrSecret } from '../kit/settings.js';
 
 export const identifier = text.regex(/^[\w-]+$/, "must be an id as OVHcloud's control panel shows it");
-
-/** A key that other clouds have, refused with the reason. */
-export function lacking(reason: string): z.ZodOptional<z.ZodNever> {
-  return z.never(reason).optional();
-}
 
 /** What instances and Managed Kubernetes have in common. */
 export const account = z.strictObject({

@@ -68,6 +68,22 @@ export const faultCases: Cases = ({ can }, start) => {
     expect(driver.model.callCount('launch')).toBe(1);
   });
 
+  it('reports a launch as refused when no connection can be made', async () => {
+    const driver = await start();
+    await driver.harness.close();
+    const outcome = await driver.send(driver.prepare(driver.spec()));
+    expect(outcome).toMatchObject({ kind: 'done', instances: [], shortfall: { kind: 'capacity' } });
+  });
+
+  it('stops a long removal at the first throttle', async () => {
+    const driver = await start();
+    const refs = (await driver.launchMany(12)).map(({ ref }) => ref);
+    driver.model.faults.add({ kind: 'throttle', probability: 1 });
+    await driver.provider.remove(refs, driver.call).catch(() => undefined);
+    expect(driver.model.faults.fired.throttle).toBeGreaterThan(0);
+    expect(driver.model.faults.fired.throttle).toBeLessThan(refs.length);
+  });
+
   it('reports refused credentials with a remedy', async () => {
     const driver = await start();
     driver.model.faults.add({ kind: 'auth', probability: 1 });
@@ -115,6 +131,15 @@ export const faultCases: Cases = ({ can }, start) => {
   });
 
   if (can.lookupLag) {
+    it('does not call an instance gone whose deletion was refused', async () => {
+      const driver = await start();
+      const [{ ref }] = await driver.launch();
+      driver.model.faults.add({ kind: 'fail', on: 'remove' });
+      expect((await driver.provider.remove([ref], driver.call)).get(ref)).toBeInstanceOf(CloudError);
+      Object.assign(driver.model.behaviour, { listLagMs: FOR_EVER, lookupLagMs: FOR_EVER, deleteMs: FOR_EVER });
+      expect((await driver.provider.remove([ref], driver.call)).get(ref)).not.toBe('gone');
+    });
+
     it('calls a new instance that cannot be found absent, never gone', async () => {
       const driver = await start();
       const [{ ref }] = await driver.launch();

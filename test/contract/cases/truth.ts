@@ -38,19 +38,32 @@ export const truthCases: Cases = ({ can }, start) => {
     expect(driver.model.callCount('launch')).toBe(1);
     for (const made of driver.model.live()) {
       expect(made).toMatchObject({ type: machine.type, market: 'on-demand' });
-      expect(made.userData.toString()).toBe(spec.userData);
+      if (can.userData !== false) expect(made.userData.toString()).toBe(spec.userData);
       if (can.tags !== false) expect(made.tags).toMatchObject({ ...ownerTags(spec.owner), team: 'physics' });
     }
     expect(await driver.running(instances[0].ref)).toMatchObject({ type: machine.type, zone: expect.any(String) });
   });
 
-  it('gets the longest user data through, with gzip where the node unpacks it', async () => {
+  if (can.userData !== false) {
+    it('gets the longest user data through, with gzip where the node unpacks it', async () => {
+      const driver = await start();
+      const { maxBytes = 0, gzip = false } = driver.harness.machine.provisioner.cloud.userData.linux ?? {};
+      const userData = '#!/bin/sh\n'.padEnd(gzip ? 2 * maxBytes : maxBytes, '#');
+      await driver.launch(driver.spec(1, { userData }));
+      const sent = driver.model.all[0]?.userData ?? Buffer.alloc(0);
+      expect((gzip ? gunzipSync(sent) : sent).toString()).toBe(userData);
+    });
+  }
+
+  it('names a bucket for every request but the creating one', async () => {
     const driver = await start();
-    const { maxBytes = 0, gzip = false } = driver.harness.machine.provisioner.cloud.userData.linux ?? {};
-    const userData = '#!/bin/sh\n'.padEnd(gzip ? 2 * maxBytes : maxBytes, '#');
-    await driver.launch(driver.spec(1, { userData }));
-    const sent = driver.model.all[0]?.userData ?? Buffer.alloc(0);
-    expect((gzip ? gunzipSync(sent) : sent).toString()).toBe(userData);
+    const [{ ref }] = await driver.launch();
+    await driver.list();
+    await driver.describe(ref);
+    await driver.provider.catalog?.([driver.harness.machine], driver.call);
+    await driver.provider.check?.([driver.harness.machine], driver.call);
+    await driver.removeAll([ref]);
+    expect(driver.permits.filter(({ bucket }) => bucket === undefined)).toHaveLength(1);
   });
 
   it('says going until the instance is really gone, and leaves nothing behind', async () => {
@@ -143,7 +156,10 @@ export const truthCases: Cases = ({ can }, start) => {
       const machine = { ...driver.harness.machine, market: 'spot' as const };
       const [{ id, ref }] = await driver.launch(driver.spec(1, { machine }));
       expect(driver.model.get(id)?.market).toBe('spot');
+      driver.model.behaviour.deleteMs = FOR_EVER;
       driver.model.preempt(id);
+      expect(await driver.describe(ref)).toMatchObject({ id, state: 'going', preempted: true });
+      Object.assign(driver.model.get(id) ?? {}, { goneAt: driver.model.clock.now() });
       await driver.until('the preemption', () => !driver.model.liveCount());
       expect(['gone', 'absent']).toContain(await driver.stateOf(ref));
       expect(driver.harness.leftovers?.() ?? []).toEqual([]);

@@ -162,8 +162,8 @@ export class Machines {
     };
     const { storageProfile: storage, networkProfile } = vm.body.properties;
     add('Microsoft.Compute/disks', storage?.osDisk?.name ?? `${vm.name}_OsDisk_1`, storage?.osDisk?.deleteOption);
-    for (const disk of vm.instance ? (storage?.dataDisks ?? []) : []) {
-      add('Microsoft.Compute/disks', `${vm.name}_disk${disk.lun}`, disk.deleteOption);
+    for (const disk of storage?.dataDisks ?? []) {
+      add('Microsoft.Compute/disks', disk.name ?? `${vm.name}_disk${disk.lun}`, disk.deleteOption);
     }
     for (const { name, properties } of networkProfile?.networkInterfaceConfigurations ?? []) {
       add('Microsoft.Network/networkInterfaces', `${name}-${vm.vmId.slice(0, 8)}`, properties.deleteOption);

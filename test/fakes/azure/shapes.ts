@@ -32,7 +32,7 @@ export interface VmBody {
     storageProfile?: {
       imageReference?: Record<string, string>;
       osDisk?: { name?: string; deleteOption?: string; caching?: string; diffDiskSettings?: object };
-      dataDisks?: { lun: number; deleteOption?: string }[];
+      dataDisks?: { name?: string; lun: number; deleteOption?: string }[];
     };
     osProfile?: {
       computerName?: string;

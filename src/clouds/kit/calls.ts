@@ -1,0 +1,69 @@
+import { asCloudError, CloudError } from '../errors.js';
+
+const PARALLEL_CALLS = 8;
+
+export function isThrottle(error: unknown): error is CloudError {
+  return error instanceof CloudError && error.kind === 'throttled';
+}
+
+/** For `.catch`, where an SDK may throw errors of its own. */
+export function rethrow(error: unknown): never {
+  throw asCloudError(error);
+}
+
+/** Makes a function that gives undefined in place of the error with one of these codes. */
+export function unlessCode(code: RegExp): <T>(answer: Promise<T>) => Promise<T | undefined> {
+  return (answer) =>
+    answer.catch((error: unknown) => {
+      if (error instanceof CloudError && code.test(error.code)) return undefined;
+      throw error;
+    });
+}
+
+/** For work that ignores its signal, as SDKs do while they look for credentials. */
+export function abortable<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const abort = (): void => reject(signal.reason);
+    if (signal.aborted) abort();
+    signal.addEventListener('abort', abort, { once: true });
+    work.then(resolve, reject).finally(() => signal.removeEventListener('abort', abort));
+  });
+}
+
+export async function collect<T>(items: AsyncIterable<T>): Promise<T[]> {
+  const all: T[] = [];
+  for await (const item of items) all.push(item);
+  return all;
+}
+
+export function chunks<T>(items: T[], size: number): T[][] {
+  return Array.from({ length: Math.ceil(items.length / size) }, (_, at) => items.slice(at * size, (at + 1) * size));
+}
+
+/** One call for each ref, a few at a time. After a failure no more are started. */
+export async function eachRef<T>(refs: string[], ask: (ref: string) => Promise<T>): Promise<Map<string, T>> {
+  const answers = new Map<string, T>();
+  const waiting = [...new Set(refs)].reverse();
+  const work = async (): Promise<void> => {
+    try {
+      for (let ref = waiting.pop(); ref !== undefined; ref = waiting.pop()) answers.set(ref, await ask(ref));
+    } finally {
+      waiting.length = 0;
+    }
+  };
+  await Promise.all(Array.from({ length: PARALLEL_CALLS }, work)).catch(rethrow);
+  return answers;
+}
+
+/**
+ * As `eachRef`, but a failure is that ref's answer. A throttle is also the answer of all that have yet to be asked
+ * about, because the limiter learns of it only when this call ends.
+ */
+export function tryEachRef<T>(refs: string[], ask: (ref: string) => Promise<T>): Promise<Map<string, T | CloudError>> {
+  let throttle: CloudError | undefined;
+  return eachRef<T | CloudError>(refs, async (ref) => {
+    const answer = throttle ?? (await ask(ref).catch(asCloudError));
+    if (isThrottle(answer)) throttle ??= answer;
+    return answer;
+  });
+}

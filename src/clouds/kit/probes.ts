@@ -1,0 +1,32 @@
+import { asCloudError, CloudError } from '../errors.js';
+import type { Check } from '../provider.js';
+import { eachRef } from './calls.js';
+
+const CHECK_FAILED = 'CheckFailed';
+
+/** By the name of its check. A probe says what it found, or throws. */
+export type Probes = Map<string, () => Promise<string>>;
+
+/** What a probe throws when the cloud answers, and the answer is wrong. */
+export function problem(message: string, remedy: string): CloudError {
+  return new CloudError('invalid', CHECK_FAILED, message, { remedy });
+}
+
+/** Stops if the first probe fails, since the rest would only repeat its error. */
+export async function runProbes(probes: Probes): Promise<Check[]> {
+  async function run(name: string): Promise<Check> {
+    try {
+      return { name, ok: true, detail: (await probes.get(name)?.()) ?? '' };
+    } catch (thrown) {
+      const { code, message, advice } = asCloudError(thrown);
+      const detail = code === CHECK_FAILED || message.includes(code) ? message : `${code}: ${message}`;
+      return { name, ok: false, detail, remedy: advice.remedy };
+    }
+  }
+  const [first, ...rest] = probes.keys();
+  if (first === undefined) return [];
+  const access = await run(first);
+  if (!access.ok) return [access];
+  const checks = await eachRef(rest, run);
+  return [access, ...rest.flatMap((name) => checks.get(name) ?? [])];
+}
