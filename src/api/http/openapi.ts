@@ -89,12 +89,29 @@ function plainRoute(operationId: string, summary: string, type: string, more: ob
   return { get: { operationId, summary, responses, ...more } };
 }
 
+const WEBHOOK = {
+  operationId: 'receiveWebhook',
+  summary: 'Take a delivery for one of the configured webhooks',
+  description: 'Takes no API token: `standard` is signed, and `alertmanager` sends its secret as the bearer token.',
+  security: [{}, { token: [] }],
+  parameters: [
+    { name: 'name', in: 'path', required: true, ...TEXT },
+    ...['id', 'timestamp', 'signature'].map((part) => ({ name: `webhook-${part}`, in: 'header', ...TEXT })),
+  ],
+  requestBody: { required: true, content: { 'application/json': { schema: { type: 'object' } } } },
+  responses: {
+    202: { description: 'Accepted, also when the pool is full', content: { 'application/json': {} } },
+    default: PROBLEM,
+  },
+};
+
 export function openApiDocument(): object {
   const open = { security: [] };
   const paths: Record<string, Record<string, object>> = {
     '/healthz': plainRoute('checkLive', 'Show that the process answers', 'application/json', open),
     '/readyz': plainRoute('checkReady', 'Show that this replica can serve', 'application/json', open),
     '/metrics': plainRoute('getMetrics', 'Read metrics for Prometheus', 'text/plain'),
+    '/v1/webhooks/{name}': { post: WEBHOOK },
   };
   const all: Record<string, Described> = { ...OPERATIONS, watchEvents: WATCH_EVENTS, ...NODE_OPERATIONS };
   for (const [name, operation] of Object.entries(all)) {

@@ -1,13 +1,16 @@
+import type { Config } from '../../config/types.js';
 import { MusterError } from '../../domain/errors.js';
 import { wantedSize } from '../../domain/size.js';
 import { type PoolState, readPoolState } from '../../fleet/pool-state.js';
 import { resize } from '../../fleet/sizing.js';
 import { appendEvent } from '../../ledger/events.js';
+import type { Tx } from '../../ledger/ledger.js';
 import { nodesOfRequest } from '../../ledger/nodes.js';
 import { updatePool } from '../../ledger/pools.js';
 import { requestById } from '../../ledger/requests.js';
-import { type Handlers, mayUse, poolFor, reading, requireAccess, writing } from '../context.js';
+import { type Context, type Handlers, mayUse, poolFor, reading, requireAccess, writing } from '../context.js';
 import { LIMITS } from '../operations/declare.js';
+import type { Input } from '../operations/index.js';
 import type { PoolView } from '../operations/views.js';
 import { readCursor, toPage } from '../paging.js';
 import { presentNodes, presentRequest } from '../present.js';
@@ -17,6 +20,27 @@ import { requireOwner, scale } from './scale.js';
 function clamp(state: PoolState, desired: number): { requested: number; limitedBy?: string } {
   const { nodes, limitedBy } = ceilingOf(state);
   return desired > nodes ? { requested: nodes, limitedBy } : { requested: desired };
+}
+
+export async function applySize(
+  { caller, core }: Pick<Context, 'caller' | 'core'>,
+  tx: Tx,
+  config: Config,
+  input: Input<'setSize'>,
+): Promise<PoolView> {
+  const pool = poolFor(caller, config, input.pool);
+  requireOwner(caller, pool);
+  const before = await readPoolState(tx, config, pool, tx.now);
+  const { requested, limitedBy } = clamp(before, input.desired);
+  await updatePool(tx, { name: pool.name, requested });
+  if (requested !== before.row.requested || limitedBy) {
+    const message = `${caller.name} set the size to ${requested}${limitedBy ? `, not ${input.desired}, limited by ${limitedBy}` : ''}`;
+    const details = { requested: input.desired, granted: requested, limitedBy };
+    await appendEvent(tx, { type: 'pool.resized', actor: caller.name, pool: pool.name, message, details });
+  }
+  if (limitedBy) tx.afterCommit(() => core.telemetry.refused(pool.name, limitedBy, input.desired - requested));
+  const view = await presentPool(tx, config, await resize(tx, core.random, config, pool, caller.name), tx.now);
+  return { ...view, limitedBy: limitedBy ?? view.limitedBy };
 }
 
 export const poolHandlers = {
@@ -40,21 +64,7 @@ export const poolHandlers = {
         return { ...view, limitedBy: limitedBy ?? view.limitedBy };
       });
     }
-    return writing(context, async (tx, config) => {
-      const pool = poolFor(caller, config, input.pool);
-      requireOwner(caller, pool);
-      const before = await readPoolState(tx, config, pool, tx.now);
-      const { requested, limitedBy } = clamp(before, input.desired);
-      await updatePool(tx, { name: pool.name, requested });
-      if (requested !== before.row.requested || limitedBy) {
-        const message = `${caller.name} set the size to ${requested}${limitedBy ? `, not ${input.desired}, limited by ${limitedBy}` : ''}`;
-        const details = { requested: input.desired, granted: requested, limitedBy };
-        await appendEvent(tx, { type: 'pool.resized', actor: caller.name, pool: pool.name, message, details });
-      }
-      if (limitedBy) tx.afterCommit(() => core.telemetry.refused(pool.name, limitedBy, input.desired - requested));
-      const view = await presentPool(tx, config, await resize(tx, core.random, config, pool, caller.name), tx.now);
-      return { ...view, limitedBy: limitedBy ?? view.limitedBy };
-    });
+    return writing(context, (tx, config) => applySize(context, tx, config, input));
   },
 
   listPools: (context, { pageSize = LIMITS.pageSize, pageToken }) =>

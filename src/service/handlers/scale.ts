@@ -101,8 +101,8 @@ function digestOf({ pool, count, allOrNothing = false, gang = false, ttl, names,
 }
 
 /** A refusal is returned rather than thrown, so that its audit event is committed. */
-async function grant(
-  { caller, core }: Context,
+export async function grant(
+  { caller, core }: Pick<Context, 'caller' | 'core'>,
   tx: Tx,
   config: Config,
   input: Scale,

@@ -2,7 +2,7 @@ import { z } from 'zod';
 import { durationText, identifier, LIMITS, nextPage, type Operation, page, stringMap } from './declare.js';
 import { poolView, requestView } from './views.js';
 
-const nodeName = z
+export const nodeName = z
   .string()
   .regex(/^[a-z0-9]([\w.-]{0,61}[a-z0-9])?$/i, 'must be a host name of at most 63 letters, digits and ._-');
 

@@ -1,0 +1,34 @@
+import type { Fault } from '../../config/faults.js';
+import type { IntegrationDefinition } from '../definition.js';
+import { KEY, slurmPools, slurmSchema } from './settings.js';
+
+export const slurm: IntegrationDefinition = {
+  key: KEY,
+  poolSchema: slurmSchema,
+  owns: (pool) => pool.integrations.has(KEY),
+
+  check(config) {
+    const faults: Fault[] = [];
+    const pools = slurmPools(config);
+    for (const [index, { pool, nodes }] of pools.entries()) {
+      if (pool.minNodes > 0) {
+        const remedy = 'Remove it, and keep nodes up with SuspendExcNodes in slurm.conf';
+        faults.push({
+          path: ['pools', pool.name, 'minNodes'],
+          message: 'would buy nodes that Slurm never uses',
+          remedy,
+        });
+      }
+      for (const other of pools.slice(0, index)) {
+        const shared = [...nodes.names].find((name) => other.nodes.names.has(name));
+        if (!shared) continue;
+        const message = `has ${shared}, and so does the pool ${other.pool.name}`;
+        faults.push({ path: ['pools', pool.name, KEY, 'nodes'], message, remedy: 'Give each pool names of its own' });
+      }
+    }
+    return faults;
+  },
+
+  routes: async (app, context) => (await import('./routes.js')).addSlurmRoutes(app, context),
+  load: async () => ({}),
+};

@@ -1,0 +1,36 @@
+import type { Fault } from '../../config/faults.js';
+import { suggest } from '../../config/suggest.js';
+import type { SecretChecks } from '../../service/load-config.js';
+import type { IntegrationDefinition } from '../definition.js';
+import { KEY, webhooksOf, webhooksSchema } from './settings.js';
+import { checkSigningKeys } from './signature.js';
+
+export const webhooks: IntegrationDefinition & SecretChecks = {
+  key: KEY,
+  schema: webhooksSchema,
+
+  check: (config) =>
+    [...webhooksOf(config)].flatMap(([name, webhook]): Fault[] => {
+      const path = [KEY, name, 'pool'];
+      const pool = config.pools.get(webhook.pool);
+      if (!pool) {
+        const remedy = suggest(webhook.pool, [...config.pools.keys()]);
+        return [{ path, message: `there is no pool named ${webhook.pool}`, remedy }];
+      }
+      const message = `can't be ${pool.name}, because ${pool.owner} alone sizes that pool`;
+      return pool.owner ? [{ path, message, remedy: 'Give the webhook a pool of its own' }] : [];
+    }),
+
+  checkSecrets: (config, secrets) =>
+    [...webhooksOf(config)].flatMap(([name, { kind, secret }]): Fault[] => {
+      const path = [KEY, name, 'secret'];
+      const values = secret.map((ref) => secrets.get(ref));
+      if (kind === 'standard') return checkSigningKeys(values, path);
+      if (values.every((value) => /^[!-~]{8,}$/.test(value.reveal()))) return [];
+      const message = 'is not a bearer token of 8 or more ASCII characters without spaces';
+      return [{ path, message, remedy: 'Make one with "openssl rand -hex 32"' }];
+    }),
+
+  routes: async (app, context) => (await import('./routes.js')).addWebhookRoute(app, context),
+  load: async () => ({}),
+};

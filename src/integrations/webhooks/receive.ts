@@ -1,0 +1,18 @@
+import { MusterError } from '../../domain/errors.js';
+import type { Core } from '../../fleet/core.js';
+import type { Caller } from '../../service/muster.js';
+import { type AlertsAnswer, receiveAlerts } from './alertmanager.js';
+import type { Incoming } from './delivery.js';
+import { webhooksOf } from './settings.js';
+import { receiveStandard, type StandardAnswer } from './standard.js';
+
+/** Checks a delivery and acts on it. The answer comes once its record and its effect are committed together. */
+export async function receive(core: Core, name: string, incoming: Incoming): Promise<StandardAnswer | AlertsAnswer> {
+  // From the ledger, so that a replica which has not yet heard of a new webhook or secret gives no final refusal.
+  const active = await core.ledger.read((db) => core.configs.current(db));
+  const webhook = webhooksOf(active.config).get(name);
+  if (!webhook) throw new MusterError('not_found', `There is no webhook ${JSON.stringify(name.slice(0, 64))}`);
+  const caller: Caller = { name: `webhook:${name}`, role: 'scheduler', pools: [webhook.pool] };
+  const common = { ...incoming, core, name, caller, secrets: webhook.secret.map((ref) => active.secrets.get(ref)) };
+  return webhook.kind === 'standard' ? receiveStandard({ ...common, webhook }) : receiveAlerts({ ...common, webhook });
+}

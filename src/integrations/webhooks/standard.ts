@@ -1,0 +1,110 @@
+import { z } from 'zod';
+import { MusterError } from '../../domain/errors.js';
+import { canonicalJson, sha256 } from '../../domain/hash.js';
+import { formatDuration } from '../../domain/units.js';
+import type { Tx } from '../../ledger/ledger.js';
+import { records } from '../../ledger/records.js';
+import { applySize } from '../../service/handlers/pools.js';
+import { grant } from '../../service/handlers/scale.js';
+import { LIMITS } from '../../service/operations/declare.js';
+import { type Delivery, parseBody } from './delivery.js';
+import type { StandardWebhook } from './settings.js';
+import { matchesAny, type Signed, sign } from './signature.js';
+
+export interface StandardAnswer {
+  pool: string;
+  outcome: 'applied' | 'duplicate' | 'stale';
+  /** Of an `add`. */
+  requested?: number;
+  granted?: number;
+  requestId?: string;
+  /** Of a `desired`. */
+  desired?: number;
+  limitedBy?: string;
+}
+
+type Standard = Delivery<StandardWebhook>;
+type Message = z.output<typeof messageSchema>;
+
+const MAX_BODY_BYTES = 64 * 1024;
+/** The specification's sample plan retries for about three days. */
+const REMEMBER_MS = 7 * 24 * 3_600_000;
+
+const messageSchema = z
+  .strictObject({
+    add: z.int().min(1).max(LIMITS.count).optional(),
+    desired: z.int().min(0).max(LIMITS.size).optional(),
+    timestamp: z.iso.datetime({ offset: true, error: 'must be a time such as 2026-01-31T09:00:00Z' }).optional(),
+    type: z.string().optional(),
+  })
+  .refine(({ add, desired }) => (add === undefined) !== (desired === undefined), 'must have either add or desired');
+
+const deliveries = records<{ digest: string; answer: StandardAnswer }>('webhook-delivery');
+/** By webhook: the times of the newest message that was applied, and of the newest `desired`. */
+const newest = records<{ any: number; desired: number }>('webhook-order');
+
+async function verify({ core, headers, read, secrets, webhook }: Standard): Promise<Signed> {
+  const header = (name: string): string => {
+    const value = headers[name];
+    if (typeof value === 'string' && value) return value;
+    throw new MusterError('unauthenticated', `The header ${name} is missing. Sign as Standard Webhooks specifies`);
+  };
+  const [id, timestamp, signatures] = [header('webhook-id'), header('webhook-timestamp'), header('webhook-signature')];
+  if (!/^\d{1,12}$/.test(timestamp)) {
+    throw new MusterError('unauthenticated', 'The header webhook-timestamp must be a time in Unix seconds');
+  }
+  if (Math.abs(core.clock.now() - Number(timestamp) * 1000) > webhook.tolerance) {
+    const tolerance = formatDuration(webhook.tolerance);
+    throw new MusterError('unauthenticated', `The header webhook-timestamp is over ${tolerance} from Muster's clock`);
+  }
+  const signed = { id, timestamp, body: await read(MAX_BODY_BYTES) };
+  if (matchesAny(signatures.split(' '), sign(secrets, signed))) return signed;
+  throw new MusterError('unauthenticated', "No signature matches this webhook's secret");
+}
+
+async function apply(delivery: Standard, tx: Tx, { add, desired = 0 }: Message): Promise<StandardAnswer> {
+  const { config } = await delivery.core.configs.current(tx);
+  const applied = { pool: delivery.webhook.pool, outcome: 'applied' } as const;
+  if (add === undefined) {
+    const view = await applySize(delivery, tx, config, { pool: applied.pool, desired });
+    return { ...applied, desired: view.desired, limitedBy: view.limitedBy };
+  }
+  const result = await grant(delivery, tx, config, { pool: applied.pool, count: add });
+  if (!(result instanceof MusterError)) {
+    return { ...applied, requested: add, granted: result.granted, requestId: result.id, limitedBy: result.limitedBy };
+  }
+  // A full pool is an answer. Were it an error, the sender would retry, and buy nodes hours after it wanted them.
+  if (result.code !== 'cap_reached') throw result;
+  return { ...applied, requested: add, granted: 0, limitedBy: String(result.details.limitedBy) };
+}
+
+/** A `desired` overrules all that was sent before it, and additions may come in any order among themselves. */
+async function applyInOrder(delivery: Standard, tx: Tx, message: Message, sentAt: number): Promise<StandardAnswer> {
+  const before = (await newest.get(tx, delivery.name))?.value ?? { any: 0, desired: 0 };
+  const sets = message.desired !== undefined;
+  if (sentAt < (sets ? before.any : before.desired)) return { pool: delivery.webhook.pool, outcome: 'stale' };
+  await newest.put(tx, delivery.name, { any: Math.max(before.any, sentAt), desired: sets ? sentAt : before.desired });
+  return apply(delivery, tx, message);
+}
+
+export async function receiveStandard(delivery: Standard): Promise<StandardAnswer> {
+  const { core, name, webhook } = delivery;
+  const { id, timestamp, body } = await verify(delivery);
+  const message = parseBody(messageSchema, body);
+  const sentAt = message.timestamp === undefined ? Number(timestamp) * 1000 : Date.parse(message.timestamp);
+  // It would make every message until then stale.
+  if (sentAt > core.clock.now() + webhook.tolerance) {
+    throw new MusterError('invalid_argument', 'timestamp is in the future');
+  }
+
+  const key = `${name}/${sha256(id)}`;
+  const digest = canonicalJson({ add: message.add, desired: message.desired });
+  return core.ledger.write(async (tx) => {
+    const earlier = (await deliveries.get(tx, key))?.value;
+    if (earlier?.digest === digest) return { ...earlier.answer, outcome: 'duplicate' };
+    if (earlier) throw new MusterError('idempotency_mismatch', 'This webhook-id was used for another message');
+    const answer = await applyInOrder(delivery, tx, message, sentAt);
+    await deliveries.put(tx, key, { digest, answer }, tx.now + REMEMBER_MS + 2 * webhook.tolerance);
+    return answer;
+  });
+}
