@@ -63,7 +63,6 @@ export const backupCommands: CommandGroup = (program, context) => {
         ...flags,
         file: resolve(context.io.cwd, file),
         database,
-        stateDir: stateDirOf(config),
         clock,
         amendRevision: onPostgres ? lendAccess(source) : undefined,
       });

@@ -1,4 +1,5 @@
 import { existsSync, realpathSync } from 'node:fs';
+import { dirname } from 'node:path';
 import { isPostgresUrl } from '../../config/state-files.js';
 import type { Clock } from '../../runtime/clock.js';
 import { appendEvent } from '../events.js';
@@ -17,8 +18,6 @@ type Document = Record<string, unknown>;
 export interface RestoreOptions {
   file: string;
   database: string;
-  /** Where what is replaced in PostgreSQL is kept. */
-  stateDir: string;
   clock: Clock;
   replace?: boolean;
   /** `file` is a stopped SQLite ledger, which is never served again. */
@@ -74,7 +73,7 @@ async function amendRevisions(db: Db, amend: (document: Document) => Document): 
 }
 
 async function install(options: RestoreOptions): Promise<RestoreReport> {
-  const { file, database, stateDir, clock, replace = false, move, amendRevision } = options;
+  const { file, database, clock, replace = false, move, amendRevision } = options;
   const { format, label, movedTo } = await examine(options);
   const takenAt = label && new Date(label.takenAt).toISOString();
   const now = clock.now();
@@ -102,8 +101,9 @@ async function install(options: RestoreOptions): Promise<RestoreReport> {
       if (move) await writeSqlite(file, (query) => setMeta({ dialect: 'sqlite', query }, 'moved', target));
     },
   };
+  // In a container, the backup's folder is the one place that is known to outlast this command.
   const installed = await (isPostgresUrl(database)
-    ? installInPostgres(database, stateDir, installation)
+    ? installInPostgres(database, dirname(file), installation)
     : installInFile(database, installation));
   return { file, ...installed, source: label?.source, takenAt, rows: rowCounts(manifest) };
 }

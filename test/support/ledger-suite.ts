@@ -1,0 +1,157 @@
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import Sqlite from 'better-sqlite3';
+import { expect, it, onTestFinished } from 'vitest';
+import { listEvents } from '../../src/ledger/events.js';
+import { getMeta, setMeta } from '../../src/ledger/meta.js';
+import { MIGRATIONS, type Migration, readFormat } from '../../src/ledger/migrate.js';
+import { listNodes } from '../../src/ledger/nodes.js';
+import { checkDatabase, type OpenOptions, openLedger } from '../../src/ledger/open.js';
+import { records } from '../../src/ledger/records.js';
+import { liveSpend } from '../../src/ledger/spend.js';
+import { insertNodes, type NewNode } from '../../src/ledger/transition.js';
+import { readUsage } from '../../src/ledger/usage.js';
+import { systemClock } from '../../src/runtime/clock.js';
+import { folderWith } from './cli.js';
+
+/** Closed when the test ends, unless the test has closed it. */
+export async function openForTest(database: string, options?: OpenOptions) {
+  const ledger = await openLedger(database, systemClock, options);
+  let closing: Promise<void> | undefined;
+  const close = () => (closing ??= ledger.close());
+  onTestFinished(close);
+  return { ...ledger, close };
+}
+
+export async function newSqlite() {
+  return join(folderWith(), 'ledger.db');
+}
+
+/** An SQLite ledger as a released version left it. */
+export async function ledgerOfFormat(format: number) {
+  const path = await newSqlite();
+  const sql = readFileSync(new URL(`../fixtures/ledgers/format-${format}.sql`, import.meta.url), 'utf8');
+  new Sqlite(path).exec(sql).close();
+  return path;
+}
+
+export function nodeNamed(name: string, more: Partial<NewNode> = {}): NewNode {
+  const machine = { machine: 'm', provisioner: 'a', type: 'small', market: 'spot' } as const;
+  return { id: `id-${name}`, name, pool: 'cpu', requester: 'test', ...machine, ...more };
+}
+
+export const counters = records<number>('counter');
+export const withMigration = (...statements: string[]): { migrations: Migration[] } => ({
+  migrations: [...MIGRATIONS, () => statements],
+});
+
+/** What a ledger does on either database. */
+export function ledgerSuite(newDatabase: () => Promise<string>) {
+  it('keeps what it acknowledged, with no lost update among waiting writes', async () => {
+    const database = await newDatabase();
+    const ledger = await openForTest(database);
+    const count = () =>
+      ledger.write(async (tx) => counters.put(tx, 'n', ((await counters.get(tx, 'n'))?.value ?? 0) + 1));
+    await Promise.all(Array.from({ length: 700 }, count));
+    await ledger.close();
+    expect(await (await openForTest(database)).read((db) => counters.get(db, 'n'))).toMatchObject({ value: 700 });
+  });
+
+  it('undoes a failed write alone, and reports a faulty query as no outage', async () => {
+    const ledger = await openForTest(await newDatabase());
+    const add = (...names: string[]) =>
+      ledger.write((tx) =>
+        insertNodes(
+          tx,
+          names.map((name) => nodeNamed(name)),
+          'test',
+        ),
+      );
+    const results = await Promise.allSettled([add('a'), add('b', 'a'), add('c')]);
+    expect(results.map(({ status }) => status)).toEqual(['fulfilled', 'rejected', 'fulfilled']);
+    expect((results[1] as PromiseRejectedResult).reason.code).not.toBe('unavailable');
+    const nodes = await ledger.read((db) => listNodes(db, { direction: 'asc', limit: 9 }));
+    expect(nodes.map(({ name }) => name)).toEqual(['a', 'c']);
+    expect(await ledger.read(readUsage)).toMatchObject([{ nodes: 2 }]);
+  });
+
+  it('shows a read one moment, and nothing uncommitted', async () => {
+    const ledger = await openForTest(await newDatabase());
+    const setBoth = (value: number) =>
+      ledger.write(async (tx) => {
+        for (const key of ['a', 'b']) await counters.put(tx, key, value);
+      });
+    await setBoth(0);
+    const writing = (async () => {
+      for (let value = 1; value <= 50; value++) await setBoth(value);
+    })();
+    for (let value = 0; value < 50; await new Promise(setImmediate)) {
+      const [a, b] = await ledger.read(async (db) => [await counters.get(db, 'a'), await counters.get(db, 'b')]);
+      expect(b?.value).toBe(a?.value);
+      value = a?.value ?? 0;
+    }
+    await writing;
+  });
+
+  it('gives 64-bit integers, counts and sums as numbers', async () => {
+    const ledger = await openForTest(await newDatabase());
+    const big = { cost: 2 ** 50, launchedAt: 2 ** 41 };
+    await ledger.write((tx) => insertNodes(tx, [nodeNamed('a', big), nodeNamed('b', big)], 'test'));
+    expect(await ledger.read((db) => liveSpend(db, { since: 0, now: 2 ** 41 + 3_600_000 }))).toMatchObject([
+      { nodes: 2, unpriced: 0, cost: 2 ** 51, spent: 2 ** 51 },
+    ]);
+    expect(await ledger.read((db) => db.query('select sum(cost) as cost from nodes'))).toEqual([{ cost: 2 ** 51 }]);
+  });
+
+  it('sorts and searches text by its bytes, and takes any text or time', async () => {
+    const ledger = await openForTest(await newDatabase());
+    const names = ['B', 'a-2', 'a1', 'a_%', "o'; --", 'É'];
+    await ledger.write(async (tx) => {
+      await insertNodes(
+        tx,
+        names.toReversed().map((name) => nodeNamed(name)),
+        'test',
+      );
+      await insertNodes(tx, [nodeNamed('odd', { pool: 'odd', message: 'a\0b', expiresAt: 1.5 })], 'test');
+    });
+    const list = async (search?: string) => {
+      const query = { pools: ['cpu'], search, orderBy: 'name', direction: 'asc', limit: 9 } as const;
+      return (await ledger.read((db) => listNodes(db, query))).map(({ name }) => name);
+    };
+    expect([await list(), await list('_%'), await list('b')]).toEqual([names, ['a_%'], ['B']]);
+    const conditions = [{ field: 'time', operator: '<', value: Number.POSITIVE_INFINITY }] as const;
+    expect(await ledger.read((db) => listEvents(db, { conditions, direction: 'asc', limit: 9 }))).toHaveLength(7);
+  });
+
+  it('migrates whole or not at all, and refuses a newer format', async () => {
+    const database = await newDatabase();
+    const first = await openForTest(database);
+    await first.write((tx) => setMeta(tx, 'ledgerId', 'kept'));
+    await first.close();
+    const addColumn = 'alter table nodes add column rack text';
+    await expect(openForTest(database, withMigration(addColumn, 'nonsense'))).rejects.toThrow(/syntax/);
+
+    const next = await openForTest(database, withMigration(addColumn));
+    expect(await next.read((db) => readFormat(db, 'it', 99))).toBe(MIGRATIONS.length + 1);
+    expect(await next.read((db) => getMeta(db, 'ledgerId'))).toBe('kept');
+    await next.close();
+    await expect(openForTest(database)).rejects.toThrow(/knows only up to \d+\. Upgrade Muster/);
+    await expect(checkDatabase(database)).rejects.toThrow('Upgrade Muster');
+  });
+
+  it("refuses another program's database", async () => {
+    const database = await newDatabase();
+    const ledger = await openForTest(database);
+    await ledger.write((tx) => tx.query('alter table meta rename column value to colour'));
+    await ledger.close();
+    await expect(openForTest(database)).rejects.toThrow('is not a ledger: it holds other tables');
+    await expect(checkDatabase(database)).rejects.toThrow('is not a ledger');
+  });
+
+  it('is checked without being made, and beside a running service', async () => {
+    const database = await newDatabase();
+    for (const _ of [1, 2]) expect(await checkDatabase(database)).toMatch(/made on the first start$/);
+    await openForTest(database);
+    expect(await checkDatabase(database)).toMatch(new RegExp(`, format ${MIGRATIONS.length}$`));
+  });
+}

@@ -1,0 +1,129 @@
+import { type ChildProcess, execFile, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { chownSync, existsSync, mkdtempSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
+import { type AddressInfo, connect, createServer, type Socket } from 'node:net';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { promisify } from 'node:util';
+import pg from 'pg';
+import { findProgram } from './programs.js';
+import { freePort } from './service.js';
+import { waitFor } from './wait.js';
+
+export const PASSWORD = 'pg-canary-7c41d9e2b6';
+const DEBIAN = '/usr/lib/postgresql';
+const NOBODY = { uid: 65534, gid: 65534 };
+
+function program(name: string) {
+  const versions = existsSync(DEBIAN) ? readdirSync(DEBIAN).sort((a, b) => Number(b) - Number(a)) : [];
+  const path = findProgram(
+    name,
+    versions.map((version) => join(DEBIAN, version, 'bin')),
+  );
+  if (!path) throw new Error(`Missing program: ${name}, of PostgreSQL 15 or later. .ci/install installs it.`);
+  return path;
+}
+
+/** Runs statements on a connection of their own, and returns the rows of the last. */
+export async function sqlAt(url: string, ...statements: string[]) {
+  const client = new pg.Client(url).on('error', () => {});
+  await client.connect();
+  try {
+    let rows: pg.QueryResultRow[] = [];
+    for (const statement of statements) ({ rows } = await client.query(statement));
+    return rows;
+  } finally {
+    await client.end();
+  }
+}
+
+/** A server on loopback. Its locale, isolation and durability are the defaults that suit a ledger least. */
+export async function startPostgres() {
+  const dir = mkdtempSync(join(tmpdir(), 'muster-pg-'));
+  const data = join(dir, 'data');
+  const isRoot = process.getuid?.() === 0;
+  const options = { cwd: dir, env: { LC_ALL: 'C' }, ...(isRoot && NOBODY) };
+  if (isRoot) chownSync(dir, NOBODY.uid, NOBODY.gid);
+  writeFileSync(join(dir, 'password'), PASSWORD, { mode: 0o644 });
+  const flags = '-U boss -A scram-sha-256 --pwfile=password -E UTF8 --locale-provider=icu --icu-locale=en-US --no-sync';
+  await promisify(execFile)(program('initdb'), ['-D', data, ...flags.split(' ')], options);
+
+  const port = await freePort();
+  const settings = {
+    port,
+    listen_addresses: '127.0.0.1',
+    unix_socket_directories: '',
+    // Only the process is ever killed, never the machine.
+    fsync: 'off',
+    synchronous_commit: 'off',
+    default_transaction_isolation: 'serializable',
+  };
+  const urlOf = (database: string, user = 'muster') => `postgres://${user}:${PASSWORD}@127.0.0.1:${port}/${database}`;
+  const admin = (...statements: string[]) => sqlAt(urlOf('postgres', 'boss'), ...statements);
+  let server: ChildProcess | undefined;
+  let databases = 0;
+
+  async function start() {
+    const args = Object.entries(settings).flatMap(([key, value]) => ['-c', `${key}=${value}`]);
+    server = spawn(program('postgres'), ['-D', data, ...args], { ...options, stdio: 'ignore' });
+    await waitFor('PostgreSQL to start', () => admin('select 1'));
+  }
+
+  /** As a crash does: with no checkpoint, and no goodbye. */
+  async function stop() {
+    const running = server;
+    server = undefined;
+    if (running?.kill('SIGQUIT')) await once(running, 'exit');
+  }
+
+  await start();
+  await admin('set synchronous_commit = on', `create role muster login password '${PASSWORD}'`);
+  return {
+    port,
+    urlOf,
+    admin,
+    start,
+    stop,
+    /** The URL of a new database, whose owner has no other rights. */
+    async createDatabase(more = '') {
+      const name = `ledger${++databases}`;
+      await admin('set synchronous_commit = on', `create database ${name} owner muster ${more}`);
+      return urlOf(name);
+    },
+    async dispose() {
+      await stop();
+      rmSync(dir, { recursive: true, force: true });
+    },
+  };
+}
+
+export type Postgres = Awaited<ReturnType<typeof startPostgres>>;
+
+/** A network between a client and a test's server. Once cut, what is connected stays silent for good. */
+export async function startRelay(target: number) {
+  const sockets = new Set<Socket>();
+  let cut = false;
+  const keep = (socket: Socket) => {
+    sockets.add(socket);
+    return socket.on('error', () => {});
+  };
+  const relay = createServer((near) => {
+    keep(near);
+    if (!cut) near.pipe(keep(connect(target, '127.0.0.1'))).pipe(near);
+  }).listen(0, '127.0.0.1');
+  await once(relay, 'listening');
+  return {
+    through: (url: string) => url.replace(`:${target}/`, `:${(relay.address() as AddressInfo).port}/`),
+    cut() {
+      cut = true;
+      for (const socket of sockets) socket.unpipe().pause();
+    },
+    mend() {
+      cut = false;
+    },
+    close() {
+      relay.close();
+      for (const socket of sockets) socket.destroy();
+    },
+  };
+}
