@@ -5,7 +5,7 @@ lint:
   use: [STANDARD]
   # The service is named Provisioner, and its calls answer with shared resources such as Node and Pool.
   except: [SERVICE_SUFFIX, RPC_RESPONSE_STANDARD_NAME, RPC_REQUEST_RESPONSE_UNIQUE]
-  # These names are fixed by gRPC.
-  ignore: [proto/grpc]
+  # These names are fixed by gRPC and by the Cluster Autoscaler.
+  ignore: [proto/grpc, proto/clusterautoscaler]
 breaking:
   use: [WIRE_JSON]

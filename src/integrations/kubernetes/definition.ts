@@ -79,5 +79,5 @@ export const kubernetes: IntegrationDefinition = {
       ...pools.flatMap((pool) => [...checkPool(pool, settings)]),
     ];
   },
-  load: async () => ({}),
+  load: async () => (await import('./index.js')).integration,
 };

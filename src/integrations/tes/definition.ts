@@ -38,5 +38,8 @@ export const tes: IntegrationDefinition = {
   key: KEY,
   schema,
   check: (config) => [...serversOf(config)].flatMap(([name, server]) => [...checkServer(config, name, server)]),
-  load: async () => ({}),
+  async load() {
+    const { tesReconciler } = await import('./poller.js');
+    return { reconcilers: (duty) => [tesReconciler(duty)] };
+  },
 };

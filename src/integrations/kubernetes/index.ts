@@ -1,0 +1,8 @@
+import type { Integration } from '../definition.js';
+import { serveAutoscaler } from './autoscaler/server.js';
+import { Watcher } from './watcher/index.js';
+
+export const integration: Integration = {
+  reconcilers: (duty) => [new Watcher(duty)],
+  listen: serveAutoscaler,
+};

@@ -1,0 +1,163 @@
+import { type IncomingMessage, request as plainRequest } from 'node:http';
+import { type RequestOptions, request as secureRequest } from 'node:https';
+import { dirname } from 'node:path';
+import { text as readText } from 'node:stream/consumers';
+import type { KubeConfig } from '@kubernetes/client-node';
+import { resolvePath } from '../../../config/paths.js';
+import { Secret } from '../../../config/secret.js';
+import { messageOf } from '../../../domain/errors.js';
+import type { Active } from '../../../fleet/configs.js';
+import type { Core } from '../../../fleet/core.js';
+import type { Settings } from '../settings.js';
+
+const PAGE_SIZE = 500;
+const WATCH_SECONDS = 60;
+
+type Query = Record<string, string>;
+
+export interface WatchEvent<T> {
+  type: 'ADDED' | 'MODIFIED' | 'DELETED' | 'BOOKMARK';
+  object: T;
+}
+
+/** The API server's refusal. */
+export class KubeError extends Error {
+  constructor(
+    readonly status: number,
+    message: string,
+  ) {
+    super(message);
+  }
+}
+
+export function hasStatus(error: unknown, ...statuses: number[]): boolean {
+  return error instanceof KubeError && statuses.includes(error.status);
+}
+
+function refusal(status: number, body: string): KubeError {
+  try {
+    const { message, details } = JSON.parse(body) as { message: string; details?: { causes?: { message: string }[] } };
+    return new KubeError(status, [message.trim(), ...(details?.causes ?? []).map((cause) => cause.message)].join(' '));
+  } catch {
+    return new KubeError(status, `It answered ${status}`);
+  }
+}
+
+export async function loadKubeConfig(core: Core, { config, secrets }: Active, settings: Settings): Promise<KubeConfig> {
+  const kubeConfig = new (await import('@kubernetes/client-node')).KubeConfig();
+  const { kubeconfig, context } = settings;
+  if (!kubeconfig) {
+    kubeConfig.loadFromCluster();
+    if (!kubeConfig.getCurrentCluster()?.server.includes('://undefined:')) return kubeConfig;
+    throw new Error('kubernetes.inCluster is set, but Muster does not run in a pod');
+  }
+  try {
+    kubeConfig.loadFromString(secrets.get(kubeconfig).reveal());
+  } catch {
+    // The parser's message quotes the file, credentials and all.
+    throw new Error('kubernetes.kubeconfig does not hold a valid kubeconfig');
+  }
+  const credentials = kubeConfig.users.flatMap(({ token, password, keyData }) => [token, password, keyData]);
+  core.configs.remember(credentials.flatMap((value) => (value ? [new Secret(String(value))] : [])));
+  const { baseDir } = config;
+  kubeConfig.makePathsAbsolute(kubeconfig.kind === 'file' ? dirname(resolvePath(baseDir, kubeconfig.from)) : baseDir);
+  if (context) kubeConfig.setCurrentContext(context);
+  if (kubeConfig.getCurrentCluster()) return kubeConfig;
+  throw new Error(
+    `kubernetes.kubeconfig has no cluster for ${context ? `the context ${context}` : 'its current context'}`,
+  );
+}
+
+/**
+ * Calls the API server with the library's credentials. The library's own watch can't be stopped while it connects, has
+ * no deadline, and drops what it can't parse: each would leave a stale view looking fresh.
+ */
+export class KubeClient {
+  constructor(
+    private readonly kubeConfig: KubeConfig,
+    private readonly core: Core,
+    readonly signal: AbortSignal,
+  ) {}
+
+  call<T>(method: string, path: string, body?: object): Promise<T> {
+    return this.#exchange(method, path, body, 0, async (response) => JSON.parse(await readText(response)) as T);
+  }
+
+  /** Every page, as of one moment. Only what `keep` gives stays in memory. */
+  async list<T, Kept>(
+    path: string,
+    query: Query,
+    keep: (item: T) => Kept,
+  ): Promise<{ items: Kept[]; version: string }> {
+    type Page = { items: T[] | null; metadata: { resourceVersion: string; continue?: string } };
+    const items: Kept[] = [];
+    for (let next = ''; ; ) {
+      const search = new URLSearchParams({ ...query, limit: `${PAGE_SIZE}`, continue: next });
+      const page = await this.call<Page>('GET', `${path}?${search}`);
+      if (page.items === undefined) throw new Error('Its answer is not a list');
+      items.push(...(page.items ?? []).map(keep));
+      next = page.metadata.continue ?? '';
+      if (!next) return { items, version: page.metadata.resourceVersion };
+    }
+  }
+
+  /** Resolves when the server ends the watch, which it is asked to do regularly so that a dead connection shows. */
+  watch<T>(path: string, query: Query, onOpen: () => void, onEvent: (event: WatchEvent<T>) => void): Promise<void> {
+    const options = { watch: 'true', allowWatchBookmarks: 'true', timeoutSeconds: `${WATCH_SECONDS}` };
+    const target = `${path}?${new URLSearchParams({ ...query, ...options })}`;
+    return this.#exchange('GET', target, undefined, WATCH_SECONDS * 1000, async (response) => {
+      onOpen();
+      let rest = '';
+      for await (const chunk of response.setEncoding('utf8')) {
+        const lines = (rest + chunk).split('\n');
+        rest = lines.pop() ?? '';
+        for (const line of lines) {
+          const event = JSON.parse(line) as WatchEvent<T> | { type: 'ERROR'; object: { code: number } };
+          if (event.type === 'ERROR') throw refusal(event.object.code, JSON.stringify(event.object));
+          onEvent(event);
+        }
+      }
+    });
+  }
+
+  async #exchange<T>(
+    method: string,
+    path: string,
+    body: object | undefined,
+    extraMs: number,
+    read: (response: IncomingMessage) => Promise<T>,
+  ): Promise<T> {
+    const { clock, configs } = this.core;
+    this.signal.throwIfAborted();
+    const type = method === 'PATCH' ? 'application/merge-patch+json' : 'application/json';
+    const payload = body ? JSON.stringify(body) : '';
+    const headers = { accept: 'application/json', 'content-type': type, 'content-length': Buffer.byteLength(payload) };
+    const options: RequestOptions = { method, headers };
+    await this.kubeConfig.applyToHTTPSOptions(options);
+    const url = new URL(this.kubeConfig.getCurrentCluster()?.server + path);
+
+    const ending = new AbortController();
+    const end = (): void => ending.abort();
+    this.signal.addEventListener('abort', end);
+    if (this.signal.aborted) end();
+    const cancel = clock.after(configs.latest.config.timing.callTimeout + extraMs, end);
+    try {
+      const response = await new Promise<IncomingMessage>((resolve, reject) => {
+        const send = url.protocol === 'http:' ? plainRequest : secureRequest;
+        send(url, { ...options, signal: ending.signal }, resolve)
+          .on('error', reject)
+          .end(payload);
+      });
+      const status = response.statusCode ?? 0;
+      if (status >= 300) throw refusal(status, await readText(response));
+      return await read(response);
+    } catch (error) {
+      if (error instanceof KubeError) throw error;
+      const cause = messageOf(error) || (error as NodeJS.ErrnoException).code;
+      throw new Error(`${url.origin}: ${ending.signal.aborted ? 'no answer in time' : cause}`);
+    } finally {
+      cancel();
+      this.signal.removeEventListener('abort', end);
+    }
+  }
+}

@@ -1,0 +1,107 @@
+import { z } from 'zod';
+import type { Secrets } from '../../config/secret.js';
+import { messageOf } from '../../domain/errors.js';
+import type { Clock } from '../../runtime/clock.js';
+import type { Server } from './settings.js';
+import { type TesTask, taskSchema, withSnakeKeys } from './tasks.js';
+
+/** In the order in which tasks pass through them, so that one which moves on during a listing is still seen. */
+const STATES = ['QUEUED', 'INITIALIZING', 'RUNNING', 'PAUSED', 'CANCELING'];
+/** Some servers don't know these. */
+const OPTIONAL_STATES = ['PAUSED', 'CANCELING'];
+const MOST_PAGES = 10_000;
+
+const pageSchema = withSnakeKeys(
+  z.object({ tasks: z.array(taskSchema).nullish(), next_page_token: z.string().nullish() }),
+);
+
+export interface Connection {
+  server: Server;
+  secrets: Secrets;
+  clock: Clock;
+  signal: AbortSignal;
+  timeout: number;
+  fetch: typeof fetch;
+}
+
+function headersOf({ server: { auth }, secrets }: Connection): Record<string, string> {
+  const accept = 'application/json';
+  if (auth?.token) return { accept, authorization: `Bearer ${secrets.get(auth.token).reveal()}` };
+  if (!auth?.password) return { accept };
+  const pair = `${auth.username}:${secrets.get(auth.password).reveal()}`;
+  return { accept, authorization: `Basic ${Buffer.from(pair).toString('base64')}` };
+}
+
+function urlOf({ url, pageSize, tags }: Server, state: string, token: string): string {
+  const query = new URLSearchParams({ view: 'BASIC', state, page_size: `${pageSize}` });
+  if (token) query.set('page_token', token);
+  for (const [key, value] of Object.entries(tags)) {
+    query.append('tag_key', key);
+    query.append('tag_value', value);
+  }
+  return `${url}${url.endsWith('/v1') ? '' : '/ga4gh/tes/v1'}/tasks?${query}`;
+}
+
+async function get(connection: Connection, url: string): Promise<{ status: number; body: string }> {
+  const { clock, signal, timeout, fetch } = connection;
+  signal.throwIfAborted();
+  const ending = new AbortController();
+  const end = (): void => ending.abort();
+  const cancel = clock.after(timeout, end);
+  signal.addEventListener('abort', end);
+  try {
+    // A redirect is most often a sign-in page, and must not be sent the credentials.
+    const response = await fetch(url, { headers: headersOf(connection), signal: ending.signal, redirect: 'manual' });
+    return { status: response.status, body: await response.text() };
+  } catch (error) {
+    const cause = (error as Error).cause as NodeJS.ErrnoException | undefined;
+    throw new Error(ending.signal.aborted ? 'no answer in time' : cause?.message || cause?.code || messageOf(error));
+  } finally {
+    cancel();
+    signal.removeEventListener('abort', end);
+  }
+}
+
+/** An empty list may be `{}`, but an object with only other keys is some other service's answer. */
+function parsePage(body: string): z.output<typeof pageSchema> {
+  let json: object;
+  try {
+    json = JSON.parse(body) as object;
+  } catch {
+    throw new Error('its answer is not JSON');
+  }
+  const { data, error } = pageSchema.safeParse(json);
+  if (data && (Object.keys(data).length > 0 || Object.keys(json).length === 0)) return data;
+  const path = error?.issues[0]?.path.join('.');
+  throw new Error(`its answer is not a task list${path ? ` (see ${path})` : ''}`);
+}
+
+async function* listState(connection: Connection, state: string): AsyncIterable<TesTask> {
+  const tokens = new Set<string>();
+  for (let token = ''; !tokens.has(token) && tokens.size < MOST_PAGES; ) {
+    tokens.add(token);
+    const { status, body } = await get(connection, urlOf(connection.server, state, token));
+    if (!token && [400, 422].includes(status) && OPTIONAL_STATES.includes(state)) return;
+    if (status !== 200) throw new Error(`it answered ${status}`);
+    const page = parsePage(body);
+    yield* page.tasks ?? [];
+    token = page.next_page_token ?? '';
+    if (!token) return;
+  }
+  throw new Error('its pages never end');
+}
+
+/** The tasks that have not ended: all of them, or it throws. An older server may ignore the filters. */
+export async function listTasks(connection: Connection): Promise<TesTask[]> {
+  const wanted = Object.entries(connection.server.tags);
+  const tasks = new Map<string, TesTask>();
+  for (const state of STATES) {
+    for await (const task of listState(connection, state)) {
+      const tags = new Map(Object.entries(task.tags ?? {}));
+      const tagged = wanted.every(([key, value]) => tags.has(key) && (value === '' || tags.get(key) === value));
+      if (tagged && !task.ended) tasks.set(task.id, task);
+      else tasks.delete(task.id);
+    }
+  }
+  return [...tasks.values()];
+}

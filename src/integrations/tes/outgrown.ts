@@ -1,0 +1,87 @@
+import type { Config } from '../../config/types.js';
+import { storable } from '../../fleet/core.js';
+import { readPoolState } from '../../fleet/pool-state.js';
+import { appendEvent } from '../../ledger/events.js';
+import { records } from '../../ledger/records.js';
+import type { Db } from '../../ledger/sql.js';
+import type { Duty } from '../../reconcile/duty.js';
+import { report } from '../../reconcile/site.js';
+import type { Output } from '../../service/operations/index.js';
+import type { Group } from './tasks.js';
+
+/** By source: the ids of the waiting tasks that have been reported. */
+const reported = records<string[]>('tes-outgrown');
+
+const MOST_EVENTS = 100;
+
+interface Outgrown {
+  id: string;
+  message: string;
+}
+
+/** Whether a pool's nodes could ever take it. A size that is not known yet turns nothing away. */
+async function readFit(
+  db: Db,
+  config: Config,
+  pools: readonly string[],
+  now: number,
+): Promise<(group: Group) => boolean> {
+  const states = [];
+  for (const pool of config.pools.values()) {
+    if (pools.includes(pool.name)) states.push(await readPoolState(db, config, pool, now));
+  }
+  const choices = states.map(({ pool, options }) => ({ reserved: { ...pool.reserved, gpu: 0 }, options }));
+  return ({ demand }) =>
+    choices.some(({ reserved, options }) => {
+      const usable = options.filter(({ machine }) => demand.preemptible || machine.market === 'on-demand');
+      const fits = usable.every(({ offer }) =>
+        (['cpu', 'memory', 'disk', 'gpu'] as const).every(
+          (key) => demand[key] <= (offer[key] ?? (key === 'gpu' && offer.cpu ? 0 : Infinity)) - reserved[key],
+        ),
+      );
+      return usable.length > 0 && fits;
+    });
+}
+
+/** The unplaced tasks that wait for more than room under a cap. */
+export async function findOutgrown(
+  { core }: Duty,
+  config: Config,
+  pools: readonly string[],
+  groups: readonly Group[],
+  unplaced: Output<'putDemand'>['unplaced'],
+): Promise<Outgrown[]> {
+  if (unplaced.length === 0) return [];
+  const fits = await core.ledger.read((db) => readFit(db, config, pools, core.clock.now()));
+  return unplaced.flatMap(({ task, reason }) => {
+    const group = groups[task];
+    return (group && !fits(group) ? group.tasks : []).map(({ id, name }) => {
+      const title = [id, name].flatMap((text) => (text ? [JSON.stringify(text.slice(0, 100))] : [])).join(', named ');
+      return { id, message: storable(core, `The task ${title} fits no machine. ${reason}`) };
+    });
+  });
+}
+
+/** One event for each task, across restarts, and a problem for as long as any waits. */
+export async function reportOutgrown(duty: Duty, source: string, outgrown: readonly Outgrown[]): Promise<void> {
+  const known = new Set((await duty.core.ledger.read((db) => reported.get(db, source)))?.value);
+  const still = outgrown.filter(({ id }) => known.has(id));
+  const fresh = outgrown.filter(({ id }) => !known.has(id)).slice(0, MOST_EVENTS);
+  if (fresh.length > 0 || still.length < known.size) {
+    const ids = [...still, ...fresh].map(({ id }) => id);
+    await duty.write(async (tx) => {
+      await (ids.length ? reported.put(tx, source, ids) : reported.delete(tx, source));
+      for (const { message } of fresh)
+        await appendEvent(tx, { type: 'task.outgrown', actor: source, message, details: { source } });
+    });
+  }
+  const [first] = outgrown.map(({ message }) => message).sort();
+  const more = outgrown.length > 1 ? ` (and ${outgrown.length - 1} more)` : '';
+  const remedy = 'Add a pool of larger machines, or cancel the task.';
+  await report(
+    duty,
+    'all',
+    `tes_outgrown:${source}`,
+    first ? { message: `${source}: ${first}${more}`, remedy } : undefined,
+  );
+}
