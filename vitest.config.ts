@@ -11,6 +11,7 @@ export default defineConfig({
   test: {
     include: ['test/{unit,contract,integration,simulation}/**/*.test.ts'],
     env: isolatedEnv,
+    globalSetup: 'test/support/build.ts',
     maxWorkers: 2,
     testTimeout: 120_000,
     hookTimeout: 120_000,

@@ -5,6 +5,7 @@ export default defineConfig({
   test: {
     include: ['test/system/**/*.test.ts'],
     env: isolatedEnv,
+    globalSetup: 'test/support/build.ts',
     maxWorkers: 2,
     testTimeout: 600_000,
     hookTimeout: 600_000,

@@ -18,6 +18,7 @@ export class Reporter {
     private readonly log: Log,
     private readonly metrics: Metrics,
     private readonly idPrefix: string,
+    private readonly scrub: (text: string) => string = (text) => text,
   ) {}
 
   /** The caller's own id where it is plain, so that one id can be followed across services. */
@@ -37,7 +38,9 @@ export class Reporter {
     if (code === 'internal') this.log.error({ ...info, code, err: cause }, 'A request failed');
     else
       this.log[isNoteworthy(error) ? 'info' : 'debug']({ ...info, code, detail: error.message }, 'Refused a request');
-    return error;
+    // A message may quote the request, in which a caller may have put a secret by mistake.
+    const message = this.scrub(error.message);
+    return message === error.message ? error : new MusterError(code, message, error.details);
   }
 }
 

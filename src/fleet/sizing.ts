@@ -20,7 +20,7 @@ export type Step =
 
 /** Whose work is lost soonest comes last. */
 const SHED_ORDER: readonly Bucket[] = ['waiting', 'booting', 'cordoned', 'idle', 'busy'];
-const GIVEN_UP_FREELY: readonly (Reason | null)[] = ['idle', 'surplus', 'resized'];
+export const GIVEN_UP_FREELY: readonly (Reason | null)[] = ['idle', 'surplus', 'resized'];
 
 async function onDemandSurplus(db: Db, pool: string, held: number): Promise<number> {
   return held ? ((await countOnDemand(db, { pool }))[0]?.nodes ?? 0) - held : Number.POSITIVE_INFINITY;

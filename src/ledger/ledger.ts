@@ -1,6 +1,7 @@
 import { MusterError } from '../domain/errors.js';
 import type { Cancel, Clock } from '../runtime/clock.js';
 import type { Dialect, Driver, Query } from './driver.js';
+import { withReadCache } from './read-cache.js';
 import type { Db } from './sql.js';
 
 /** What a change may give a loop to do. `all` wakes every loop. */
@@ -40,7 +41,8 @@ interface Waiting {
 const MAX_WRITES_PER_COMMIT = 500;
 
 /** Waiting writes share one transaction, a savepoint each, because a commit costs more than many writes. */
-export function createLedger(driver: Driver, clock: Clock): Ledger {
+export function createLedger(uncached: Driver, clock: Clock): Ledger {
+  const driver = withReadCache(uncached);
   const { dialect, exclusive } = driver;
   const listeners = new Set<(topics: ReadonlySet<string>) => void>();
   const queue: Waiting[] = [];

@@ -4,6 +4,7 @@ import {
   DummyDriver,
   type Insertable,
   Kysely,
+  type LimitNode,
   PostgresAdapter,
   PostgresIntrospector,
   PostgresQueryCompiler,
@@ -33,8 +34,17 @@ function builderWith(createQueryCompiler: () => QueryCompiler): Builder {
   });
 }
 
+/** SQLite plans a statement anew on every run if its limit is a bare parameter, which costs far more than the run. */
+class SqliteCompiler extends SqliteQueryCompiler {
+  protected override visitLimit({ limit }: LimitNode): void {
+    this.append('limit cast(');
+    this.visitNode(limit);
+    this.append(' as integer)');
+  }
+}
+
 const BUILDERS: Record<Dialect, Builder> = {
-  sqlite: builderWith(() => new SqliteQueryCompiler()),
+  sqlite: builderWith(() => new SqliteCompiler()),
   postgres: builderWith(() => new PostgresQueryCompiler()),
 };
 
@@ -103,12 +113,13 @@ export function updater<T extends keyof Schema, K extends keyof Schema[T] & stri
   table: T,
   key: K,
 ): (db: Db, values: Partial<Insertable<Schema[T]>> & Record<K, string>) => Promise<void> {
-  return byColumns((q, columns) =>
+  const update = byColumns((q, columns) =>
     q
       .updateTable(table as 'meta')
       .set(slotsFor(columns.filter((column) => column !== key)))
       .where(sql.ref(key), '=', new Slot(key)),
   );
+  return async (db, values) => (Object.keys(values).length > 1 ? update(db, values) : undefined);
 }
 
 /** Runs a query for a long list in parts, to stay within the databases' limits on parameters. */

@@ -12,6 +12,7 @@ import { longestIdle, oldestLaunched, soonestExpiring } from '../ledger/deadline
 import { allHolds, setHold } from '../ledger/holds.js';
 import { nodeById } from '../ledger/nodes.js';
 import { NEVER, type Reconciler } from '../runtime/loop.js';
+import { readPlan } from '../service/demand/store.js';
 import { type Chore, forEachPool, runChores, splitDue } from './chore.js';
 import type { Duty } from './duty.js';
 
@@ -67,7 +68,11 @@ function idleTimeouts(duty: Duty): Chore[] {
       (node) => afterCatchUp(duty, config, (node.idleSince ?? now) + idleTimeout, idleTimeout),
       now,
     );
-    const going = (await keepingOnDemand(db, pool.name, heldOnDemand, due)).slice(0, spare);
+    if (!due.length) return next;
+    // An idle node that a plan counts on would only be bought again.
+    const planned = (await readPlan(db)).pools.find((entry) => entry.pool === pool.name)?.target ?? 0;
+    const unneeded = Math.max(0, Math.min(spare, serving(counts) - planned));
+    const going = (await keepingOnDemand(db, pool.name, heldOnDemand, due)).slice(0, unneeded);
     if (!going.length) return next;
     // A surplus that a hold left behind goes first, and lowers nothing.
     const surplus = Math.max(0, serving(counts) - wanted);
@@ -132,5 +137,5 @@ function holdTtls(duty: Duty): Chore {
 export function timersReconciler(duty: Duty): Reconciler {
   const pass = (): Promise<number> =>
     runChores(duty, [claimTtls(duty), holdTtls(duty), nodeTtls, ...registrationTimeouts(duty), ...idleTimeouts(duty)]);
-  return { name: 'timers', topics: ['timers'], background: true, pass };
+  return { name: 'timers', topics: ['timers', 'demand'], background: true, pass };
 }

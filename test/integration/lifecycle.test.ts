@@ -127,6 +127,15 @@ describe('giving back', () => {
     ]);
   });
 
+  it('keeps an idle node that a demand counts on', async () => {
+    const machines = [{ provisioner: 'a', type: 'small', cpu: 2, memory: '4Gi' }];
+    const world = await start({ ...checked, idleTimeout: '5m', machines });
+    await world.grow(pool, 2);
+    await world.call('putDemand', { source: 'queue', ttl: '1h', tasks: [{ count: 1, cpu: 2, memory: '1Gi' }] });
+    await world.run(20 * MINUTE);
+    expect([world.model.liveCount(), world.model.all.length]).toEqual([1, 2]);
+  });
+
   it('does not take nodes for idle that were launched before the busyCheck', async () => {
     const world = await start();
     await world.grow(pool, 1);

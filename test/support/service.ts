@@ -21,6 +21,9 @@ export const CLI_ARGS = [
   fileURLToPath(new URL('../../src/cli/main.ts', import.meta.url)),
 ];
 
+/** The same, as the test run compiled it, which starts sooner. */
+const QUICK_CLI_ARGS = process.env.MUSTER_TEST_BUILD ? [join(process.env.MUSTER_TEST_BUILD, 'cli/main.js')] : CLI_ARGS;
+
 export interface ClientTls {
   ca?: string;
   cert?: string;
@@ -138,7 +141,7 @@ async function prepare(options: ServiceOptions) {
 
 /** Starts the real command line. `exited` gives its exit code, or null after a signal. */
 export function spawnCli(args: string[], cwd: string, env: NodeJS.ProcessEnv) {
-  const child: ChildProcess = spawn(process.execPath, [...CLI_ARGS, ...args], { cwd, env, stdio: 'pipe' });
+  const child: ChildProcess = spawn(process.execPath, [...QUICK_CLI_ARGS, ...args], { cwd, env, stdio: 'pipe' });
   child.stdin?.end();
   const seen = { stdout: '', stderr: '' };
   for (const name of ['stdout', 'stderr'] as const) {

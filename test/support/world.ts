@@ -6,6 +6,7 @@ import type { IntegrationDefinition } from '../../src/integrations/definition.js
 import type { Driver } from '../../src/ledger/driver.js';
 import { createLedger } from '../../src/ledger/ledger.js';
 import { migrate } from '../../src/ledger/migrate.js';
+import { withReadCache } from '../../src/ledger/read-cache.js';
 import { sqliteDriver } from '../../src/ledger/sqlite.js';
 import { sleep } from '../../src/runtime/clock.js';
 import type { Log } from '../../src/runtime/log.js';
@@ -65,7 +66,7 @@ export class World {
     const { clock, random } = this;
     const clouds = Object.entries(options.clouds ?? { a: {} });
     this.clouds = Object.fromEntries(clouds.map(([name, cloud]) => [name, new SimCloud({ ...cloud, clock, random })]));
-    const driver = options.driver ?? sqliteDriver(sqlite);
+    const driver = options.driver ?? withReadCache(sqliteDriver(sqlite));
     this.database = { driver, exclusive: (options.replicas ?? 1) === 1, down: false, replicas: [], onCommit() {} };
 
     this.config = {

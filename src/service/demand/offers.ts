@@ -1,9 +1,10 @@
 import { allocate, covers, type Usage, usageOf, used } from '../../domain/caps.js';
 import type { Offer } from '../../domain/planner/types.js';
-import { MARKETS, type Market, type Reason } from '../../domain/states.js';
+import { MARKETS, type Market } from '../../domain/states.js';
 import { optionsFor } from '../../fleet/admission.js';
 import { nextProbeAt } from '../../fleet/boot-brake.js';
 import type { Option, PoolState } from '../../fleet/pool-state.js';
+import { GIVEN_UP_FREELY } from '../../fleet/sizing.js';
 import type { NodeGroup } from '../../ledger/supply.js';
 import { busyNodes, placeOf, type Snapshot, sumOf } from './snapshot.js';
 import type { NodeCounts } from './store.js';
@@ -21,8 +22,6 @@ export interface Supply {
   /** The busy nodes that are offered, since the demands' own tasks are taken to be their work. */
   started: NodeCounts;
 }
-
-const TAKEN_BACK_AFTER: readonly (Reason | null)[] = ['idle', 'surplus', 'resized'];
 
 /**
  * A task stays in its source's list until the next call, though it may have started. So a planned node that has become
@@ -94,7 +93,7 @@ function forSale(state: PoolState, options: readonly Option[], usage: Usage[], b
 }
 
 function isFree({ bucket, reason, tied }: NodeGroup): boolean {
-  if (bucket === 'leaving') return !tied && TAKEN_BACK_AFTER.includes(reason);
+  if (bucket === 'leaving') return !tied && GIVEN_UP_FREELY.includes(reason);
   return bucket === 'waiting' || bucket === 'booting' || bucket === 'idle';
 }
 

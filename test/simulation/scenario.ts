@@ -1,0 +1,122 @@
+import type { SimCloudOptions } from '../support/world/cloud.js';
+import type { Document, WorldOptions } from '../support/world.js';
+import type { Dice } from './dice.js';
+
+export const CANARY = 'canary-credential-7c1f0e9a';
+
+/** The promises assume that no call arrives later than `callTimeout`, and that no listing lags more than `settle`. */
+export const LATEST_ARRIVAL_MS = 7000;
+export const LONGEST_LAG_MS = 28_000;
+const TIMING = {
+  poll: '30s',
+  callTimeout: '8s',
+  settle: '30s',
+  heartbeat: '30s',
+  lease: '24s',
+  orphanGrace: '40s',
+  bench: '30s',
+};
+
+const KINDS: SimCloudOptions[] = [
+  { zonalKeys: true },
+  { operationMs: 4000 },
+  { replay: 'while-alive', maxBatch: 1 },
+  { replay: 'while-alive', maxBatch: 1, operationMs: 4000 },
+  { replay: 'never', maxBatch: 1 },
+];
+
+function cloud(dice: Dice): SimCloudOptions {
+  return {
+    ...dice.pick(KINDS),
+    callMs: dice.int(10, 900),
+    bootMs: dice.int(1000, 15_000),
+    deleteMs: dice.int(0, 10_000),
+    lingerMs: dice.pick([0, 20_000]),
+    listLagMs: dice.pick([0, dice.int(0, LONGEST_LAG_MS)]),
+    lookupLagMs: dice.pick([0, dice.int(0, LONGEST_LAG_MS)]),
+    pageSize: dice.int(3, 20),
+    offers: {
+      small: { cpu: 2, memory: 4096, gpu: 0, costPerHour: 0.1 },
+      large: { cpu: 8, memory: 16_384, gpu: 1, costPerHour: 0.35 },
+    },
+  };
+}
+
+function sometimes(dice: Dice, probability: number, keys: Document) {
+  return dice.chance(probability) ? keys : {};
+}
+
+function pool(dice: Dice, provisioners: string[]): Document {
+  const machine = () => ({
+    provisioner: dice.pick(provisioners),
+    type: dice.pick(['small', 'large']),
+    market: dice.pick(['spot', 'on-demand']),
+  });
+  const bootstrap = {
+    ...sometimes(dice, 0.5, { busyCheck: 'busy' }),
+    ...sometimes(dice, 0.2, { onDrain: 'copy' }),
+    ...sometimes(dice, 0.2, { batch: false }),
+  };
+  return {
+    maxNodes: dice.int(2, 8),
+    machines: Array.from({ length: dice.int(1, 3) }, machine),
+    registrationTimeout: '80s',
+    unhealthyAfter: '100s',
+    busyFrom: 'claims',
+    bootstrap,
+    ...sometimes(dice, 0.2, { minNodes: 1 }),
+    ...sometimes(dice, 0.2, { minIdle: 1 }),
+    ...sometimes(dice, 0.3, { idleTimeout: '90s' }),
+    ...sometimes(dice, 0.3, { maxCostPerHour: dice.int(8, 20) / 10 }),
+    ...sometimes(dice, 0.3, { strategy: 'cheapest' }),
+    ...sometimes(dice, 0.4, { onDrift: 'replace' }),
+    ...sometimes(dice, 0.15, { registerOn: 'running' }),
+  };
+}
+
+export function randomWorld(seed: number, dice: Dice): WorldOptions {
+  const names = ['a', 'b'].slice(0, dice.int(1, 2));
+  const provisioner = () => ({
+    zones: ['z1', 'z2'].slice(0, dice.int(1, 2)),
+    ...sometimes(dice, 0.25, { maxCpus: dice.int(24, 48) }),
+  });
+  return {
+    seed,
+    replicas: dice.pick([1, 2, 2, 3]),
+    env: { DEPOT: CANARY },
+    clouds: Object.fromEntries(names.map((name) => [name, cloud(dice)])),
+    config: {
+      timing: TIMING,
+      bootstrap: { credentials: { depot: { env: 'DEPOT' } } },
+      limits: {
+        ...sometimes(dice, 0.4, { maxNodes: dice.int(4, 10) }),
+        ...sometimes(dice, 0.2, { maxCostPerHour: dice.int(15, 30) / 10 }),
+      },
+      provisioners: Object.fromEntries(names.map((name) => [name, provisioner()])),
+      pools: Object.fromEntries(['cpu', 'gpu'].slice(0, dice.int(1, 2)).map((name) => [name, pool(dice, names)])),
+    },
+  };
+}
+
+/** One pool of 25 on a cloud like EC2. */
+export function burstWorld(seed: number, dice: Dice): WorldOptions {
+  return {
+    seed,
+    env: { DEPOT: CANARY },
+    clouds: {
+      a: {
+        ...cloud(dice),
+        zonalKeys: true,
+        replay: 'safe',
+        maxBatch: 1000,
+        operationMs: 0,
+        listLagMs: dice.int(5000, LONGEST_LAG_MS),
+      },
+    },
+    config: {
+      timing: TIMING,
+      bootstrap: { credentials: { depot: { env: 'DEPOT' } } },
+      pools: { cpu: { maxNodes: 25 } },
+    },
+  };
+}
