@@ -1,11 +1,15 @@
 import { once } from 'node:events';
 import { join, relative, resolve } from 'node:path';
+import { dashboard } from '../api/http/dashboard.js';
+import { CODE_MINUTES, SignInCodes } from '../api/http/dashboard-codes.js';
 import { stopLocalNodes } from '../clouds/local/stop-all.js';
 import { defaultSource } from '../config/default-source.js';
 import { readConfigFile } from '../config/read-file.js';
 import { ADMIN_TOKEN_FILE, stateDirOf } from '../config/state-files.js';
 import { messageOf } from '../domain/errors.js';
+import { systemClock } from '../runtime/clock.js';
 import { type Logger, stderrLogger } from '../runtime/logger.js';
+import { systemRandom } from '../runtime/random.js';
 import { countLiveNodes, deleteEveryNode, PROCESS_CALLER } from './farewell.js';
 import { type RunningServer, startServer } from './server.js';
 import { watchForStop } from './signals.js';
@@ -25,11 +29,13 @@ export async function serve({ configFile }: { configFile?: string }): Promise<vo
     });
   }
 
+  const codes = new SignInCodes(systemClock, systemRandom());
   const starting = startServer({
     readConfig: async () => (configFile ? readConfigFile(resolve(configFile)) : defaultSource(process.cwd(), env)),
     env,
     logger,
     signal: stop.signal,
+    plugins: [dashboard(codes)],
   });
   process.on('SIGHUP', () => {
     // A start that fails is reported below.
@@ -44,7 +50,7 @@ export async function serve({ configFile }: { configFile?: string }): Promise<vo
     stop.abort();
     throw error;
   }
-  greet(server, configFile, logger);
+  greet(server, configFile, codes, logger);
   if (!stop.signal.aborted) await once(stop.signal, 'abort');
   await (configFile ? stopAndKeepNodes(server, logger) : stopWithNodes(server, logger));
 }
@@ -57,7 +63,8 @@ async function reload({ muster }: RunningServer, { log }: Logger): Promise<void>
   }
 }
 
-function greet({ url, grpcAddress, config }: RunningServer, configFile: string | undefined, logger: Logger): void {
+function greet(server: RunningServer, configFile: string | undefined, codes: SignInCodes, logger: Logger): void {
+  const { url, grpcAddress, config, adminToken } = server;
   const command = process.env.npm_command ? 'npx muster' : 'muster';
   const muster = configFile ? `${command} --config ${shellWord(configFile)}` : command;
   const [pool] = config.pools.keys();
@@ -65,14 +72,20 @@ function greet({ url, grpcAddress, config }: RunningServer, configFile: string |
   const scale = configFile ? '--add 1 --dry-run' : '--add 3 --wait';
   const next = [...(pool ? [`${muster} scale ${pool} ${scale}`] : []), `${muster} nodes list`];
   const tokenFile = config.auth.tokens.length ? undefined : join(stateDirOf(config), ADMIN_TOKEN_FILE);
+  // With a file, the log may go where others read it.
+  const link = !configFile && adminToken ? codes.link(url, adminToken) : undefined;
   const text = [
     `\nMuster is serving on ${url}, with gRPC on ${grpcAddress}.`,
+    link
+      ? `Open the dashboard with this link, which works once, within ${CODE_MINUTES} minutes:\n  ${link}`
+      : `The dashboard is at ${url}/`,
     ...(tokenFile ? [`The admin token is in ${relative(process.cwd(), tokenFile)}.`] : []),
     '\nIn another terminal, in this folder, try:',
     ...next.map((line) => `  ${line}`),
     configFile ? '\nCtrl-C stops the service. Its nodes keep running.\n' : '\nCtrl-C stops it and its local nodes.\n',
   ];
-  logger.announce({ url, grpcAddress, tokenFile, pid: process.pid, next }, 'Muster is serving', text.join('\n'));
+  const fields = { url, grpcAddress, dashboard: link ?? `${url}/`, tokenFile, pid: process.pid, next };
+  logger.announce(fields, 'Muster is serving', text.join('\n'));
 }
 
 function shellWord(text: string): string {

@@ -7,6 +7,7 @@ import { createMuster } from '../app.js';
 import type { CloudDefinition } from '../clouds/definition.js';
 import { CLOUDS } from '../clouds/registry.js';
 import type { ConfigSource } from '../config/faults.js';
+import type { Secret } from '../config/secret.js';
 import { sqlitePathOf, stateDirOf } from '../config/state-files.js';
 import type { Config } from '../config/types.js';
 import { MusterError, messageOf } from '../domain/errors.js';
@@ -45,6 +46,8 @@ export interface RunningServer {
   muster: Muster;
   /** As it was at the start. */
   config: Config;
+  /** Made by Muster, when the configuration has no tokens. */
+  adminToken?: Secret;
   /** `lastly` runs once no caller can change anything, while the reconcilers still work. */
   close(lastly?: () => Promise<void>): Promise<void>;
 }
@@ -75,6 +78,7 @@ export async function startServer(options: ServerOptions): Promise<RunningServer
 
   let ledger: Ledger | undefined;
   let ports: Ports | undefined;
+  let adminToken: Secret | undefined;
   const listeners: { close(): Promise<void> }[] = [];
   let withdrawUrl: (() => Promise<void>) | undefined;
 
@@ -83,6 +87,7 @@ export async function startServer(options: ServerOptions): Promise<RunningServer
     const { database } = config;
     ledger = await openLedger(typeof database === 'string' ? database : secrets.get(database).reveal(), clock);
     const fallback = await keepFallback(config, random);
+    adminToken = fallback.adminToken;
     const { telemetry } = metrics;
     muster.attach(
       createMuster({
@@ -143,7 +148,7 @@ export async function startServer(options: ServerOptions): Promise<RunningServer
       return undefined;
     });
     let closing: Promise<void> | undefined;
-    return { url, grpcAddress, muster, config, close: (lastly) => (closing ??= shutDown(lastly)) };
+    return { url, grpcAddress, muster, config, adminToken, close: (lastly) => (closing ??= shutDown(lastly)) };
   } catch (error) {
     await shutDown();
     // The command line prints this, and a driver's message may quote the database's URL.
