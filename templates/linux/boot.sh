@@ -13,6 +13,12 @@ erase() {
   done
 }
 
+# On GCP and OCI the script is part of the metadata, which cloud-init copies to a file that anyone can read.
+scrub_public_copy() {
+  public=$root/run/cloud-init/instance-data.json
+  [ ! -f "$public" ] || sed -Ei 's/^( *"(user_data|instance.data)": )".*"/\1""/' "$public"
+}
+
 # cloud-init fetches user data again on every boot, so this runs after it each time.
 scrub_user_data() {
   for folder in "$root"/var/lib/cloud/instances/*; do
@@ -21,6 +27,7 @@ scrub_user_data() {
     done
   done
   rm -f "$root/run/cloud-init/instance-data-sensitive.json" "$root/run/cloud-init/combined-cloud-config.json"
+  scrub_public_copy
   optional scrub_cloud_copies
 }
 
@@ -66,7 +73,7 @@ set_hostname() {
   has set-hostname || return 0
   (umask 022 && printf '%s\n' "$(get node-name)" >"$root/etc/hostname") || return
   [ -z "$root" ] || return 0
-  if [ -d /etc/cloud/cloud.cfg.d ]; then echo 'preserve_hostname: true' >/etc/cloud/cloud.cfg.d/99-muster.cfg; fi
+  [ ! -d /etc/cloud/cloud.cfg.d ] || (umask 022 && echo 'preserve_hostname: true' >/etc/cloud/cloud.cfg.d/99-muster.cfg)
   hostnamectl set-hostname "$(get node-name)" 2>/dev/null || hostname "$(get node-name)"
 }
 
@@ -141,6 +148,7 @@ only_one() {
 boot() {
   only_one boot
   if [ -f "$run/rebooting" ]; then exit 0; fi
+  scrub_public_copy
   if has failed; then
     say "the boot failed earlier: see $log_file"
     optional report_failure
@@ -149,6 +157,7 @@ boot() {
   if has ready; then
     set_hostname
     optional apply_guard
+    optional remount_filesystems
   else
     first_boot
   fi
@@ -171,14 +180,17 @@ start() {
   fi
   if ! has units; then
     online='Wants=network-online.target\nAfter=network-online.target muster-guard.service'
+    # What users' scripts would have in a terminal: $USER, and pipelines that end when their reader does.
+    as_root='User=root\nIgnoreSIGPIPE=no'
     # It remains, so that what a step left running is not stopped.
-    write_unit boot "$online" 'RemainAfterExit=yes\nStandardOutput=journal+console'
-    write_unit agent "$online\nStartLimitIntervalSec=0" 'Restart=always\nRestartSec=5\nOOMScoreAdjust=-900'
+    write_unit boot "$online" "$as_root\nRemainAfterExit=yes\nStandardOutput=journal+console"
+    write_unit agent "$online remote-fs.target\nStartLimitIntervalSec=0" "$as_root\nRestart=always\nRestartSec=5\nOOMScoreAdjust=-900"
     write_unit guard 'After=nftables.service iptables.service firewalld.service\nBefore=docker.service containerd.service kubelet.service systemd-user-sessions.service' Type=oneshot
     write_unit scrub After=cloud-final.service Type=oneshot cloud-init.target
     systemctl daemon-reload && systemctl -q enable muster-boot muster-guard muster-scrub || return
     store units true
     flush_state
   fi
-  systemctl start --no-block muster-boot
+  # The second, because cloud-init may still be running, and writes what it finds missing.
+  systemctl start --no-block muster-boot muster-scrub
 }

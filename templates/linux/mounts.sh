@@ -60,3 +60,11 @@ mount_filesystems() {
     fi
   done 3<"$state/mounts"
 }
+
+# On later boots. systemd tries only once, and what is written to a bare mount point is lost with the node.
+remount_filesystems() {
+  [ -z "$root" ] || return 0
+  while read -r uri destination type rest <&3; do
+    [ -z "$uri" ] || patiently try_mount 3<&- || say "can't mount $uri at $destination"
+  done 3<"$state/mounts"
+}
