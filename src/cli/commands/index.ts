@@ -10,6 +10,7 @@ import { poolCommands } from './pools.js';
 import { scaleCommand } from './scale.js';
 import { serveCommand } from './serve.js';
 import { setupCommands } from './setup.js';
+import { slurmCommands } from './slurm.js';
 
 /** In the order of the help text. */
 export const COMMAND_GROUPS: readonly CommandGroup[] = [
@@ -20,6 +21,7 @@ export const COMMAND_GROUPS: readonly CommandGroup[] = [
   orphanCommands,
   planningCommands,
   eventCommands,
+  slurmCommands,
   setupCommands,
   configCommands,
   backupCommands,
