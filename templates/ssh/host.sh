@@ -103,5 +103,8 @@ request_release() {
 
 request_console() {
   is_held_by "$1" || return 0
-  tell console "$(cat "$claim/output" /var/log/muster-bootstrap.log 2>/dev/null | tail -c 65536 | base64 | tr -d '\n')"
+  tell console "$({
+    cat /var/log/muster-bootstrap.log "$claim/output" 2>/dev/null
+    echo "muster: the host's phase is $(phase)"
+  } | tail -c 65536 | base64 | tr -d '\n')"
 }
