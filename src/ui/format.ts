@@ -13,6 +13,7 @@ const UNITS = [
   ['hour', 3_600_000],
   ['minute', 60_000],
   ['second', 1000],
+  ['millisecond', 1],
 ] as const;
 
 export function number(value: number): string {
@@ -21,6 +22,10 @@ export function number(value: number): string {
 
 export function counted(count: number, noun: string): string {
   return `${number(count)} ${noun}${count === 1 ? '' : 's'}`;
+}
+
+export function cents(amount: number): string {
+  return CENTS.format(amount);
 }
 
 /** Cents, and more digits where a small price needs them. */
@@ -42,7 +47,7 @@ export function shortMoment(time: string, withDay: boolean): string {
 }
 
 export function duration(ms: number): string {
-  const [unit, size] = UNITS.find(([, size]) => ms >= 2 * size) ?? UNITS[3];
+  const [unit, size] = UNITS.find(([, size]) => ms >= 2 * size) ?? UNITS[4];
   return (ms / size).toLocaleString(undefined, { style: 'unit', unit, maximumFractionDigits: ms < 10_000 ? 1 : 0 });
 }
 

@@ -1,5 +1,5 @@
 import type { JSX } from 'preact';
-import { useEffect, useState } from 'preact/hooks';
+import { useEffect, useRef, useState } from 'preact/hooks';
 import { NODE_STATES } from '../../domain/states.js';
 import { systemClock as clock } from '../../runtime/clock.js';
 import type { Input } from '../../service/operations/index.js';
@@ -23,12 +23,20 @@ const STATES = [
 
 function Search({ value }: { value: string }): JSX.Element {
   const [text, setText] = useState(value);
-  // The Back button changes the search too.
-  useEffect(() => setText((typed) => (typed.trim() === value ? typed : value)), [value]);
+  const sent = useRef(value);
+  // A link or the Back button changes the search too. The echo of what was typed must not undo later keys.
+  useEffect(() => {
+    if (value !== sent.current) setText(value);
+    sent.current = value;
+  }, [value]);
   useEffect(() => {
     const search = text.trim();
-    return search === value ? undefined : clock.after(TYPING_MS, () => setParams({ search }, { replace: true }));
-  }, [text, value]);
+    if (search === sent.current) return;
+    return clock.after(TYPING_MS, () => {
+      sent.current = search;
+      setParams({ search }, { replace: true });
+    });
+  }, [text]);
   return (
     <input
       type="search"
@@ -67,12 +75,12 @@ export function NodeList({ route }: { route: Route }): JSX.Element {
     { ...COLUMNS.name, sort: ['name', 'asc'] },
     { ...COLUMNS.pool, sort: ['pool', 'asc'] },
     { ...COLUMNS.state, sort: ['state', 'asc'] },
-    whyColumn(pools),
     COLUMNS.machine,
     COLUMNS.zone,
     COLUMNS.address,
     COLUMNS.cost,
     { ...COLUMNS.created, sort: ['createdAt', 'desc'] },
+    whyColumn(pools),
   ];
   const { loading } = query;
   return (

@@ -2,6 +2,7 @@ import type { ComponentChildren, JSX } from 'preact';
 import type { NodeView } from '../../service/operations/views.js';
 import { price, words } from '../format.js';
 import { PoolNotes } from '../overview/pool-card.js';
+import { Problems } from '../overview/problems.js';
 import { Card, Facts, Heading } from '../parts/layout.js';
 import { Loaded, StateBadge, Time } from '../parts/status.js';
 import { href, type Route } from '../route.js';
@@ -44,6 +45,7 @@ function WhyPending({ node }: { node: NodeView }): JSX.Element {
   return (
     <>
       <p class="callout">{whyOf(node, pool && [pool])}</p>
+      {pool && <Problems pools={[pool]} />}
       {pool && <PoolNotes pool={pool} />}
     </>
   );

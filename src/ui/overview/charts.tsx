@@ -10,14 +10,15 @@ const HEIGHT = 100;
 const HALF_A_DAY_MS = 43_200_000;
 
 const SERIES = [
-  { title: 'Nodes', field: 'nodes', show: number, least: 2 },
-  { title: 'Cost per hour', field: 'costPerHour', show: money, least: 0.02 },
+  { title: 'Nodes', field: 'nodes', show: number, unit: 1 },
+  { title: 'Cost per hour', field: 'costPerHour', show: money, unit: 0.01 },
 ] as const;
 
-/** The top of an axis: a round number whose half is round too. */
-function roundUp(value: number): number {
-  const power = 10 ** Math.floor(Math.log10(value));
-  return power * ([1, 2, 4, 6, 8].find((step) => step * power >= value) ?? 10);
+/** A round number, in whole units, for the middle of an axis. */
+function roundUp(value: number, unit: number): number {
+  const units = Math.max(1, Math.ceil(value / unit));
+  const step = Math.ceil(10 ** Math.floor(Math.log10(units)) / 2);
+  return Math.ceil(units / step) * step * unit;
 }
 
 interface Props {
@@ -28,12 +29,12 @@ interface Props {
   onCursor(index?: number): void;
 }
 
-function Chart({ points, series: { title, field, show, least }, cursor, onCursor }: Props): JSX.Element {
+function Chart({ points, series: { title, field, show, unit }, cursor, onCursor }: Props): JSX.Element {
   const last = points.length - 1;
   const index = Math.min(cursor ?? last, last);
   const values = points.map((point) => point[field]);
   const peak = Math.max(...values);
-  const top = roundUp(Math.max(peak, least));
+  const top = 2 * roundUp(peak / 2, unit);
   const x = (at: number): number => (at / Math.max(1, last)) * WIDTH;
   const line = values.map((value, at) => `${at ? `H${x(at)}V` : 'M0 '}${HEIGHT * (1 - value / top)}`).join('');
   const timeAt = (at: number): string => points[at]?.time ?? '';

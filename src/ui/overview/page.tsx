@@ -2,7 +2,7 @@ import type { JSX } from 'preact';
 import { useState } from 'preact/hooks';
 import type { Output } from '../../service/operations/index.js';
 import type { PoolView } from '../../service/operations/views.js';
-import { counted, money, number } from '../format.js';
+import { cents, counted, money, number } from '../format.js';
 import { poolOptions, Select } from '../parts/controls.js';
 import { Card, Heading } from '../parts/layout.js';
 import { Empty, Loaded } from '../parts/status.js';
@@ -13,6 +13,7 @@ import { Charts } from './charts.js';
 import { MissingNodes } from './missing.js';
 import { PauseButton } from './pause.js';
 import { PoolCard } from './pool-card.js';
+import { Problems, problemsOf } from './problems.js';
 import { ScaleDialog } from './scale.js';
 
 /** Cost and history read more of the ledger than a list does. */
@@ -39,13 +40,9 @@ function Totals({ pools, cost, period }: { pools: PoolView[]; cost?: Cost; perio
       number(sum((pool) => pool.counts.registered)),
       `${number(sum((pool) => pool.desired))} desired, ${number(sum((pool) => pool.counts.pending))} pending`,
     ],
-    [
-      'Problems',
-      number(sum((pool) => pool.problems.length)),
-      troubled.length ? `In ${troubled.join(', ')}` : 'None open',
-    ],
-    ['Cost per hour', money(hourly), unpriced || `${money(hourly * 24)} a day at this rate`],
-    ['Spent', cost ? money(cost.spent) : '…', `${period}, at booked prices`],
+    ['Problems', number(problemsOf(pools).length), troubled.length ? `In ${troubled.join(', ')}` : 'None open'],
+    ['Cost per hour', money(hourly), unpriced || `${cents(hourly * 24)} a day at this rate`],
+    ['Spent', cost ? cents(cost.spent) : '…', `${period}, at booked prices`],
   ];
   return (
     <dl class="totals">
@@ -65,7 +62,7 @@ function Spend({ by, rows }: { by: string; rows: Cost['byPool'] }): JSX.Element 
     { title: by, cell: (row) => row.name },
     { title: 'Nodes', kind: 'number', cell: (row) => number(row.nodes) },
     { title: 'Per hour', kind: 'number', cell: (row) => money(row.costPerHour) },
-    { title: 'Spent', kind: 'number', cell: (row) => money(row.spent) },
+    { title: 'Spent', kind: 'number', cell: (row) => cents(row.spent) },
   ];
   const label = `Spend by ${by.toLowerCase()}`;
   return (
@@ -96,6 +93,7 @@ export function Overview({ route }: { route: Route }): JSX.Element {
         {({ pools }) => (
           <>
             <Totals pools={pools} cost={cost.data} period={period} />
+            <Problems pools={pools} />
             {pools.length === 0 && <Empty>There is no pool that this token may see.</Empty>}
             <div class="pools">
               {pools.map((view) => (

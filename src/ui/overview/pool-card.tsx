@@ -4,7 +4,6 @@ import type { PoolView } from '../../service/operations/views.js';
 import { counted, money, number, words } from '../format.js';
 import { Button } from '../parts/controls.js';
 import { Card } from '../parts/layout.js';
-import { Prose } from '../parts/status.js';
 import { href } from '../route.js';
 import { useRole } from '../service/session.js';
 import { PauseButton } from './pause.js';
@@ -22,24 +21,10 @@ function Cap({ path, unit, used, limit }: PoolView['caps'][number]): JSX.Element
   );
 }
 
-/** What holds a pool's nodes back, and what to do about it. */
+/** What holds a pool's nodes back by design. */
 export function PoolNotes({ pool }: { pool: PoolView }): JSX.Element {
   return (
     <>
-      {pool.problems.map(({ code, message, remedy, provisioner }) => (
-        <div key={`${code} ${provisioner} ${message}`} class="callout bad">
-          <p>
-            <strong>
-              {words(code)}
-              {provisioner && ` in ${provisioner}`}.
-            </strong>{' '}
-            {message}
-          </p>
-          <p class="remedy">
-            <Prose text={remedy} />
-          </p>
-        </div>
-      ))}
       {pool.paused && (
         <p class="callout warn">
           <strong>Paused.</strong> Nothing is launched, or deleted automatically, until an admin resumes it.
@@ -64,8 +49,10 @@ export function PoolCard({ pool, onScale }: { pool: PoolView; onScale(): void })
     held && `${counted(held, 'node')} held by demand`,
     owner && `sized by ${owner}`,
   ];
+  const troubles = new Set(pool.problems.map(({ code }) => words(code)));
   const aside = (
     <>
+      {troubles.size > 0 && <span class="dot lost">{[...troubles].join(', ')}</span>}
       {mayScale && (
         <Button label={`Scale ${name}`} onPress={onScale}>
           Scale

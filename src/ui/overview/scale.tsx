@@ -97,7 +97,7 @@ export function ScaleDialog({ pool: view, onClose }: { pool: PoolView; onClose()
               onChange={() => {
                 setMode(value);
                 // A number typed as an addition must not become a size, which would shrink the pool.
-                setText(value === 'add' ? '1' : String(view.desired));
+                setText(value === 'add' ? '1' : String(Math.max(view.requested, view.minNodes)));
               }}
             />
             {label}

@@ -1,0 +1,368 @@
+import type { Page } from 'playwright-core';
+import { expect, test } from 'vitest';
+import { Secret } from '../../src/config/secret.js';
+import { eventually, press, region, TOKENS, textOf, useDashboard } from '../support/dashboard.js';
+import { waitFor } from '../support/wait.js';
+
+const startSite = useDashboard();
+
+const result = (page: Page) => page.getByRole('status', { name: 'Result' });
+const names = (page: Page) => page.getByRole('table', { name: 'Nodes' }).getByRole('link').allInnerTexts();
+const base64 = (text: string) => Buffer.from(text).toString('base64');
+
+test('a one-time link signs in once, and a token signs in until it is signed out', async () => {
+  const site = await startSite();
+  const link = site.codes.link(site.url, new Secret(site.token));
+  const { page } = await site.newPage();
+  await page.goto(link);
+  await region(page, 'cpu').waitFor();
+  expect(page.url()).toBe(`${site.url}/#/`);
+  await page.reload();
+  await press(page, 'Sign out');
+  expect(await page.evaluate('sessionStorage.length + localStorage.length + document.cookie.length')).toBe(0);
+
+  await page.goto(link);
+  await textOf(page.getByRole('alert')).toContain('has been used');
+  for (const [token, fault] of [
+    ['wröng ☃', 'ASCII'],
+    ['wrong', 'does not know this token'],
+  ]) {
+    await page.getByLabel('Token').fill(token);
+    await press(page, 'Sign in');
+    await textOf(page.getByRole('alert')).toContain(fault);
+  }
+  await page.getByLabel('Token').fill(` ${site.token} `);
+  await press(page, 'Sign in');
+  await region(page, 'cpu').waitFor();
+  expect(site.output()).not.toContain(site.token);
+});
+
+test('it works behind a proxy that adds a path', async () => {
+  const site = await startSite();
+  const { page, faults } = await site.newPage();
+  await page.route('**', (route) => {
+    const [, path] = route.request().url().split(`${site.url}/muster`);
+    if (!path) faults.push(route.request().url());
+    return path ? route.continue({ url: site.url + path }) : route.abort();
+  });
+  await page.goto(site.codes.link(`${site.url}/muster`, new Secret(site.token)));
+  await region(page, 'cpu').waitFor();
+  await textOf(page.getByRole('status', { name: 'Connection' })).toBe('Live');
+});
+
+test('scaling shows a dry run first, and the overview follows with caps, cost and spend', async () => {
+  const site = await startSite();
+  const page = await site.open();
+  await textOf(region(page, 'Spend')).toContain('No node ran');
+  await press(page, 'Scale cpu');
+  await page.getByLabel('Nodes to add').fill('8');
+  const preview = region(page, 'Preview');
+  await textOf(preview).toContain('5 of 8 would be granted, limited by pools.cpu.maxNodes. That adds $1.25 an hour.');
+  await page.getByLabel('All or nothing').check();
+  await textOf(preview).toContain('has no room for all 8 nodes');
+  expect(await page.getByRole('button', { name: 'Scale', exact: true }).isDisabled()).toBe(true);
+  expect((await site.api('GET', '/pools/cpu')).desired).toBe(0);
+
+  // The first answer is lost on its way back, and pressing again must not buy more.
+  await page.getByLabel('All or nothing').uncheck();
+  await page.getByLabel('Nodes to add').fill('2');
+  await page.route('**/scale', async (route) => {
+    if (route.request().postDataJSON().dryRun) return route.continue();
+    await route.fetch();
+    await route.abort();
+  });
+  await press(page, 'Scale');
+  await textOf(page.getByRole('alert')).toContain("Can't reach Muster");
+  await page.unrouteAll({ behavior: 'wait' });
+  await press(page, 'Scale');
+  await textOf(result(page)).toContain('cpu was granted 2 nodes.');
+  expect((await site.api('GET', '/pools/cpu')).desired).toBe(2);
+
+  await textOf(region(page, 'cpu')).toMatch(/\$0\.50\/h.*2\s+registered.*2 of 5.*\$0\.50 of \$5,000\.00/s);
+  await textOf(region(page, 'Over time')).toMatch(/Nodes: 2 now.*Cost per hour: \$0\.50 now/s);
+  await textOf(page.getByRole('table', { name: 'Spend by requester' })).toMatch(/admin\s+2\s+\$0\.50/);
+  await page.getByLabel('Pool', { exact: true }).selectOption('gpu');
+  await textOf(region(page, 'Over time')).toContain('Nodes: 0 now');
+
+  await press(page, 'Scale cpu');
+  await page.getByLabel('Set the size').check();
+  expect(await page.getByLabel('New size').inputValue()).toBe('2');
+  await page.getByLabel('New size').fill('0');
+  await textOf(preview).toContain('from 2 to 0');
+  await press(page, 'Scale');
+  await waitFor('the instances to go', () => site.ec2.model.liveCount() === 0);
+});
+
+test('the overview says why a node is not here: a pause, a cloud that refuses, a step that failed', async () => {
+  const site = await startSite();
+  const report = await site.addBooting('gpu-1');
+  const page = await site.open();
+  const missing = page.getByRole('table', { name: 'Waiting and lost nodes' });
+  await textOf(missing).toMatch(/gpu-1.*waiting to register/s);
+
+  await report({ status: 'booting', step: 'mount-scratch' });
+  await report({ status: 'booting', step: 'install-driver' });
+  await report({ status: 'failed', step: 'install-driver', exitCode: 7, output: base64('\x1b[31mno headers\x1b[0m') });
+  await textOf(missing).toContain('The step install-driver failed with exit code 7');
+
+  await press(page, 'Pause all');
+  await textOf(region(page, 'cpu')).toContain('Paused.');
+  await site.api('POST', '/pools/cpu/scale', { count: 1 });
+  await textOf(missing).toContain('Its pool is paused');
+  await press(page, 'Resume cpu');
+  await textOf(result(page)).toContain('still held by a wider pause');
+  site.ec2.model.setQuota(0);
+  await press(page, 'Resume all');
+  const { message, remedy } = await waitFor('a problem', async () => (await site.api('GET', '/pools/cpu')).problems[0]);
+  await textOf(region(page, 'Problems')).toContain(message);
+  await textOf(region(page, 'Problems')).toContain(remedy.replaceAll('`', ''));
+  await textOf(region(page, 'cpu')).toContain('Quota');
+
+  await missing.getByRole('link', { name: 'gpu-1' }).click();
+  await textOf(region(page, 'Output of the failed step').locator('pre')).toBe('no headers');
+  await textOf(region(page, 'Timeline')).toMatch(/install-driver ran for.*mount-scratch ran for.*gpu-1 is pending/s);
+});
+
+test('a node is drained, undrained and deleted, and force needs its name', async () => {
+  const site = await startSite();
+  await site.addRegistered(['worker']);
+  await site.api('PUT', '/nodes/worker/claims/job-7');
+  const stateOf = async () => (await site.api('GET', '/nodes/worker')).state;
+  const page = await site.open('/nodes/worker', { as: TOKENS.scheduler });
+  await press(page, 'Drain');
+  await eventually(stateOf).toBe('draining');
+  await press(page, 'Undrain');
+  await eventually(stateOf).toBe('registered');
+
+  const dialog = page.getByRole('dialog');
+  await press(page, 'Delete');
+  await press(dialog, 'Delete');
+  await dialog.waitFor({ state: 'detached' });
+  await textOf(page.getByRole('main')).toContain('Waiting for the claims job-7');
+
+  await press(page, 'Delete');
+  await page.getByLabel('Force').check();
+  await page.getByLabel('Type its name').fill('work');
+  await page.keyboard.press('Enter');
+  expect(await page.getByRole('button', { name: 'Force delete' }).isDisabled()).toBe(true);
+  expect(await stateOf()).toBe('draining');
+  await page.getByLabel('Type its name').fill('worker');
+  await press(dialog, 'Force delete');
+  await textOf(region(page, 'Details')).toContain('Terminated');
+  expect(site.ec2.model.liveCount()).toBe(0);
+});
+
+test('each role is offered only what it may do', async () => {
+  const site = await startSite();
+  await site.addRegistered(['worker']);
+  const offers = [
+    [TOKENS.scheduler, ['Scale', 'Scale'], ['Drain', 'Delete'], 2],
+    [TOKENS.poolAdmin, ['Scale', 'Pause'], ['Drain', 'Delete'], 3],
+    [TOKENS.viewer, [], [], 2],
+  ] as const;
+  for (const [as, onOverview, onNode, tabs] of offers) {
+    const page = await site.open('/', { as });
+    const buttons = () => page.getByRole('main').getByRole('button').allInnerTexts();
+    await region(page, 'cpu').waitFor();
+    expect(await buttons()).toEqual(onOverview);
+    expect(await page.getByRole('navigation', { name: 'Pages' }).getByRole('link').count()).toBe(tabs);
+    await page.goto(`${site.url}/#/nodes/worker`);
+    await region(page, 'Details').waitFor();
+    expect(await buttons()).toEqual(onNode);
+    await page.goto(`${site.url}/#/audit`);
+    await textOf(page.getByRole('main')).toContain(tabs === 3 ? 'scale.granted' : 'admin');
+    await page.close();
+  }
+});
+
+test('the audit log filters and sorts, and a bad link or filter says what is wrong', async () => {
+  const site = await startSite();
+  await site.api('POST', '/pools/cpu/scale', { count: 9 }, TOKENS.scheduler);
+  const page = await site.open('/audit');
+  const rows = page.getByRole('table', { name: 'Events' }).locator('tbody tr');
+  await page.getByRole('link', { name: 'Scale requests' }).click();
+  await eventually(() => rows.allInnerTexts()).toEqual([
+    expect.stringContaining('batch asked for 9, and was granted 5'),
+  ]);
+  await page.getByRole('link', { name: 'Everything' }).click();
+  await press(page, 'Time');
+  await textOf(rows.first()).toContain('config.published');
+  await page.getByRole('searchbox').fill('colour=red');
+  await press(page, 'Apply');
+  await textOf(page.getByRole('alert')).toContain('there is no field colour');
+
+  for (const [link, words] of [
+    ['/nodes/nobody', /no node.*nobody/i],
+    ['/nodes/%E0%A4%A', /no node/i],
+    ['/nodes?state=asleep', /state/],
+    ['/nodes?pageToken=stale', /pageToken is not one/],
+  ] as const) {
+    await page.goto(`${site.url}/#${link}`);
+    await textOf(page.getByRole('alert')).toMatch(words);
+  }
+  await press(page, 'First');
+  await eventually(() => names(page)).toHaveLength(5);
+  await page.goto(`${site.url}/#/elsewhere`);
+  await textOf(page.getByRole('heading')).toBe('No such page');
+});
+
+test('text from callers, nodes and links stays text, and the policy would stop it if it did not', async () => {
+  const hostile = '<img src=x onerror="window.hit=1"><script>window.hit=1</script>&amp;';
+  const site = await startSite();
+  await site.addRegistered(['worker'], { annotations: { [hostile]: hostile, link: 'javascript:window.hit=1' } });
+  await site.api('PUT', `/nodes/worker/claims/${encodeURIComponent(hostile)}`);
+  const report = await site.addBooting('gpu-1');
+  await report({ status: 'booting', step: hostile });
+  await report({ status: 'failed', step: hostile, output: base64(hostile) });
+
+  const page = await site.open();
+  const encoded = encodeURIComponent(hostile);
+  for (const link of ['/nodes/worker', '/', '/nodes/gpu-1', `/?pool=${encoded}`, '/nodes?state=all', '/audit']) {
+    await page.goto(`${site.url}/#${link}`);
+    await textOf(page.getByRole('main')).toContain(hostile);
+    expect(await page.locator('body :is(img, script, a:not([href^="#/"]))').count()).toBe(0);
+  }
+  expect(await page.evaluate('window.hit')).toBeUndefined();
+
+  const { page: probe, faults } = await site.newPage();
+  await probe.goto(site.url);
+  await expect(probe.evaluate("document.body.innerHTML = '<b>markup</b>'")).rejects.toThrow('TrustedHTML');
+  await probe.evaluate("document.body.setAttribute('style', 'color: red')");
+  await eventually(async () => faults.toSorted()).toEqual(['require-trusted-types-for', 'style-src-attr']);
+  faults.length = 0;
+});
+
+test('it works by keyboard alone', async () => {
+  const site = await startSite();
+  const { page } = await site.newPage();
+  const { keyboard } = page;
+  const focused = () => page.evaluate('document.activeElement.ariaLabel ?? document.activeElement.textContent');
+  async function tabTo(name: RegExp, key = 'Tab') {
+    for (let presses = 0; presses < 40; presses++) {
+      await keyboard.press(key);
+      if (name.test(String(await focused()))) return;
+    }
+    throw new Error(`${key} never reaches ${name}`);
+  }
+
+  await page.goto(site.url);
+  await page.getByLabel('Token').waitFor();
+  await keyboard.type(`${site.token}\n`);
+  await region(page, 'cpu').waitFor();
+  await tabTo(/^Scale cpu$/);
+  await keyboard.press('Enter');
+  await page.getByRole('dialog').waitFor();
+  await keyboard.press('Escape');
+  await page.getByRole('dialog').waitFor({ state: 'detached' });
+  expect(await focused()).toBe('Scale cpu');
+
+  await keyboard.press('Space');
+  await page.getByRole('dialog').waitFor();
+  await keyboard.press('Tab');
+  await keyboard.press('ArrowUp');
+  await textOf(region(page, 'Preview')).toContain('2 of 2 would be granted');
+  await keyboard.press('Enter');
+  await textOf(region(page, 'cpu')).toMatch(/2\s+registered/);
+
+  await tabTo(/^Nodes over time$/);
+  await keyboard.press('Home');
+  await eventually(() => page.getByLabel('Nodes over time').getAttribute('aria-valuetext')).toMatch(/^0, \w+ \d+/);
+
+  await tabTo(/^Nodes$/, 'Shift+Tab');
+  await keyboard.press('Enter');
+  await eventually(() => names(page)).toHaveLength(2);
+  await tabTo(/^Name/);
+  await keyboard.press('Enter');
+  await textOf(page.locator('[aria-sort=ascending]')).toContain('Name');
+  await page.locator('table[aria-busy=false]').waitFor();
+  await tabTo(/^cpu-/);
+  await keyboard.press('Enter');
+  await region(page, 'Details').waitFor();
+  await tabTo(/^Drain$/);
+  await keyboard.press('Enter');
+  await eventually(focused).toBe('Undrain');
+});
+
+test("it follows the browser's locale, time zone and colour scheme, and fits a phone", async () => {
+  const site = await startSite();
+  await site.addRegistered(['worker']);
+  const viewport = { width: 380, height: 700 };
+  const page = await site.open('/', { locale: 'de-DE', timezoneId: 'Asia/Tokyo', colorScheme: 'dark', viewport });
+  await textOf(region(page, 'cpu')).toMatch(/0,25\s\$ of 5\.000,00\s\$/);
+  expect(await page.evaluate('document.documentElement.scrollWidth')).toBeLessThanOrEqual(viewport.width);
+
+  const lightness = async (property: string) =>
+    Number(/\d+/.exec(await page.evaluate(`getComputedStyle(document.documentElement).${property}`))?.[0]);
+  expect((await lightness('color')) - (await lightness('backgroundColor'))).toBeGreaterThan(150);
+  await page.emulateMedia({ colorScheme: 'light' });
+  expect((await lightness('backgroundColor')) - (await lightness('color'))).toBeGreaterThan(150);
+
+  await page.getByRole('link', { name: 'Nodes', exact: true }).click();
+  const inTokyo = new Date(Date.parse((await site.api('GET', '/nodes/worker')).createdAt) + 9 * 3_600_000);
+  const [year, month, day, time] = inTokyo.toISOString().split(/[-T.]/);
+  await textOf(page.getByRole('table', { name: 'Nodes' })).toContain(`${day}.${month}.${year}, ${time}`);
+});
+
+test('it shows a lost connection, catches up afterwards, and signs a revoked token out', async () => {
+  const site = await startSite();
+  const page = await site.open('/nodes', { as: TOKENS.viewer });
+  const connection = page.getByRole('status', { name: 'Connection' });
+  await textOf(page.getByRole('main')).toContain('There are no live nodes');
+  await site.addRegistered(['before']);
+  await eventually(() => names(page)).toEqual(['before']);
+
+  await site.stop();
+  await textOf(connection).toBe('Disconnected');
+  expect(await names(page)).toEqual(['before']);
+  await site.start();
+  await site.addRegistered(['after']);
+  await textOf(connection).toBe('Live');
+  await eventually(() => names(page)).toEqual(['after', 'before']);
+
+  await site.reconfigure({ auth: { tokens: [] } });
+  await textOf(page.getByRole('alert')).toBe('Muster no longer accepts this token.');
+});
+
+test('10,000 nodes cost a few requests and one page of rows, and can be paged, sorted and searched', async () => {
+  const machines = [{ provisioner: 'east', type: 'c6i.large', costPerHour: 0.25 }];
+  const site = await startSite({ pools: { big: { maxNodes: 10_000, machines } } });
+  const nameOf = (index: number) => `n${String(index).padStart(5, '0')}`;
+  const range = (from: number) => Array.from({ length: 50 }, (_, index) => nameOf(from + index));
+  await site.api('POST', '/pause');
+  const page = await site.open('/nodes');
+
+  let lists = 0;
+  const startedAt = performance.now();
+  page.on('request', (request) => request.url().includes('/v1/nodes?') && lists++);
+  for (let from = 0; from < 10_000; from += 50)
+    await site.api('POST', '/pools/big/scale', { count: 50, names: range(from) });
+  await eventually(() => names(page)).toEqual(range(9950).reverse());
+  expect(lists).toBeLessThanOrEqual(3 + (performance.now() - startedAt) / 1000);
+  await textOf(page.locator('[aria-sort=descending]')).toMatch(/Created\s*↓/);
+
+  await press(page, 'Name');
+  await eventually(() => names(page)).toEqual(range(0));
+  expect(await page.locator('[aria-sort]').allInnerTexts()).toEqual([expect.stringMatching(/Name\s*↑/)]);
+  for (const from of [50, 100]) {
+    await press(page, 'Next');
+    await eventually(() => names(page)).toEqual(range(from));
+  }
+  await page.getByRole('link', { name: 'n00100' }).click();
+  await region(page, 'Timeline').waitFor();
+  await page.goBack();
+  await page.reload();
+  await textOf(page.getByRole('navigation', { name: 'Paging' })).toContain('Page 3');
+  await press(page, 'Previous');
+  await eventually(() => names(page)).toEqual(range(50));
+
+  await page.getByRole('searchbox').fill('n0777');
+  await eventually(() => names(page)).toEqual(range(7770).slice(0, 10));
+  await page.getByLabel('State').selectOption('registered');
+  await textOf(page.getByRole('main')).toContain('No node matches');
+  expect(page.url()).toBe(`${site.url}/#/nodes?orderBy=name+asc&search=n0777&state=registered`);
+
+  await page.getByRole('link', { name: 'Overview' }).click();
+  await textOf(region(page, 'big')).toContain('10,000 of 10,000');
+  await textOf(region(page, 'Over time')).toContain('Cost per hour: $2,500.00');
+  expect(await page.locator('*').count()).toBeLessThan(500);
+});
