@@ -24,7 +24,12 @@ const alertmanager = z.strictObject({
 });
 
 export const webhooksSchema = z
-  .record(name, z.discriminatedUnion('kind', [standard, alertmanager]))
+  .record(
+    name,
+    z.discriminatedUnion('kind', [standard, alertmanager], {
+      error: 'is not a kind of webhook. Write standard or alertmanager',
+    }),
+  )
   .describe('Callers that scale a pool through POST /v1/webhooks/NAME.');
 
 export type StandardWebhook = z.output<typeof standard>;
