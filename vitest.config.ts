@@ -1,11 +1,5 @@
 import { defineConfig } from 'vitest/config';
-
-/** Keeps the SDKs' default credential chains away from metadata addresses. */
-export const isolatedEnv = {
-  AWS_EC2_METADATA_DISABLED: 'true',
-  METADATA_SERVER_DETECTION: 'none',
-  AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED: 'true',
-};
+import { isolatedEnv } from './test/support/isolation.js';
 
 export default defineConfig({
   test: {

@@ -1,5 +1,5 @@
 import { defineConfig } from 'vitest/config';
-import { isolatedEnv } from './vitest.config.js';
+import { isolatedEnv } from './test/support/isolation.js';
 
 export default defineConfig({
   test: {

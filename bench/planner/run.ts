@@ -1,9 +1,9 @@
-// Usage: tsx bench/planner.ts [speed | quality] [FIRST_SEED]
-import { runToEnd } from '../src/domain/planner/effort.js';
-import { plan } from '../src/domain/planner/plan.js';
-import type { Plan, PlanInput } from '../src/domain/planner/types.js';
-import { FAMILIES, largeCase, smallCase } from './planner-cases.js';
-import { exactSolver, firstFitDecreasing, type Outcome, priceToBuy, TOLERANCE } from './planner-rivals.js';
+// Usage: npm run bench:planner -- [speed | quality] [FIRST_SEED]
+import { runToEnd } from '../../src/domain/planner/effort.js';
+import { plan } from '../../src/domain/planner/plan.js';
+import type { Plan, PlanInput } from '../../src/domain/planner/types.js';
+import { FAMILIES, largeCase, smallCase } from './cases.js';
+import { exactSolver, firstFitDecreasing, type Outcome, priceToBuy, TOLERANCE } from './rivals.js';
 
 const CASES = 200;
 const TARGETS = { meanGap: 0.02, worstGap: 0.1, cpuMs: 1000 };

@@ -1,0 +1,139 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { type Call, Connection, sendAll, withConnections } from './rig/http.js';
+import { type Figure, median, now, timed } from './rig/measure.js';
+import { type Account, bareLauncher, type Rig, TOKEN } from './rig/processes.js';
+
+const NODES = 1000;
+const WARM_UPS = 2;
+const TRIALS = 5;
+const LIKE_EC2 = { callMs: 300, rateLimits: true };
+
+export const scale = (pool: number, count: number): Call => ({
+  method: 'POST',
+  path: `/v1/pools/p${pool}/scale`,
+  token: TOKEN,
+  body: { count },
+});
+
+/** A trial empties an account's bucket of 1,000 instances, so each has an account of its own. */
+function freshAccounts(rig: Rig): Promise<Account[]> {
+  return Promise.all(Array.from({ length: WARM_UPS + TRIALS }, () => rig.cloud('open', LIKE_EC2)));
+}
+
+async function trials<T>(
+  accounts: readonly Account[],
+  trial: (account: Account, index: number) => Promise<T>,
+): Promise<T[]> {
+  const results: T[] = [];
+  for (const [index, account] of accounts.entries()) {
+    await sleep(1000);
+    results.push(await trial(account, index));
+  }
+  return results.slice(WARM_UPS);
+}
+
+async function bareCall(rig: Rig): Promise<{ whole: number; accepted: number }> {
+  const results = await trials(await freshAccounts(rig), async (account) => {
+    const start = now();
+    await bareLauncher(account)(NODES);
+    const whole = now() - start;
+    return { whole, accepted: (await rig.cloud('accepted', { id: account.id, count: NODES })) - start };
+  });
+  return {
+    whole: median(results.map(({ whole }) => whole)),
+    accepted: median(results.map(({ accepted }) => accepted)),
+  };
+}
+
+/** Until the cloud has accepted every node. The nodes are then deleted, so that the next trial starts quiet. */
+async function untilAccepted(
+  rig: Rig,
+  connectionCount: number,
+  requests: number,
+): Promise<{ ms: number; launches: number; throttled: number }[]> {
+  const accounts = await freshAccounts(rig);
+  const service = await rig.service(accounts);
+  const results = await trials(accounts, ({ id }, pool) =>
+    withConnections([service.url], connectionCount, async (connections) => {
+      const start = now();
+      const accepted = rig.cloud('accepted', { id, count: NODES });
+      await sendAll(connections, requests, () => scale(pool, NODES / requests));
+      const ms = (await accepted) - start;
+      const calls = await rig.cloud('calls', id);
+      await connections[0]?.send({
+        method: 'PUT',
+        path: `/v1/pools/p${pool}/size`,
+        token: TOKEN,
+        body: { desired: 0 },
+      });
+      while (JSON.stringify(await service.get(`/v1/nodes?pool=p${pool}&pageSize=1`)).includes('"id"')) await sleep(200);
+      return { ms, ...calls };
+    }),
+  );
+  await service.stop();
+  return results;
+}
+
+export async function oneRequest(rig: Rig): Promise<Figure[]> {
+  const { whole, accepted } = await bareCall(rig);
+  const muster = median((await untilAccepted(rig, 1, 1)).map(({ ms }) => ms));
+  return [
+    { work: 'One request for 1,000 nodes', unit: 'ms', muster, baseline: whole, target: { atMost: 1.2 } },
+    { work: '  against the bare call until it is accepted', unit: 'ms', muster, baseline: accepted },
+  ];
+}
+
+export async function burst(rig: Rig): Promise<Figure[]> {
+  const { whole } = await bareCall(rig);
+  const bare = await withConnections([await rig.bareRoute()], 64, async (connections) => {
+    const times: number[] = [];
+    while (times.length < WARM_UPS + TRIALS)
+      times.push(await timed(() => sendAll(connections, NODES, () => scale(0, 1))));
+    return median(times.slice(WARM_UPS));
+  });
+  const results = await untilAccepted(rig, 64, NODES);
+  const most = (key: 'launches' | 'throttled'): number => Math.max(...results.map((result) => result[key]));
+  return [
+    {
+      work: '1,000 one-node requests',
+      unit: 'ms',
+      muster: median(results.map(({ ms }) => ms)),
+      baseline: bare + whole,
+      target: { atMost: 2 },
+    },
+    { work: '  launch calls, at most', unit: 'calls', muster: most('launches'), target: { atMost: 10 } },
+    { work: '  throttled calls, at most', unit: 'calls', muster: most('throttled'), target: { atMost: 0 } },
+  ];
+}
+
+export async function loneRequest(rig: Rig): Promise<Figure[]> {
+  const [ours, theirs] = [await rig.cloud('open', {}), await rig.cloud('open', {})];
+  // Raised, so that the samples needn't be half a second apart.
+  const service = await rig.service([ours], {
+    provisioner: { rateLimits: { launch: { burst: 1000, perSecond: 1000 } } },
+  });
+  const [toService, toBare] = [await Connection.open(service.url), await Connection.open(await rig.bareRoute())];
+  const launch = bareLauncher(theirs);
+  const muster: number[] = [];
+  const baseline: number[] = [];
+  for (let count = 1; count <= 300; count++) {
+    const accepted = rig.cloud('accepted', { id: ours.id, count });
+    await sleep(40);
+    const start = now();
+    await toService.send(scale(0, 1));
+    muster.push((await accepted) - start);
+    await sleep(40);
+    baseline.push(await timed(() => toBare.send(scale(0, 1)).then(() => launch(1))));
+  }
+  for (const connection of [toService, toBare]) connection.close();
+  const warm = (times: number[]): number => median(times.slice(100));
+  return [
+    {
+      work: 'A lone request, until its launch call arrives',
+      unit: 'ms',
+      muster: warm(muster),
+      baseline: warm(baseline),
+      target: { atMost: 4 },
+    },
+  ];
+}

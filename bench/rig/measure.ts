@@ -1,0 +1,23 @@
+/** Milliseconds on a clock that all processes of the machine share. */
+export function now(): number {
+  return Number(process.hrtime.bigint()) / 1e6;
+}
+
+export function median(values: readonly number[]): number {
+  return values.toSorted((a, b) => a - b)[values.length >> 1] ?? Number.NaN;
+}
+
+export async function timed(work: () => Promise<unknown>): Promise<number> {
+  const start = now();
+  await work();
+  return now() - start;
+}
+
+export interface Figure {
+  work: string;
+  unit: string;
+  muster: number;
+  baseline?: number;
+  /** Of the ratio where there is a baseline, and else of the figure. */
+  target?: { atMost: number } | { atLeast: number };
+}

@@ -1,0 +1,44 @@
+import { cpus } from 'node:os';
+import { isolatedEnv } from '../test/support/isolation.js';
+import { admission, postgres } from './admission.js';
+import { commandLine, largeFleet, memory } from './fleet.js';
+import { burst, loneRequest, oneRequest } from './launch.js';
+import type { Figure } from './rig/measure.js';
+import { Rig } from './rig/processes.js';
+
+const BENCHMARKS: Record<string, (rig: Rig) => Promise<Figure[]>> = {
+  one: oneRequest,
+  burst,
+  lone: loneRequest,
+  admission,
+  fleet: largeFleet,
+  memory,
+  cli: commandLine,
+  postgres,
+};
+
+function describe({ work, unit, muster, baseline, target }: Figure): string {
+  const show = (value: number): string => `${Number(value.toPrecision(3))} ${unit}`;
+  const judged = baseline === undefined ? muster : muster / baseline;
+  const met = target && ('atMost' in target ? judged <= target.atMost : judged >= target.atLeast);
+  const goal = target && ('atMost' in target ? `at most ${target.atMost}` : `at least ${target.atLeast}`);
+  const against = baseline === undefined ? '' : `${show(baseline)}, ${judged.toFixed(2)} times`;
+  return `${work.padEnd(62)}${show(muster).padEnd(12)}${against.padEnd(26)}${goal ? `${goal}: ${met ? 'met' : 'MISSED'}` : ''}`;
+}
+
+const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(BENCHMARKS);
+if (names.some((name) => !BENCHMARKS[name])) {
+  console.error(`Usage: npm run bench -- [${Object.keys(BENCHMARKS).join(' | ')}]…`);
+  process.exit(2);
+}
+
+Object.assign(process.env, isolatedEnv);
+console.log(`Node ${process.version}, ${cpus().length} × ${cpus()[0]?.model}`);
+for (const name of names) {
+  const rig = new Rig();
+  try {
+    for (const figure of (await BENCHMARKS[name]?.(rig)) ?? []) console.log(describe(figure));
+  } finally {
+    await rig.close();
+  }
+}
