@@ -79,7 +79,9 @@ function postgresDriver(link: PostgresLink, role: Role): Driver {
       (await send(values.length ? { text, name: nameOf(text), values: values.map(toPortable) } : { text })).rows;
 
     try {
-      const { rows } = await send({ text: role.checkStamp ? `${begin}; ${READ_STAMP}` : begin });
+      const opening = send({ text: role.checkStamp ? `${begin}; ${READ_STAMP}` : begin });
+      // Whatever keeps a transaction from starting, such as a database that was emptied, is no fault of the caller's.
+      const { rows } = await opening.catch((error: unknown) => Promise.reject(outage ?? role.fault(error)));
       role.checkStamp?.(rows);
       const value = await fn(query);
       // After an error that was caught, PostgreSQL answers a commit with a rollback, and calls that a success.
@@ -159,12 +161,17 @@ export function openPostgres(url: string, { clock, id, format, timeouts = TIMEOU
   };
 }
 
-/** For migrations, checks and backups: a statement may take any time, and a wrong setting is not waited out. */
-export function openPostgresForUpkeep(url: string): Driver & { name: string } {
-  const link = new PostgresLink(url, { ...TIMEOUTS, silence: 60_000, statement: 0, answer: 0 }, false);
+/** For migrations and checks: a statement may take any time, and a wrong setting is not waited out. */
+export function openPostgresForUpkeep(url: string, silence = 15_000): Driver & { name: string } {
+  const link = new PostgresLink(url, { ...TIMEOUTS, silence, statement: 0, answer: 0 }, false);
   const fault = (error: unknown): Error =>
     isWrongSetting(error) ? new Error(link.explain(error)) : link.unavailable(error);
   return { ...postgresDriver(link, { fault }), name: link.name };
+}
+
+/** A copy falls silent while it checks a file, which takes a while for a large ledger. It holds up no replica. */
+export function openPostgresForCopy(url: string): Driver & { name: string } {
+  return openPostgresForUpkeep(url, 3_600_000);
 }
 
 /** Keeps every replica out until the transaction ends. False if one is connected. */

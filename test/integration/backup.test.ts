@@ -1,6 +1,7 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, it } from 'vitest';
+import { Pauses } from '../../src/fleet/pauses.js';
 import { backupSuite, cliOn, contentsOf, fill } from '../support/backup-suite.js';
 import { folderWith, muster } from '../support/cli.js';
 import { newSqlite, openForTest } from '../support/ledger-suite.js';
@@ -16,6 +17,15 @@ describe('backups of SQLite', () => {
     await expect(openForTest(file)).rejects.toThrow('is a backup');
     const { code, stderr } = await muster(['restore', file], { cwd: elsewhere });
     expect([code, stderr]).toEqual([0, expect.stringContaining('secret-key is missing')]);
+  });
+
+  it('can be restored paused', async () => {
+    const path = await newSqlite();
+    await fill(path);
+    const cli = cliOn(folderWith(), path);
+    await cli('backup', 'b.db');
+    await cli('restore', 'b.db', '--replace', '--pause');
+    expect((await (await openForTest(path)).read(Pauses.read)).covers({ pool: 'cpu' })).toBe(true);
   });
 
   it("replace a ledger that can't be read, and keep its bytes", async () => {

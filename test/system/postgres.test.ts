@@ -75,6 +75,8 @@ describe('replicas', () => {
     await expect(keys(old)).rejects.toMatchObject(UNAVAILABLE);
     await next.write((tx) => setMeta(tx, 'restoredAt', '1'));
     await expect(put(next, 'after')).rejects.toThrow('restored or moved while this replica ran');
+    await sqlAt(url, 'drop table meta');
+    await expect(keys(next)).rejects.toMatchObject(UNAVAILABLE);
   });
 
   // The second one's server would wait for ever, as for a process that froze in the middle of a message.

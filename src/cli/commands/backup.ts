@@ -53,8 +53,9 @@ export const backupCommands: CommandGroup = (program, context) => {
     .description('put a backup into the configured database, which nothing may be serving')
     .argument('<file>')
     .option('--replace', 'restore over a ledger that is not empty, and keep a copy of it')
+    .option('--pause', 'launch nothing, and delete nothing unasked, until `muster resume`')
     .option('--move', 'the file is a stopped SQLite ledger, which can never be served again')
-    .action(async (file: string, flags: { replace?: boolean; move?: boolean }) => {
+    .action(async (file: string, flags: { replace?: boolean; pause?: boolean; move?: boolean }) => {
       const { source, config, database } = await findLedger(context);
       const { restore } = await import('../../ledger/backup/restore.js');
       const { lendAccess } = await import('../../ledger/backup/configured.js');

@@ -60,7 +60,7 @@ export async function backUp(database: string, file: string, clock: Clock): Prom
   const write = (from: Db, source: string): Promise<BackupReport> =>
     writeBackup(from, { file, source, takenAt: clock.now() }, findMiscounts);
   if (!isPostgresUrl(database)) return readSqlite(database, (query) => write({ dialect: 'sqlite', query }, database));
-  const driver = (await import('../postgres.js')).openPostgresForUpkeep(database);
+  const driver = (await import('../postgres.js')).openPostgresForCopy(database);
   try {
     return await driver.read((query) => write({ dialect: 'postgres', query }, driver.name));
   } finally {

@@ -2,7 +2,8 @@ import { existsSync, realpathSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { isPostgresUrl } from '../../config/state-files.js';
 import type { Clock } from '../../runtime/clock.js';
-import { appendEvent } from '../events.js';
+import { putPause } from '../brakes.js';
+import { appendEvent, SYSTEM } from '../events.js';
 import { getMeta, setMeta } from '../meta.js';
 import { applyMigrations, MIGRATIONS, readFormat } from '../migrate.js';
 import { type Db, run } from '../sql.js';
@@ -22,6 +23,8 @@ export interface RestoreOptions {
   replace?: boolean;
   /** `file` is a stopped SQLite ledger, which is never served again. */
   move?: boolean;
+  /** Leaves everything paused, so that schedulers can claim their busy nodes again first. */
+  pause?: boolean;
   /** Changes each stored configuration to suit the new database. */
   amendRevision?(document: Document): Document;
 }
@@ -73,7 +76,7 @@ async function amendRevisions(db: Db, amend: (document: Document) => Document): 
 }
 
 async function install(options: RestoreOptions): Promise<RestoreReport> {
-  const { file, database, clock, replace = false, move, amendRevision } = options;
+  const { file, database, clock, replace = false, move, pause, amendRevision } = options;
   const { format, label, movedTo } = await examine(options);
   const takenAt = label && new Date(label.takenAt).toISOString();
   const now = clock.now();
@@ -94,6 +97,7 @@ async function install(options: RestoreOptions): Promise<RestoreReport> {
       await applyMigrations(db, MIGRATIONS);
       refuseFaults(file, await findMiscounts(db), UNCHANGED);
       if (amendRevision) await amendRevisions(db, amendRevision);
+      if (pause) await putPause(db, { scope: 'all', actor: SYSTEM, since: now });
       await beginRecovery(db, now, label ? `Restored from the backup of ${takenAt}` : 'Moved from an SQLite file');
     },
     async beforeCommit(target) {

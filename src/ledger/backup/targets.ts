@@ -83,8 +83,8 @@ export async function installInFile(database: string, installation: Installation
 
 /** What it replaces is written to a backup in `keepIn`. */
 export async function installInPostgres(url: string, keepIn: string, installation: Installation): Promise<Installed> {
-  const { checkServer, lockOutReplicas, openPostgresForUpkeep } = await import('../postgres.js');
-  const driver = openPostgresForUpkeep(url);
+  const { checkServer, lockOutReplicas, openPostgresForCopy } = await import('../postgres.js');
+  const driver = openPostgresForCopy(url);
   const { name: target } = driver;
   try {
     installation.accept(target);

@@ -1,0 +1,116 @@
+import { readdirSync } from 'node:fs';
+import { isDeepStrictEqual } from 'node:util';
+import Sqlite from 'better-sqlite3';
+import { afterAll, afterEach, describe, expect, it, vi } from 'vitest';
+import type { Driver, Query } from '../../src/ledger/driver.js';
+import { migrate, readTables } from '../../src/ledger/migrate.js';
+import { openDriver } from '../../src/ledger/open.js';
+import { TIMEOUTS } from '../../src/ledger/postgres-link.js';
+import type { Statement } from '../../src/ledger/sql.js';
+import { sqliteDriver } from '../../src/ledger/sqlite.js';
+import { systemClock } from '../../src/runtime/clock.js';
+import { sqlAt, startPostgres } from '../support/postgres.js';
+import type { WorldOptions } from '../support/world.js';
+
+/** The files of test/integration whose worlds run on both databases. Name others in this variable. */
+const SCENARIOS = (process.env.MUSTER_POSTGRES_SCENARIOS ?? 'admission,orphans,drift').split(',');
+
+const statements = vi.hoisted(() => [] as Statement<never, unknown>[]);
+vi.mock('../../src/ledger/sql.js', async (original) => {
+  const real = await original<typeof import('../../src/ledger/sql.js')>();
+  const statement = (build: never) => statements[statements.push(real.statement(build)) - 1];
+  return { ...real, statement };
+});
+
+vi.mock('../support/world.js', async (original) => {
+  const real = await original<typeof import('../support/world.js')>();
+  async function buildWorld(options: WorldOptions) {
+    const sqlite = new Sqlite();
+    return new real.World({ ...options, driver: await mirror(sqliteDriver(sqlite)) }, sqlite);
+  }
+  async function createWorld(options: WorldOptions) {
+    const world = await buildWorld(options);
+    await world.start();
+    return world;
+  }
+  return { ...real, buildWorld, createWorld };
+});
+
+const server = await startPostgres();
+const url = await server.createDatabase();
+const postgres = await openDriver(url, systemClock, { timeouts: { ...TIMEOUTS, silence: 0, statement: 0, answer: 0 } });
+const differences: object[] = [];
+afterEach(() => expect(differences.splice(0).slice(0, 1)).toEqual([]));
+afterAll(() => postgres.close().finally(server.dispose));
+
+/** Fractions are rounded up on their way into PostgreSQL. */
+function comparable(sql: string, rows: unknown[]) {
+  const round = (value: unknown) => (typeof value === 'number' && !Number.isInteger(value) ? Math.ceil(value) : value);
+  const texts = rows.map((row) => JSON.stringify(row, (_, value) => round(value)));
+  return /^select .*order by/.test(sql) ? texts : texts.sort();
+}
+
+/** Sends every query to both databases, and notes where their answers differ. */
+async function mirror(sqlite: Driver): Promise<Driver> {
+  await migrate(sqlite);
+  await postgres.transact(async (query) => {
+    for (const table of (await readTables({ dialect: 'postgres', query })).keys()) {
+      await query(table === 'meta' ? "delete from meta where key != 'format'" : `delete from ${table}`);
+    }
+  });
+  // Only SQLite takes a `seq` back on a rollback.
+  let sequencesDiffer = true;
+
+  async function alignSequences(first: Query, second: Query) {
+    for (const table of ['nodes', 'events', 'orphans']) {
+      const [row] = await first<{ seq: number }>('select seq from sqlite_sequence where name = ?', [table]);
+      await second("select setval(pg_get_serial_sequence($1, 'seq'), $2, false)", [table, (row?.seq ?? 0) + 1]);
+    }
+    sequencesDiffer = false;
+  }
+
+  const both =
+    (first: Query, second: Query): Query =>
+    async <R>(sql: string, values?: readonly unknown[]) => {
+      if (sequencesDiffer && sql.startsWith('insert')) await alignSequences(first, second);
+      if (sql.startsWith('rollback')) sequencesDiffer = true;
+      const rows = await first<R>(sql.replace(/\$\d+/g, '?'), values);
+      const found = await second(sql, values).catch((error) => [error.message]);
+      const [expected, actual] = [comparable(sql, rows), comparable(sql, found)];
+      if (!isDeepStrictEqual(actual, expected)) differences.push({ sql, values, expected, actual });
+      return rows;
+    };
+
+  return {
+    dialect: 'postgres',
+    exclusive: false,
+    read: (fn) => sqlite.read((first) => postgres.read((second) => fn(both(first, second)))),
+    transact: (fn) =>
+      sqlite.transact((first) =>
+        postgres
+          .transact((second) => fn(both(first, second)))
+          .catch((error) => {
+            sequencesDiffer = true;
+            throw error;
+          }),
+      ),
+    close: sqlite.close,
+  };
+}
+
+it('PostgreSQL accepts every query of fixed shape', async () => {
+  const folder = new URL('../../src/ledger/', import.meta.url);
+  for (const file of readdirSync(folder)) if (file.endsWith('.ts')) await import(new URL(file, folder).pathname);
+  const texts: string[] = [];
+  const query: Query = async (sql) => {
+    texts.push(sql);
+    return [];
+  };
+  for (const statement of statements) await statement({ dialect: 'postgres', query }, {} as never);
+  expect(texts.length).toBeGreaterThan(70);
+  await sqlAt(url, ...texts.map((sql, index) => `prepare query${index} as ${sql}`));
+});
+
+for (const name of SCENARIOS) {
+  describe(`${name}, with the same answers from both databases`, () => import(`../integration/${name}.test.ts`));
+}
