@@ -94,7 +94,9 @@ remove_ca() (
   if [ -d /etc/pki/ca-trust/source/anchors ]; then
     update-ca-trust extract
   elif found update-ca-certificates; then
-    update-ca-certificates --fresh
+    update-ca-certificates --fresh || exit
+    # With no certificate left, Debian's leaves the old bundle in place.
+    [ -n "$(find /etc/ssl/certs/ -name '*.pem')" ] || : >/etc/ssl/certs/ca-certificates.crt
   fi
 )
 

@@ -83,6 +83,6 @@ function Start-Task($Name, $Script) {
   $triggers = (New-ScheduledTaskTrigger -AtStartup), (New-ScheduledTaskTrigger -Once -At (Get-Date) -RepetitionInterval $minute)
   # By default, a task has a low priority and is ended after three days.
   $settings = New-ScheduledTaskSettingsSet -ExecutionTimeLimit ([TimeSpan]::Zero) -Priority 4 -MultipleInstances IgnoreNew -StartWhenAvailable -AllowStartIfOnBatteries -DontStopIfGoingOnBatteries
-  $null = Register-ScheduledTask -TaskName $Name -Action $action -Trigger $triggers -Settings $settings -User S-1-5-18 -RunLevel Highest -Force
+  $null = Register-ScheduledTask -TaskName $Name -Action $action -Trigger $triggers -Settings $settings -User SYSTEM -RunLevel Highest -Force
   Start-ScheduledTask -TaskName $Name
 }

@@ -9,8 +9,7 @@ import type { HostSettings } from './definition.js';
 export interface Login {
   host: HostSettings;
   user: string;
-  privateKey: string;
-  passphrase?: string;
+  key: ssh2.ParsedKey;
   connectTimeout: number;
 }
 
@@ -37,10 +36,10 @@ export function unreachable({ address }: HostSettings, why: string): CloudError 
   return new CloudError('unknown', 'Unreachable', `${address} can't be reached: ${why}`, { remedy });
 }
 
-/** Throws unless the key can be used. */
-export function checkPrivateKey(privateKey: string, passphrase: string | undefined): void {
+/** Done once, since a passphrase is made to be slow to apply. */
+export function openPrivateKey(privateKey: string, passphrase?: string): ssh2.ParsedKey {
   const key = ssh2.utils.parseKey(privateKey, passphrase);
-  if (!(key instanceof Error) && key.isPrivateKey()) return;
+  if (!(key instanceof Error) && key.isPrivateKey()) return key;
   throw new CloudError('auth', 'BadKey', 'auth.privateKey is not an SSH private key, or its passphrase is wrong', {
     remedy: 'Name a key from ssh-keygen, and give auth.passphrase if it has one.',
   });
@@ -79,7 +78,7 @@ function classify({ host, user }: Login, error: Error & { level?: string; code?:
 
 /** Runs one command over a connection of its own. Nothing is sent before the host has proved who it is. */
 export function runCommand(login: Login, command: Command, clock: Clock, signal: AbortSignal): Promise<Result> {
-  const { host, user, privateKey, passphrase, connectTimeout } = login;
+  const { host, user, connectTimeout } = login;
   if (signal.aborted) return Promise.reject(unreachable(host, 'the call had ended'));
   const { host: name, port = 22 } = splitHostPort(host.address) ?? {};
   const socket = connect({ host: name, port, noDelay: true });
@@ -123,8 +122,7 @@ export function runCommand(login: Login, command: Command, clock: Clock, signal:
     client.connect({
       sock: socket,
       username: user,
-      privateKey,
-      passphrase,
+      authHandler: [{ type: 'publickey', username: user, key: login.key }],
       readyTimeout: 0,
       algorithms: { serverHostKey: algorithmsFor(host) },
       hostVerifier(key: Buffer): boolean {

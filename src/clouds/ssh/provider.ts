@@ -1,7 +1,7 @@
 import type { ProviderContext } from '../definition.js';
 import { CloudError } from '../errors.js';
 import type { Call, Check, Instance, Missing, Offer, Provider } from '../provider.js';
-import { checkPrivateKey } from './connection.js';
+import { openPrivateKey } from './connection.js';
 import type { SshSettings } from './definition.js';
 import { Host, isStatus, type Seen, survey } from './host.js';
 import { configure, type Handle, lookUp, reserve, type SshRequest } from './launch.js';
@@ -11,12 +11,11 @@ const DEFAULT_USERS = { linux: 'root', windows: 'Administrator' } as const;
 
 function hostsOf({ provisioner: { settings }, secrets, clock }: ProviderContext<SshSettings>): Host[] {
   const { auth, connectTimeout, rebootTimeout } = settings;
-  const privateKey = secrets.get(auth.privateKey).reveal();
   const passphrase = auth.passphrase && secrets.get(auth.passphrase).reveal();
-  checkPrivateKey(privateKey, passphrase);
+  const key = openPrivateKey(secrets.get(auth.privateKey).reveal(), passphrase);
   return settings.hosts.map((host) => {
     const user = host.user ?? settings.user ?? DEFAULT_USERS[host.os];
-    return new Host({ host, user, privateKey, passphrase, connectTimeout }, rebootTimeout, clock);
+    return new Host({ host, user, key, connectTimeout }, rebootTimeout, clock);
   });
 }
 
