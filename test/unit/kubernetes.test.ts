@@ -1,0 +1,68 @@
+import { expect, test } from 'vitest';
+import { parseConfig } from '../../src/config/parse.js';
+import { kubernetes } from '../../src/integrations/kubernetes/definition.js';
+import { REGISTRY } from '../../src/setup/source.js';
+import { createWorld, MINUTE } from '../support/world.js';
+
+function parse(settings: object | undefined, pool: object = {}) {
+  const plain = { maxNodes: 1, machines: [{ provisioner: 'local', type: 'process' }] };
+  const document = {
+    provisioners: { local: { cloud: 'local' } },
+    pools: { k: { ...plain, ...pool }, other: plain },
+    ...(settings && { kubernetes: settings }),
+  };
+  return parseConfig({ document, baseDir: '/' }, REGISTRY);
+}
+
+const WATCH = { kubeconfig: 'kubeconfig' };
+
+test.each([
+  [{ autoscaler: { listen: '0.0.0.0:8086' } }, {}, /kubernetes.autoscaler.tls: is required off loopback/],
+  [{ autoscaler: { listen: ':8086', tls: { certFile: 'c', keyFile: 'k' } } }, {}, /tls.clientCaFile: is required/],
+  [{ autoscaler: { listen: '127.0.0.1:50051' } }, {}, /has the port of server.grpcListen/],
+  [{ autoscaler: { listen: '8086', pools: ['kk'] } }, {}, /pools\[0\]: there is no pool named kk/],
+  [{ ...WATCH, inCluster: true }, {}, /inCluster: can't be used with kubeconfig/],
+  [{ inCluster: false }, {}, /turns nothing on/],
+  [undefined, { registerOn: 'kubernetes' }, /pools.k.registerOn: is kubernetes, but no cluster is watched/],
+  [{ autoscaler: { listen: '8086' } }, { busyFrom: 'kubernetes' }, /pools.k.busyFrom: is kubernetes, but no/],
+  [WATCH, { busyFrom: 'kubernetes', labels: { team: 'high energy' } }, /labels.team: can't be a Kubernetes label/],
+  [WATCH, { kubernetes: { resources: { 'amd.com/gpu': 'some' } } }, /is not a resource with a quantity/],
+])('%j with a pool of %j is refused', (settings, pool, fault) => {
+  expect(() => parse(settings, pool)).toThrow(fault);
+});
+
+test('registerOn implies busyFrom, and the autoscaler owns only its pools', () => {
+  const { pools } = parse({ ...WATCH, autoscaler: { listen: '8086', pools: ['k'] } }, { registerOn: 'kubernetes' });
+  expect([...pools.values()]).toMatchObject([
+    { busyFrom: 'kubernetes', owner: 'kubernetes' },
+    { busyFrom: undefined, owner: undefined },
+  ]);
+});
+
+test.each([
+  ['users: [{ token: the-secret-of-the-cluster }\n: {', 'does not hold a valid kubeconfig'],
+  ['current-context: none', 'has no cluster for its current context'],
+])('an unusable kubeconfig is reported without being quoted, and keeps nodes busy', async (KUBECONFIG, cause) => {
+  // Simulated time would not wait for these.
+  await Promise.all([kubernetes.load(), import('@kubernetes/client-node')]);
+  const world = await createWorld({
+    integrations: [kubernetes],
+    env: { KUBECONFIG },
+    config: {
+      kubernetes: { kubeconfig: { env: 'KUBECONFIG' } },
+      pools: { k: { maxNodes: 1, busyFrom: 'kubernetes', idleTimeout: '1m' } },
+    },
+  });
+  await world.grow('k', 1);
+  await world.until('the problem', async () => (await world.pool()).problems.length);
+  await world.run(10 * MINUTE);
+  expect(await world.nodes()).toMatchObject([{ state: 'registered', claims: ['kubernetes'] }]);
+  expect((await world.pool()).problems).toMatchObject([{ message: expect.stringContaining(cause) }]);
+  expect(JSON.stringify(world.logs)).not.toContain('the-secret');
+
+  await world.reload((config) => {
+    delete config.kubernetes;
+    config.pools.k.busyFrom = 'claims';
+  });
+  await world.until('the problem to end', async () => (await world.pool()).problems.length === 0);
+});
