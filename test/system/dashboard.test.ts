@@ -170,7 +170,8 @@ test('each role is offered only what it may do', async () => {
     await region(page, 'Details').waitFor();
     expect(await buttons()).toEqual(onNode);
     await page.goto(`${site.url}/#/audit`);
-    await textOf(page.getByRole('main')).toContain(tabs === 3 ? 'scale.granted' : 'admin');
+    if (as === TOKENS.poolAdmin) await textOf(page.getByRole('table', { name: 'Events' })).toContain('scale.granted');
+    else await textOf(page.getByRole('alert')).toContain('admin');
     await page.close();
   }
 });
@@ -193,7 +194,7 @@ test('the audit log filters and sorts, and a bad link or filter says what is wro
 
   for (const [link, words] of [
     ['/nodes/nobody', /no node.*nobody/i],
-    ['/nodes/%E0%A4%A', /no node/i],
+    ['/nodes/%E0%A4%A', /no node.*%E0/i],
     ['/nodes?state=asleep', /state/],
     ['/nodes?pageToken=stale', /pageToken is not one/],
   ] as const) {
@@ -219,6 +220,8 @@ test('text from callers, nodes and links stays text, and the policy would stop i
   const encoded = encodeURIComponent(hostile);
   for (const link of ['/nodes/worker', '/', '/nodes/gpu-1', `/?pool=${encoded}`, '/nodes?state=all', '/audit']) {
     await page.goto(`${site.url}/#${link}`);
+    // The page before held the same text.
+    await page.reload();
     await textOf(page.getByRole('main')).toContain(hostile);
     expect(await page.locator('body :is(img, script, a:not([href^="#/"]))').count()).toBe(0);
   }
@@ -325,7 +328,7 @@ test('it shows a lost connection, catches up afterwards, and signs a revoked tok
 
 test('10,000 nodes cost a few requests and one page of rows, and can be paged, sorted and searched', async () => {
   const machines = [{ provisioner: 'east', type: 'c6i.large', costPerHour: 0.25 }];
-  const site = await startSite({ pools: { big: { maxNodes: 10_000, machines } } });
+  const site = await startSite({ auth: { tokens: [] }, pools: { big: { maxNodes: 10_000, machines } } });
   const nameOf = (index: number) => `n${String(index).padStart(5, '0')}`;
   const range = (from: number) => Array.from({ length: 50 }, (_, index) => nameOf(from + index));
   await site.api('POST', '/pause');
