@@ -5,6 +5,8 @@ export interface SlurmNode {
   /** Its state and flags, such as IDLE, CLOUD and POWERED_DOWN. */
   flags: ReadonlySet<string>;
   address?: string;
+  /** When its slurmd started. */
+  startedAt?: number;
   /** When Muster gave it its present reason, if Muster did. */
   markedAt?: number;
 }
@@ -41,7 +43,8 @@ export function parseNodes(text: string): Map<string, SlurmNode> {
     if (!name || !state) continue;
     const marked = new RegExp(` Reason=${REASON_PREFIX}.*\\[[^[\\]]*@(\\d+)\\]`).exec(line)?.[1];
     const flags = new Set(state.split(/[^A-Z_]+/));
-    nodes.set(name, { flags, address: field('NodeAddr'), markedAt: marked ? Number(marked) * 1000 : undefined });
+    const [startedAt, markedAt] = [field('SlurmdStartTime'), marked].map((time) => Number(time) * 1000 || undefined);
+    nodes.set(name, { flags, address: field('NodeAddr'), startedAt, markedAt });
   }
   return nodes;
 }

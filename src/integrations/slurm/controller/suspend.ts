@@ -1,6 +1,6 @@
 import type { NodeView } from '../../../client/index.js';
-import type { Standing } from '../protocol.js';
-import { type Controller, deadlineOf, persist, whyGone } from './controller.js';
+import { isStaying, type Standing } from '../protocol.js';
+import { type Controller, deadlineOf, persist } from './controller.js';
 
 const USUAL_LIMIT_MS = 30_000;
 
@@ -27,7 +27,7 @@ export async function fail(controller: Controller, names: string[], limit?: numb
   await suspend(controller, names, limit);
   const reasons = new Map<string, string>();
   for (const { name, node } of before.nodes) {
-    if (node?.reason !== 'deleted') reasons.set(name, node && !node.reason ? whyLate(node) : whyGone(node));
+    if (node && isStaying(node)) reasons.set(name, whyLate(node));
   }
   await controller.scontrol.setState('DOWN', reasons);
 }

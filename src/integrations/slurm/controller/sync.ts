@@ -14,7 +14,9 @@ function remedyFor(node: NodeView | undefined, slurm: SlurmNode, retryBefore: nu
   }
   // One that is powering up belongs to its resume, which may not have reached Muster yet.
   if (!isOn(slurm)) return undefined;
-  if (!node || node.state === 'terminating' || node.state === 'terminated') return 'down';
+  // After a restore, Slurm may run jobs on a machine that the ledger has never heard of. They must be left to end.
+  const unknown = !node || (slurm.startedAt ?? 0) > Date.parse(node.endedAt ?? '');
+  if (!unknown && (node.state === 'terminating' || node.state === 'terminated')) return 'down';
   if (!staying) return slurm.flags.has('DRAIN') ? undefined : 'drain';
   if (node.state === 'pending') return node.instanceId ? 'register' : undefined;
   return node.address && node.address !== slurm.address ? 'address' : undefined;
