@@ -15,7 +15,14 @@ export const claimsOf = statement((q, p: { nodeId: string }) =>
 );
 
 export const soonestClaims = statement((q, p: { limit: number }) =>
-  q.selectFrom('claims').selectAll().where('expiresAt', 'is not', null).orderBy('expiresAt').limit(p.limit),
+  q
+    .selectFrom('claims')
+    .selectAll()
+    .where('expiresAt', 'is not', null)
+    .orderBy('expiresAt')
+    .orderBy('nodeId')
+    .orderBy('name')
+    .limit(p.limit),
 );
 
 /** The names of the claims on each of these nodes. */
@@ -25,7 +32,9 @@ export async function claimNames(
 ): Promise<Map<string, string[]>> {
   const ids = nodes.filter((node) => node.claims > 0).map((node) => node.id);
   const rows = await inChunks(ids, (chunk) =>
-    run(db, (q) => q.selectFrom('claims').select(['nodeId', 'name']).where('nodeId', 'in', chunk).orderBy('name')),
+    run(db, (q) =>
+      q.selectFrom('claims').select(['nodeId', 'name']).where('nodeId', 'in', chunk).orderBy('name').orderBy('nodeId'),
+    ),
   );
   const names = new Map<string, string[]>(ids.map((id) => [id, []]));
   for (const { nodeId, name } of rows) names.get(nodeId)?.push(name);

@@ -34,6 +34,7 @@ export const soonestExpiring = statement((q, p: { limit: number }) =>
     .where('expiresAt', 'is not', null)
     .where('released', '=', sql.lit(0))
     .orderBy('expiresAt')
+    .orderBy('seq')
     .limit(p.limit),
 );
 

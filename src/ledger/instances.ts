@@ -16,7 +16,8 @@ export const nodesToRemove = statement((q, p: { provisioner: string }) =>
     .select(['id', 'pool', 'provisioner', 'state', 'reason', 'ref', 'removeAt', 'launchedAt'])
     .where('provisioner', '=', p.provisioner)
     .where('removeAt', 'is not', null)
-    .orderBy('removeAt'),
+    .orderBy('removeAt')
+    .orderBy('seq'),
 );
 
 export const listedProvisioners = statement((q) => q.selectFrom('listings').select('provisioner'));
