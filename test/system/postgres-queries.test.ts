@@ -6,14 +6,15 @@ import type { Driver, Query } from '../../src/ledger/driver.js';
 import { migrate, readTables } from '../../src/ledger/migrate.js';
 import { openDriver } from '../../src/ledger/open.js';
 import { TIMEOUTS } from '../../src/ledger/postgres-link.js';
+import { pruneHistory } from '../../src/ledger/prune.js';
 import type { Statement } from '../../src/ledger/sql.js';
 import { sqliteDriver } from '../../src/ledger/sqlite.js';
 import { systemClock } from '../../src/runtime/clock.js';
 import { sqlAt, startPostgres } from '../support/postgres.js';
-import type { WorldOptions } from '../support/world.js';
+import { createWorld, type WorldOptions } from '../support/world.js';
 
-/** The files of test/integration whose worlds run on both databases. Name others in this variable. */
-const SCENARIOS = (process.env.MUSTER_POSTGRES_SCENARIOS ?? 'admission,orphans,drift').split(',');
+/** Files of test/integration whose worlds are to run on both databases, such as `admission,drift`. That is slow. */
+const SCENARIOS = process.env.MUSTER_POSTGRES_SCENARIOS?.split(',') ?? [];
 
 const statements = vi.hoisted(() => [] as Statement<never, unknown>[]);
 vi.mock('../../src/ledger/sql.js', async (original) => {
@@ -39,8 +40,8 @@ vi.mock('../support/world.js', async (original) => {
 const server = await startPostgres();
 const url = await server.createDatabase();
 const postgres = await openDriver(url, systemClock, { timeouts: { ...TIMEOUTS, silence: 0, statement: 0, answer: 0 } });
-const differences: object[] = [];
-afterEach(() => expect(differences.splice(0).slice(0, 1)).toEqual([]));
+const differences: { sql: string; [detail: string]: unknown }[] = [];
+afterEach(() => expect([...new Map(differences.splice(0).map((each) => [each.sql, each])).values()]).toEqual([]));
 afterAll(() => postgres.close().finally(server.dispose));
 
 /** Fractions are rounded up on their way into PostgreSQL. */
@@ -109,6 +110,38 @@ it('PostgreSQL accepts every query of fixed shape', async () => {
   for (const statement of statements) await statement({ dialect: 'postgres', query }, {} as never);
   expect(texts.length).toBeGreaterThan(70);
   await sqlAt(url, ...texts.map((sql, index) => `prepare query${index} as ${sql}`));
+});
+
+it('both databases give the same answers through the life of a cluster', async () => {
+  const machines = [{ provisioner: 'a', type: 'small', cpu: 2, memory: '4Gi', costPerHour: 0.1 }];
+  const pools = { cpu: { maxNodes: 6, machines, registerOn: 'running', busyFrom: 'claims' }, spare: { maxNodes: 1 } };
+  const world = await createWorld({ config: { pools }, clouds: { a: { bootMs: 0, deleteMs: 0, callMs: 10 } } });
+  world.onAgent = (agent) => (agent.silent = true);
+  await world.grow('cpu', 3, { names: ['B', 'a-2', 'a1'], gang: true, ttl: '1h', idempotencyKey: 'once' });
+  await world.call('claimNode', { id: 'B', claim: 'job', ttl: '1h' });
+  await world.call('putDemand', { source: 'queue', tasks: [{ count: 1, cpu: 1, memory: '1Gi' }] });
+  await world.call('deleteNode', { id: 'a1' });
+  await world.until('it to go', async () => (await world.node('a1')).state === 'terminated');
+
+  for (const orderBy of ['createdAt desc', 'name asc', 'pool desc', 'state asc']) {
+    const query = { orderBy, state: 'all', pool: 'cpu', pageSize: 2 } as const;
+    const { nextPageToken: pageToken } = await world.call('listNodes', query);
+    expect((await world.call('listNodes', { ...query, pageToken })).nodes).not.toEqual([]);
+  }
+  expect(await world.nodes({ search: 'A-2' })).toHaveLength(1);
+  const filter = 'type=scale.* type!=node.* actor!=muster pool=cpu time>2h';
+  expect((await world.call('listAudit', { filter })).events).toHaveLength(1);
+  await world.call('listNodeEvents', { id: 'B' });
+  await world.call('listOrphans', {});
+  await world.call('getCost', {});
+  await world.call('getHistory', {});
+  await world.call('pause', { pool: 'cpu' });
+  await world.call('resume', {});
+  await world.reload((config) => delete config.pools.spare);
+  await world.database.driver.transact((query) =>
+    pruneHistory({ dialect: 'postgres', query }, world.clock.now() + 1, 0),
+  );
+  await expect(world.node('a1')).rejects.toMatchObject({ code: 'node_not_found' });
 });
 
 for (const name of SCENARIOS) {
