@@ -67,7 +67,7 @@ export function renderSlurmConf(pools: readonly PoolLayout[], programs: string):
     'TreeWidth=65533',
     'CommunicationParameters=NoAddrCache',
     'SlurmctldParameters=idle_on_node_suspend',
-    '# Before 23.02, Slurm otherwise hides the cloud nodes that are off.',
+    '# Older versions of Slurm otherwise hide the cloud nodes that are off.',
     'PrivateData=cloud',
     ...(pools.some(({ gpus }) => gpus) ? ['GresTypes=gpu'] : []),
   ];

@@ -5,6 +5,6 @@ import { expandHostlist } from '../hostlist.js';
 export function readResumeFile(path: string): string[][] {
   const { jobs } = JSON.parse(readFileSync(path, 'utf8')) as { jobs?: Record<string, unknown>[] };
   if (!Array.isArray(jobs)) throw new Error('It has no list of jobs');
-  // Before 23.02, the key is `nodes`.
+  // In Slurm 22.05, the key is `nodes`.
   return jobs.map((job) => expandHostlist(String(job.nodes_resume ?? job.nodes ?? ''))).filter((job) => job.length > 1);
 }
