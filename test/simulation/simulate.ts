@@ -54,8 +54,10 @@ async function converge({ world, promises }: Stage, what: string) {
     if (promises.slots.some(({ state }) => state !== 'registered')) return false;
     ({ pools } = await world.call('listPools', {}));
     const instances = promises.liveInstances();
+    const isBound = ({ id, state }: Document) =>
+      state === 'running' && promises.slots.some(({ instanceId }) => instanceId === id);
     const sized = pools.every(({ desired, counts, orphans }) => counts.registered === desired && !orphans);
-    return sized && instances.length === promises.slots.length && instances.every(({ state }) => state === 'running');
+    return sized && instances.length === promises.slots.length && instances.every(isBound);
   };
   await world.until(what, settled, HOUR).catch((error) => {
     if (!String(error).includes('Timed out')) throw error;
