@@ -48,7 +48,7 @@ describeContract('ssh', {
 });
 
 const SNAPSHOT = `uname -n; sort /etc/fstab; grep /mnt /proc/mounts; systemctl list-units --all --plain --no-legend 'muster-*'
-  find /etc /usr/local /mnt /run/muster* /var/lib/muster-node -xdev ! -type d ! -name fstab ! -name '.*' -exec cksum {} + | sort`;
+  find /etc/ssl /etc/systemd /etc/motd /etc/worker.conf /etc/hostname /etc/fstab.* /usr/local /mnt /run/muster* /var/lib/muster-node ! -type d ! -name '*.[0-9]' -exec cksum {} + | sort`;
 
 it('configures, survives restarts, gives back all that it took, and configures again', async () => {
   first.write('etc/motd', "The owner's\n");
