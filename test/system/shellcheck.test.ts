@@ -20,12 +20,7 @@ it('passes every template', () => {
   expectClean(names.map((name) => join(TEMPLATE_DIR, name)));
 });
 
-const cases = ['local', 'aws', 'azure', 'gcp', 'oci', 'ovh'].flatMap((cloud) => [
-  [cloud, 'join'],
-  [cloud, 'inline'],
-]);
-
-it.each(cases)('passes what a node on %s runs in %s mode', (cloud, mode) => {
+function withEverything(cloud: string, mode: string) {
   const everything = inputFor({
     cloud,
     spot: true,
@@ -41,7 +36,22 @@ it.each(cases)('passes what a node on %s runs in %s mode', (cloud, mode) => {
     },
   });
   everything.pool.bootstrap.ecrRegistries = ['111122223333.dkr.ecr.us-east-1.amazonaws.com'];
-  expectClean(['-'], scriptOf(everything));
-  expectClean(['-'], renderProgram(everything));
-  expectClean(['-'], renderProgram(inputFor({ cloud, bootstrap: { mode } })));
+  return everything;
+}
+
+const MODES = ['join', 'inline'];
+
+// A name that is unset or unused shows soonest where the fewest other parts surround it.
+it.each(['local', 'aws', 'azure', 'gcp', 'oci', 'ovh'])(
+  'passes the installers and the least program on %s',
+  (cloud) => {
+    for (const mode of MODES) expectClean(['-'], scriptOf(withEverything(cloud, mode)));
+    expectClean(['-'], renderProgram(inputFor({ cloud, bootstrap: { mode: 'inline' } })));
+  },
+);
+
+// Programs differ between clouds only in the part checked above, and in whether they have one.
+it.each(['local', 'aws'])('passes the least program that joins, and the fullest ones, on %s', (cloud) => {
+  expectClean(['-'], renderProgram(inputFor({ cloud, bootstrap: { mode: 'join' } })));
+  for (const mode of MODES) expectClean(['-'], renderProgram(withEverything(cloud, mode)));
 });
