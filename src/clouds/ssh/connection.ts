@@ -119,10 +119,11 @@ export function runCommand(login: Login, command: Command, clock: Clock, signal:
       signedIn();
       client.exec(command.line, talk);
     });
+    const methods: ssh2.PublicKeyAuthMethod[] = [{ type: 'publickey', username: user, key: login.key }];
     client.connect({
       sock: socket,
       username: user,
-      authHandler: [{ type: 'publickey', username: user, key: login.key }],
+      authHandler: methods,
       readyTimeout: 0,
       algorithms: { serverHostKey: algorithmsFor(host) },
       hostVerifier(key: Buffer): boolean {
