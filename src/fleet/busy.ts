@@ -7,6 +7,8 @@ import { changeNode, type NodePatch } from '../ledger/transition.js';
 
 /** With `busyFrom: kubernetes`, a node has this claim while it has pods, and from a drain's start until it is empty. */
 export const KUBERNETES_CLAIM = 'kubernetes';
+/** The code of the problem that stands while nothing is known of its nodes. */
+export const KUBERNETES_UNREACHABLE = 'kubernetes_unreachable';
 
 /** Idleness is timed only from the moment that it is known. */
 export function withIdleness(node: Node, patch: NodePatch, now: number): NodePatch {

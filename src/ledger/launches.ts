@@ -1,13 +1,14 @@
-import { sql } from 'kysely';
-import type { Flag, Launch } from './schema.js';
+import type { Launch, Node } from './schema.js';
 import { type Db, inserter, statement, updater } from './sql.js';
 
-/** Waiting nodes that can share a launch. `gangId` is the request of a gang, and '' for all others. */
+/** Waiting nodes that can share a launch. */
 export interface Group {
+  queue: string;
+  provisioner: string;
   pool: string;
   machine: string;
-  onDemandOnly: Flag;
-  gangId: string;
+  /** The request, if they are a gang. */
+  gangId: string | null;
 }
 
 export const insertLaunch = inserter('launches');
@@ -29,28 +30,38 @@ export const openLaunches = statement((q, p: { provisioner: string }) =>
     .orderBy('id'),
 );
 
-const GANG_ID = sql<string>`case when gang = 1 then "requestId" else '' end`;
+export function queueOf({ pool, machine, onDemandOnly, gang, requestId }: Node): string {
+  return JSON.stringify([pool, machine, onDemandOnly, gang ? requestId : '']);
+}
 
-/** Oldest first. */
-export const waitingGroups = statement((q, p: { provisioner: string }) =>
+const nextQueue = statement((q, p: { provisioner: string; after: string }) =>
   q
     .selectFrom('nodes')
-    .select(['pool', 'machine', 'onDemandOnly', GANG_ID.as('gangId')])
-    .where('bucket', '=', 'waiting')
+    .select(['queue', 'seq', 'pool', 'machine', 'gang', 'requestId'])
     .where('provisioner', '=', p.provisioner)
-    .groupBy(['pool', 'machine', 'onDemandOnly', GANG_ID])
-    .orderBy((e) => e.fn.min('seq')),
+    .where('queue', '>', p.after)
+    .orderBy('queue')
+    .orderBy('seq')
+    .limit(1),
 );
+
+/** Oldest first. It steps from queue to queue, so that it costs the same however many nodes wait. */
+export async function waitingGroups(db: Db, provisioner: string): Promise<Group[]> {
+  const groups: (Group & { seq: number })[] = [];
+  for (;;) {
+    const [head] = await nextQueue(db, { provisioner, after: groups.at(-1)?.queue ?? '' });
+    if (!head?.queue) return groups.sort((a, b) => a.seq - b.seq);
+    const { queue, seq, pool, machine } = head;
+    groups.push({ queue, seq, provisioner, pool, machine, gangId: head.gang ? head.requestId : null });
+  }
+}
 
 export const waitingNodes = statement((q, p: Group & { limit: number }) =>
   q
     .selectFrom('nodes')
     .selectAll()
-    .where('bucket', '=', 'waiting')
-    .where('pool', '=', p.pool)
-    .where('machine', '=', p.machine)
-    .where('onDemandOnly', '=', p.onDemandOnly)
-    .where(GANG_ID, '=', p.gangId)
+    .where('provisioner', '=', p.provisioner)
+    .where('queue', '=', p.queue)
     .orderBy('seq')
     .limit(p.limit),
 );

@@ -14,6 +14,8 @@ interface NodeTable extends Footprint {
   pool: string;
   state: NodeState;
   bucket: Bucket | null;
+  /** While it waits: the same for all nodes that can share a launch. */
+  queue: string | null;
   reason: Reason | null;
   message: string | null;
 

@@ -53,9 +53,38 @@ export function lockSqlite(path: string, remedy = 'Stop it, or use PostgreSQL to
   return () => lock.close();
 }
 
+type Runner = (parameters: readonly unknown[]) => unknown[];
+
+/** The library's own row objects are slow both to make and to copy, so rows are built from arrays. */
+function prepare(database: Database.Database, sql: string): Runner {
+  const prepared = database.prepare<unknown[], unknown[]>(sql);
+  if (!prepared.reader) {
+    return (parameters) => {
+      prepared.run(parameters);
+      return [];
+    };
+  }
+  const names = prepared
+    .raw()
+    .columns()
+    .map((column) => column.name);
+  // An object that was parsed has a fixed shape, however many members it has, and so have its copies.
+  const blank: Record<string, unknown> = JSON.parse(
+    JSON.stringify(Object.fromEntries(names.map((name) => [name, null]))),
+  );
+  return (parameters) =>
+    prepared.all(parameters).map((values) => {
+      const row = { ...blank };
+      for (let index = 0; index < names.length; index++) {
+        if (values[index] !== null) row[names[index] as string] = values[index];
+      }
+      return row;
+    });
+}
+
 /** One connection, used by one caller at a time, so that a read never sees an open transaction. */
 export function sqliteDriver(database: Database.Database, onClose?: () => void): Driver {
-  const statements = new Map<string, Database.Statement>();
+  const statements = new Map<string, Runner>();
   let turn: Promise<unknown> = Promise.resolve();
 
   const query: Query = async <R>(sql: string, parameters: readonly unknown[] = []): Promise<R[]> => {
@@ -63,12 +92,10 @@ export function sqliteDriver(database: Database.Database, onClose?: () => void):
       let prepared = statements.get(sql);
       if (!prepared) {
         if (statements.size >= MAX_CACHED_STATEMENTS) statements.clear();
-        prepared = database.prepare(sql);
+        prepared = prepare(database, sql);
         statements.set(sql, prepared);
       }
-      if (prepared.reader) return prepared.all(parameters) as R[];
-      prepared.run(parameters);
-      return [];
+      return prepared(parameters) as R[];
     } catch (error) {
       throw translate(error);
     }

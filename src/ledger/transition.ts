@@ -2,12 +2,13 @@ import { bucketOf } from '../domain/size.js';
 import { canMove } from '../domain/states.js';
 import { dropClaims } from './claims.js';
 import { appendEvent, type NewEvent } from './events.js';
+import { queueOf } from './launches.js';
 import type { Tx } from './ledger.js';
 import type { Node } from './schema.js';
 import { inserter, updater } from './sql.js';
 import { moveUsage } from './usage.js';
 
-export type NodePatch = Partial<Omit<Node, 'id' | 'pool' | 'bucket'>>;
+export type NodePatch = Partial<Omit<Node, 'id' | 'pool' | 'bucket' | 'queue'>>;
 
 export interface Change {
   node: Node;
@@ -22,6 +23,7 @@ export type NewNode = Pick<Node, Required> & NodePatch;
 const BLANK: Omit<Node, Required | 'createdAt'> = {
   state: 'pending',
   bucket: null,
+  queue: null,
   reason: null,
   message: null,
   requestId: null,
@@ -68,6 +70,11 @@ const BLANK: Omit<Node, Required | 'createdAt'> = {
 const insert = inserter('nodes');
 const update = updater('nodes', 'id');
 
+function derive(node: Node): void {
+  node.bucket = bucketOf(node);
+  node.queue = node.bucket === 'waiting' ? queueOf(node) : null;
+}
+
 function record(tx: Tx, node: Node, event?: Partial<NewEvent>): Promise<void> {
   return appendEvent(tx, {
     type: `node.${node.state}`,
@@ -93,7 +100,7 @@ export async function insertNodes(tx: Tx, fresh: readonly NewNode[], actor: stri
   const nodes: Node[] = [];
   for (const values of fresh) {
     const node: Node = { ...BLANK, createdAt: tx.now, ...values };
-    node.bucket = bucketOf(node);
+    derive(node);
     await insert(tx, node);
     await record(tx, node, { actor });
     wakeFor(tx, undefined, node);
@@ -113,11 +120,12 @@ export async function transition(tx: Tx, changes: readonly Change[]): Promise<No
     const next: Node = { ...node, ...patch };
     const moved = next.state !== node.state;
     if (moved && !canMove(node.state, next.state)) throw new Error(`${node.id} can't go ${node.state} → ${next.state}`);
-    next.bucket = bucketOf(next);
-    // An unchanged bucket is left out, so that a heartbeat touches no index.
+    derive(next);
+    // Left out when unchanged, so that a heartbeat touches no index.
+    const { id, bucket, queue } = next;
     await update(
       tx,
-      next.bucket === node.bucket ? { id: node.id, ...patch } : { id: node.id, ...patch, bucket: next.bucket },
+      bucket === node.bucket && queue === node.queue ? { id, ...patch } : { id, ...patch, bucket, queue },
     );
     if (node.claims && next.state === 'terminating') await dropClaims(tx, { nodeId: node.id });
     if (moved || event) await record(tx, next, event);

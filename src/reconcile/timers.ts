@@ -1,7 +1,7 @@
-import type { Config } from '../config/types.js';
+import type { Config, Pool } from '../config/types.js';
 import { serving, wantedSize } from '../domain/size.js';
 import { formatDuration } from '../domain/units.js';
-import { knowsIdleness, removeClaim } from '../fleet/busy.js';
+import { KUBERNETES_UNREACHABLE, knowsIdleness, removeClaim } from '../fleet/busy.js';
 import { failBoot } from '../fleet/lifecycle.js';
 import { Pauses } from '../fleet/pauses.js';
 import { readPoolState } from '../fleet/pool-state.js';
@@ -11,6 +11,8 @@ import { soonestClaims } from '../ledger/claims.js';
 import { longestIdle, oldestLaunched, soonestExpiring } from '../ledger/deadlines.js';
 import { allHolds, setHold } from '../ledger/holds.js';
 import { nodeById } from '../ledger/nodes.js';
+import { allProblems } from '../ledger/problems.js';
+import type { Node } from '../ledger/schema.js';
 import { NEVER, type Reconciler } from '../runtime/loop.js';
 import { readPlan } from '../service/demand/store.js';
 import { type Chore, forEachPool, runChores, splitDue } from './chore.js';
@@ -23,33 +25,33 @@ function afterCatchUp(duty: Duty, { timing }: Config, deadline: number, span: nu
   return duty.due(deadline, Math.min(span, 4 * timing.heartbeat));
 }
 
+/** Reads one node, so that the rest are read only when that one is due. */
+async function firstDueAt(oldest: (limit: number) => Promise<Node[]>, dueAt: (node: Node) => number): Promise<number> {
+  const [first] = await oldest(1);
+  return first ? dueAt(first) : NEVER;
+}
+
+function howFar(pool: Pool, node: Node | undefined): string {
+  if (node?.step) return `, and was at the step ${node.step}`;
+  return pool.registerOn === 'bootstrap' && !node?.keyHash ? ', and never joined' : '';
+}
+
 function registrationTimeouts(duty: Duty): Chore[] {
   return forEachPool(duty, async (db, config, pool, now) => {
     const { registrationTimeout: timeout } = pool;
+    const oldest = (limit: number): Promise<Node[]> =>
+      oldestLaunched(db, { pool: pool.name, bucket: 'booting', limit });
+    const dueAt = (node: Node): number => afterCatchUp(duty, config, (node.launchedAt ?? now) + timeout, timeout);
+    const soonest = await firstDueAt(oldest, dueAt);
+    if (soonest > now) return soonest;
+    // A node may have joined, and taken pods, while Kubernetes could not be seen.
+    const blind = (await allProblems(db)).some(({ code }) => code === KUBERNETES_UNREACHABLE);
+    if (blind && pool.registerOn === 'kubernetes') return NEVER;
     const pauses = await Pauses.read(db);
-    const booting = (await oldestLaunched(db, { pool: pool.name, bucket: 'booting', limit })).filter(
-      (node) => !pauses.covers(node) && !node.relaunch,
-    );
-    const { due, next } = splitDue(
-      booting,
-      (node) => afterCatchUp(duty, config, (node.launchedAt ?? now) + timeout, timeout),
-      now,
-    );
-    if (!due.length) return next;
-    const step = due.at(-1)?.step;
-    const progress = step
-      ? `, and was at the step ${step}`
-      : pool.registerOn === 'bootstrap' && !due.at(-1)?.keyHash
-        ? ', and never joined'
-        : '';
-    return (tx) =>
-      failBoot(
-        tx,
-        pool,
-        due,
-        'registration_timeout',
-        `It did not register within ${formatDuration(timeout)}${progress}`,
-      );
+    const booting = (await oldest(limit)).filter((node) => !pauses.covers(node) && !node.relaunch);
+    const { due, next } = splitDue(booting, dueAt, now);
+    const message = `It did not register within ${formatDuration(timeout)}${howFar(pool, due.at(-1))}`;
+    return due.length ? (tx) => failBoot(tx, pool, due, 'registration_timeout', message) : next;
   });
 }
 
@@ -60,14 +62,13 @@ function idleTimeouts(duty: Duty): Chore[] {
     const { counts, held, heldOnDemand, wanted, pauses } = await readPoolState(db, config, pool, now);
     const spare = serving(counts) - wantedSize(pool, counts, 0, held);
     if (spare <= 0) return NEVER;
-    const idle = (await longestIdle(db, { pool: pool.name, bucket: 'idle', limit })).filter(
-      (node) => knowsIdleness(pool, node) && !pauses.covers(node),
-    );
-    const { due, next } = splitDue(
-      idle,
-      (node) => afterCatchUp(duty, config, (node.idleSince ?? now) + idleTimeout, idleTimeout),
-      now,
-    );
+    const oldest = (limit: number): Promise<Node[]> => longestIdle(db, { pool: pool.name, bucket: 'idle', limit });
+    const dueAt = (node: Node): number =>
+      afterCatchUp(duty, config, (node.idleSince ?? now) + idleTimeout, idleTimeout);
+    const soonest = await firstDueAt(oldest, dueAt);
+    if (soonest > now) return soonest;
+    const idle = (await oldest(limit)).filter((node) => knowsIdleness(pool, node) && !pauses.covers(node));
+    const { due, next } = splitDue(idle, dueAt, now);
     if (!due.length) return next;
     // An idle node that a plan counts on would only be bought again.
     const planned = (await readPlan(db)).pools.find((entry) => entry.pool === pool.name)?.target ?? 0;
@@ -85,6 +86,11 @@ function idleTimeouts(duty: Duty): Chore[] {
 }
 
 const nodeTtls: Chore = async (db, config, now) => {
+  const soonest = await firstDueAt(
+    (limit) => soonestExpiring(db, { limit }),
+    (node) => node.expiresAt ?? NEVER,
+  );
+  if (soonest > now) return soonest;
   const pauses = await Pauses.read(db);
   const nodes = (await soonestExpiring(db, { limit })).filter((node) => !pauses.covers(node));
   const { due, next } = splitDue(nodes, (node) => node.expiresAt ?? NEVER, now);

@@ -69,7 +69,7 @@ export async function startServer(options: ServerOptions): Promise<RunningServer
   const context: ApiContext = {
     muster,
     guard: new Guard(muster, clock, policyOf(loaded)),
-    reporter: new Reporter(log, metrics, randomId(random, 8)),
+    reporter: new Reporter(log, metrics, randomId(random, 8), (text) => muster.scrub(text)),
     limits: { ...API_LIMITS, ...options.limits },
     metrics,
     logger,

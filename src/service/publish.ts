@@ -2,7 +2,7 @@ import { ConfigError, type ConfigSource, type Fault } from '../config/faults.js'
 import type { Config } from '../config/types.js';
 import { MusterError } from '../domain/errors.js';
 import { canonicalJson } from '../domain/hash.js';
-import { type Active, sharedPart } from '../fleet/configs.js';
+import { type Active, type Loaded, sharedPart } from '../fleet/configs.js';
 import type { Core } from '../fleet/core.js';
 import { forgiveFailures } from '../fleet/lifecycle.js';
 import { bookUnknowns } from '../fleet/pricing.js';
@@ -74,52 +74,66 @@ async function forgetPlaces(tx: Tx, before: Config, after: Config): Promise<void
   }
 }
 
+interface Publication {
+  source: ConfigSource;
+  config: Config;
+  actor: string;
+}
+
+async function writeRevision(
+  { configs }: Core,
+  tx: Tx,
+  { source, config, actor }: Publication,
+): Promise<{ revision: number; reloads: number; changed: boolean }> {
+  const shared = sharedPart(source.document);
+  const [newest] = await newestRevision(tx);
+  const [stored] = newest ? await revisionSource(tx, newest) : [];
+  const changed = !stored || canonicalJson(JSON.parse(stored.source)) !== canonicalJson(shared);
+  if (newest && changed) {
+    const before = configs.options.parse(await configs.sourceOf(tx, newest.revision));
+    const faults = await strandings(tx, before, config);
+    if (faults.length) throw new ConfigError(faults, source);
+    await forgetPlaces(tx, before, config);
+  }
+
+  const next = {
+    revision: (newest?.revision ?? 0) + Number(changed),
+    reloads: changed ? 0 : (newest?.reloads ?? 0) + 1,
+  };
+  await putRevision(tx, { ...next, source: JSON.stringify(shared), actor, createdAt: tx.now });
+  await keepPools(tx, [...config.pools.keys()]);
+  // A restart that changes nothing fixes nothing.
+  if (changed || configs.lastGood) for (const pool of config.pools.keys()) await forgiveFailures(tx, pool);
+  await bookUnknowns(tx, config);
+  const message = changed
+    ? `Revision ${next.revision} is in force`
+    : `Revision ${next.revision} and its secrets were read again`;
+  await appendEvent(tx, {
+    type: changed ? 'config.published' : 'config.reloaded',
+    actor,
+    message,
+    details: { revision: next.revision },
+  });
+  tx.wake('all');
+  return { ...next, changed };
+}
+
+function load({ configs }: Core, source: ConfigSource): Loaded {
+  const loaded = configs.options.load(source);
+  configs.remember(loaded.secrets.all());
+  return loaded;
+}
+
 /** Makes a configuration the newest revision, or refuses it whole. */
 export async function publish(
   core: Core,
   source: ConfigSource,
   actor: string,
 ): Promise<{ active: Active; changed: boolean }> {
-  const { configs } = core;
-  const loaded = configs.options.load(source);
-  const { config } = loaded;
-  configs.remember(loaded.secrets.all());
-  const shared = sharedPart(source.document);
-
-  const published = await core.ledger.write(async (tx) => {
-    const [newest] = await newestRevision(tx);
-    const [stored] = newest ? await revisionSource(tx, newest) : [];
-    const changed = !stored || canonicalJson(JSON.parse(stored.source)) !== canonicalJson(shared);
-    if (newest && changed) {
-      const before = configs.options.parse(await configs.sourceOf(tx, newest.revision));
-      const faults = await strandings(tx, before, config);
-      if (faults.length) throw new ConfigError(faults, source);
-      await forgetPlaces(tx, before, config);
-    }
-
-    const next = {
-      revision: (newest?.revision ?? 0) + Number(changed),
-      reloads: changed ? 0 : (newest?.reloads ?? 0) + 1,
-    };
-    await putRevision(tx, { ...next, source: JSON.stringify(shared), actor, createdAt: tx.now });
-    await keepPools(tx, [...config.pools.keys()]);
-    // A restart that changes nothing fixes nothing.
-    if (changed || configs.lastGood) for (const pool of config.pools.keys()) await forgiveFailures(tx, pool);
-    await bookUnknowns(tx, config);
-    const message = changed
-      ? `Revision ${next.revision} is in force`
-      : `Revision ${next.revision} and its secrets were read again`;
-    await appendEvent(tx, {
-      type: changed ? 'config.published' : 'config.reloaded',
-      actor,
-      message,
-      details: { revision: next.revision },
-    });
-    tx.wake('all');
-    return { ...next, changed };
-  });
-  configs.setOwn(source);
-  return { active: configs.adopt(published, loaded), changed: published.changed };
+  const loaded = load(core, source);
+  const published = await core.ledger.write((tx) => writeRevision(core, tx, { source, config: loaded.config, actor }));
+  core.configs.setOwn(source);
+  return { active: core.configs.adopt(published, loaded), changed: published.changed };
 }
 
 /**
@@ -129,13 +143,15 @@ export async function publish(
 export async function openConfiguration(core: Core, source: ConfigSource, actor: string): Promise<void> {
   const { ledger, configs } = core;
   configs.setOwn(source);
-  const first = await ledger.write(async (tx) => {
+  const loaded = load(core, source);
+  const published = await ledger.write(async (tx) => {
     const moved = await getMeta(tx, 'moved');
     if (moved) throw new MusterError('wrong_state', `This ledger was moved to ${moved}, and can't be served again`);
     if (!(await getMeta(tx, 'ledgerId'))) await setMeta(tx, 'ledgerId', randomId(core.random, 12));
-    return (await newestRevision(tx)).length === 0;
+    const publishes = ledger.exclusive || (await newestRevision(tx)).length === 0;
+    return publishes ? writeRevision(core, tx, { source, config: loaded.config, actor }) : undefined;
   });
-  if (first || ledger.exclusive) await publish(core, source, actor);
-  // A replica that lacks a secret starts all the same, and stays unready until it has it.
+  if (published) configs.adopt(published, loaded);
+  // A replica that lacks a secret of the ledger's revision starts all the same, and stays unready until it has it.
   else await ledger.read((db) => configs.current(db)).catch(() => undefined);
 }

@@ -1,5 +1,7 @@
 import { describe, expect, it } from 'vitest';
+import { KUBERNETES_UNREACHABLE } from '../../src/fleet/busy.js';
 import { setHold } from '../../src/ledger/holds.js';
+import { setProblem } from '../../src/ledger/problems.js';
 import { createWorld, HOUR, MINUTE, SECOND, type World } from '../support/world.js';
 
 const pool = 'cpu';
@@ -256,6 +258,19 @@ describe('health', () => {
     await world.restart(HOUR);
     await world.run(MINUTE);
     expect(await world.nodes()).toMatchObject([{ state: 'registered', claims: ['job'] }, { state: 'registered' }]);
+  });
+
+  it('lets no registration time out while Kubernetes, which would register it, cannot be seen', async () => {
+    const world = await start({ registerOn: 'kubernetes' });
+    const report = (text?: { message: string; remedy: string }) =>
+      world.settle(world.muster.core.ledger.write((tx) => setProblem(tx, 'all', KUBERNETES_UNREACHABLE, text)));
+    await report({ message: 'No answer', remedy: 'Wait' });
+    const { nodes } = await world.call('scale', { pool, count: 1 });
+    await world.run(20 * MINUTE);
+    expect(await states(world, nodes)).toEqual(['pending']);
+    await report();
+    await world.run(MINUTE);
+    expect(await states(world, nodes)).toEqual(['terminated']);
   });
 
   it('stops repairing, and says so, when many fall silent together', async () => {

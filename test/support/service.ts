@@ -22,7 +22,9 @@ export const CLI_ARGS = [
 ];
 
 /** The same, as the test run compiled it, which starts sooner. */
-const QUICK_CLI_ARGS = process.env.MUSTER_TEST_BUILD ? [join(process.env.MUSTER_TEST_BUILD, 'cli/main.js')] : CLI_ARGS;
+export const QUICK_CLI_ARGS = process.env.MUSTER_TEST_BUILD
+  ? [join(process.env.MUSTER_TEST_BUILD, 'cli/main.js')]
+  : CLI_ARGS;
 
 export interface ClientTls {
   ca?: string;

@@ -27,7 +27,7 @@ export function launchReconciler(duty: Duty, name: string): Reconciler {
   }
 
   async function launchGroup(site: Site, provider: Provider | undefined, group: Group): Promise<number> {
-    const key = JSON.stringify(group);
+    const key = group.queue;
     while (hasRoom(true, provider) && ![...inFlight.values()].some((call) => call.gathers === key)) {
       const decision = await ledger.read((db) => decide(db, site, site.active, provider, group, clock.now()));
       if (decision.kind === 'wait') return decision.until;
@@ -45,7 +45,7 @@ export function launchReconciler(duty: Duty, name: string): Reconciler {
     const site = await siteOf(duty, name);
     const { open, groups } = await ledger.read(async (db) => ({
       open: await openLaunches(db, { provisioner: name }),
-      groups: await waitingGroups(db, { provisioner: name }),
+      groups: await waitingGroups(db, name),
     }));
     if (!open.length && !groups.length) return NEVER;
     // Without an adapter, nodes can still fall back. Observing reports why there is none.

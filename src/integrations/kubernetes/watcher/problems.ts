@@ -1,5 +1,6 @@
 import type { Config } from '../../../config/types.js';
 import type { Scope } from '../../../domain/caps.js';
+import { KUBERNETES_UNREACHABLE } from '../../../fleet/busy.js';
 import { storable } from '../../../fleet/core.js';
 import { allProblems, type ProblemText } from '../../../ledger/problems.js';
 import type { Duty } from '../../../reconcile/duty.js';
@@ -19,7 +20,7 @@ export interface Finding extends ProblemText {
 export function unreachable(cause: string): Finding {
   return {
     scope: 'all',
-    code: 'kubernetes_unreachable',
+    code: KUBERNETES_UNREACHABLE,
     message: `Kubernetes can't be watched, so its nodes count as busy: ${cause}`,
     remedy: "Check the API server, the kubeconfig and Muster's ClusterRole. Muster tries again by itself.",
   };
