@@ -15,7 +15,8 @@ if (!existsSync(`${root}node_modules/typescript`)) {
 }
 
 rmSync(`${root}dist`, { recursive: true, force: true });
-for (const step of ['tsc -p tsconfig.json', 'vite build src/ui --logLevel warn']) {
+// Checking types is the job of `npm run typecheck`, and would slow every install.
+for (const step of ['tsc -p tsconfig.json --noCheck', 'vite build src/ui --logLevel warn']) {
   const { status } = spawnSync(step, { cwd: root, shell: true, stdio: 'inherit' });
   if (status !== 0) process.exit(status ?? 1);
 }
