@@ -3,9 +3,8 @@ import type { TLSSocket } from 'node:tls';
 import { MusterError } from '../domain/errors.js';
 import type { Clock } from '../runtime/clock.js';
 import { keyedRateLimiter, type RateLimiter } from '../runtime/rate-limit.js';
-import type { Caller, Muster } from '../service/muster.js';
+import type { Caller, EventStream, Muster } from '../service/muster.js';
 import type { NodeOperationName } from '../service/operations/node-protocol.js';
-import type { EventView } from '../service/operations/views.js';
 
 export interface Policy {
   maxRequestsPerSecond: number;
@@ -81,7 +80,7 @@ export class Guard {
     authorization: string | undefined,
     input: unknown,
     stream: AbortController,
-  ): Promise<AsyncIterable<EventView>> {
+  ): Promise<EventStream> {
     this.endOnClose(stream);
     const cancel = this.muster.onConfig(() => {
       this.muster.authenticate(bearerToken(authorization)).then(

@@ -121,13 +121,14 @@ export interface Provider<Request = unknown, Settings = unknown> {
   /** Throwing is the same as answering `unknown`, or for another class of error, as a refusal. */
   launch(request: Request, call: Call): Promise<Outcome>;
   /**
-   * Polls the handle, or without one looks the launch up. It creates no instance. `done` needs proof: finding nothing,
+   * Polls the handle, or without one looks the launch up. It may finish what was begun, but creates no instance.
+   * `done` needs proof: finding nothing,
    * or only part of a batch, is `unknown`.
    */
   settle(request: Request, handle: Json | undefined, call: Call): Promise<Outcome>;
   /** Every instance with this cluster's tag, whatever its ledger. Complete, or it throws. */
   list(call: Call): AsyncIterable<Instance>;
-  /** Asks about these instances directly, for when a listing has left them out. */
+  /** Asks about these instances directly, for when a listing has left them out. Leaving one out here means unknown. */
   describe(refs: string[], call: Call): Promise<Map<string, Instance | Missing>>;
   /** Called again until each is gone, with its disks, interfaces and addresses. One bad ref holds up no other. */
   remove(refs: string[], call: Call): Promise<Map<string, Missing | 'going' | CloudError>>;

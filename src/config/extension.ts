@@ -1,6 +1,7 @@
 import type { z } from 'zod';
 import type { CloudDefinition } from '../clouds/definition.js';
 import type { Fault } from './faults.js';
+import type { Secrets } from './secret.js';
 import type { Config, Pool } from './types.js';
 
 /** The configuration that an integration adds. It is in use when its key stands at the top level or in a pool. */
@@ -14,6 +15,8 @@ export interface ConfigExtension {
   owns?(pool: Pool, settings: unknown): boolean;
   /** Called on every configuration that has no other fault, in use or not. */
   check?(config: Config): Fault[];
+  /** The same, for secrets that must have a certain form. */
+  checkSecrets?(config: Config, secrets: Secrets): Fault[];
 }
 
 export interface Registry {

@@ -4,6 +4,7 @@ import type { Reason } from '../domain/states.js';
 import { SYSTEM } from '../ledger/events.js';
 import type { Tx } from '../ledger/ledger.js';
 import { countOnDemand, nodesIn } from '../ledger/nodes.js';
+import { updatePool } from '../ledger/pools.js';
 import type { Node } from '../ledger/schema.js';
 import type { Db } from '../ledger/sql.js';
 import type { Random } from '../runtime/random.js';
@@ -98,6 +99,9 @@ export async function resize(tx: Tx, random: Random, config: Config, pool: Pool,
         onDemandOnly: step.onDemandOnly ? 1 : 0,
       });
     } else {
+      // What an owner's pool loses to a cap must not come back unasked when the cap is raised.
+      if (pool.owner)
+        await updatePool(tx, { name: pool.name, requested: Math.min(state.row.requested, pool.maxNodes) });
       await retire(tx, pool, step.nodes, { reason: askedBy ? 'resized' : 'surplus', size: 'keep', actor: askedBy });
     }
   }

@@ -1,10 +1,8 @@
 import { checkBootstrap } from '../bootstrap/check.js';
-import type { ConfigExtension, Registry } from '../config/extension.js';
+import type { Registry } from '../config/extension.js';
 import { ConfigError, type ConfigSource, type Fault } from '../config/faults.js';
 import { examineConfig } from '../config/parse.js';
 import { gatherSecrets } from '../config/read-secrets.js';
-import type { Secrets } from '../config/secret.js';
-import type { Config } from '../config/types.js';
 import { startsWith, valueAt } from '../config/values.js';
 import type { LoadedConfig } from './muster.js';
 
@@ -15,12 +13,6 @@ export interface Inspection extends LoadedConfig {
   missing: Fault[];
   /** Secrets and files whose values won't do, and user data that is too long. */
   unusable: Fault[];
-}
-
-/** For an integration whose secrets must have a certain form. */
-export interface SecretChecks {
-  /** Called on a configuration that has no other fault. */
-  checkSecrets?(config: Config, secrets: Secrets): Fault[];
 }
 
 /** Moves a fault in a bootstrap key that a pool inherits to the top level, where the key is written. */
@@ -34,8 +26,7 @@ function whereWritten(fault: Fault, { document }: ConfigSource): Fault {
 export function inspectConfig(source: ConfigSource, registry: Registry, env: NodeJS.ProcessEnv): Inspection {
   const { config, faults } = examineConfig(source, registry);
   const { secrets, missing, faults: unusable } = gatherSecrets(config, env);
-  const extensions: readonly (ConfigExtension & SecretChecks)[] = registry.integrations;
-  const checks = [checkBootstrap, ...extensions.flatMap((extension) => extension.checkSecrets ?? [])];
+  const checks = [checkBootstrap, ...registry.integrations.flatMap((extension) => extension.checkSecrets ?? [])];
   const inValues = (faults.length ? [] : checks.flatMap((check) => check(config, secrets)))
     .map((fault) => whereWritten(fault, source))
     // A stand-in is no certificate, and to say so would report one missing file twice.

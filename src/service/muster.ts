@@ -25,6 +25,11 @@ export interface ActiveConfig extends LoadedConfig {
   revision: number;
 }
 
+export interface EventStream extends AsyncIterable<EventView> {
+  /** The id that it starts after, so that a reader can resume before it has seen any event. */
+  after: string;
+}
+
 /** The service as every transport sees it. Each method checks its own input, and throws only MusterErrors. */
 export interface Muster {
   /** For integrations, which write to the ledger themselves. */
@@ -33,7 +38,7 @@ export interface Muster {
   call<N extends OperationName>(name: N, caller: Caller, input: unknown): Promise<Output<N>>;
   callAsNode<N extends NodeOperationName>(name: N, token: string | undefined, input: unknown): Promise<NodeOutput<N>>;
   /** Resolves once the request is accepted. The stream ends when `signal` aborts or the service stops. */
-  watchEvents(caller: Caller, input: unknown, signal: AbortSignal): Promise<AsyncIterable<EventView>>;
+  watchEvents(caller: Caller, input: unknown, signal: AbortSignal): Promise<EventStream>;
   /** Throws `unavailable`, with the cause, unless this replica can serve. */
   checkReady(): Promise<void>;
   /** Called whenever a configuration or its secrets have been read again. */

@@ -1,7 +1,7 @@
 import type { Core } from '../fleet/core.js';
 import { listEvents, newestEventSeq } from '../ledger/events.js';
 import { poolFor } from './context.js';
-import type { Caller } from './muster.js';
+import type { Caller, EventStream } from './muster.js';
 import type { WatchInput } from './operations/index.js';
 import type { EventView } from './operations/views.js';
 import { presentEvent } from './present.js';
@@ -14,15 +14,16 @@ export async function watchEvents(
   caller: Caller,
   input: WatchInput,
   signals: readonly AbortSignal[],
-): Promise<AsyncIterable<EventView>> {
+): Promise<EventStream> {
   const { ledger, clock, configs } = core;
   const pools = input.pool === undefined ? caller.pools : [poolFor(caller, configs.latest.config, input.pool).name];
   const newest = await ledger.read(newestEventSeq);
   const ended = (): boolean => signals.some((signal) => signal.aborted);
 
+  // An id from beyond the newest comes from before a restore.
+  let after = Math.min(Number(input.after ?? newest), newest);
+
   async function* follow(): AsyncGenerator<EventView> {
-    // An id from beyond the newest comes from before a restore.
-    let after = Math.min(Number(input.after ?? newest), newest);
     let woken = false;
     let resume = (): void => {};
     const wake = (): void => {
@@ -51,5 +52,5 @@ export async function watchEvents(
       for (const signal of signals) signal.removeEventListener('abort', wake);
     }
   }
-  return follow();
+  return { after: String(after), [Symbol.asyncIterator]: follow };
 }

@@ -144,15 +144,18 @@ test('closing answers the request in flight, and cuts off one that outlasts the 
 describe('the event stream', () => {
   test('resumes from Last-Event-ID, keeps alive, and lets go when the client does', async () => {
     let ended = false;
-    async function* watchEvents(_caller: unknown, input: { after: string }, signal: AbortSignal) {
-      yield { id: String(Number(input.after) + 1), message: 'two\nlines' };
+    async function* follow(after: string, signal: AbortSignal) {
+      yield { id: String(Number(after) + 1), message: 'two\nlines' };
       await once(signal, 'abort');
       ended = true;
     }
+    const watchEvents = (_caller: unknown, { after }: { after: string }, signal: AbortSignal) =>
+      Object.assign(follow(after, signal), { after });
     const { url } = await startTransports({ service: { watchEvents }, limits: { keepAliveMs: 10 } });
     const stream = await openEvents(`${url}/v1/events?after=1`, 'good', { 'last-event-id': '41' });
     await waitFor('a keep-alive', () => stream.text().includes(': keep-alive\n\n'));
     expect(stream.response.headers['content-type']).toBe('text/event-stream');
+    expect(stream.text()).toMatch(/^retry: 1000\nid: 41\n\n/);
     expect(stream.text()).toContain('id: 42\ndata: {"id":"42","message":"two\\nlines"}\n\n');
     stream.response.destroy();
     await waitFor('the service to be told', () => ended);

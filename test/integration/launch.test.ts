@@ -119,6 +119,22 @@ describe('fallback', () => {
     expect((await world.nodes({ pool })).map(({ provisioner }) => provisioner)).toEqual(['c', 'c']);
   });
 
+  it('sends new nodes elsewhere while a zone gives no answers', async () => {
+    const world = await start();
+    world.model.faults.add({ kind: 'fail', on: 'launch', probability: 1 });
+    await world.call('scale', { pool, count: 1 });
+    await world.run(MINUTE);
+    world.model.faults.clear();
+    expect(await world.grow(pool, 1)).toMatchObject([{ zone: 'z2' }]);
+  });
+
+  it('times out a launch that the cloud accepted and never finishes', async () => {
+    const world = await start({ operationMs: 30 * MINUTE });
+    const { nodes } = await world.call('scale', { pool, count: 1 });
+    await world.run(16 * MINUTE);
+    expect(await world.node(nodes[0].id)).toMatchObject({ state: 'terminating', reason: 'registration_timeout' });
+  });
+
   it('deletes an instance that never started, then launches the same node elsewhere', async () => {
     const world = await start();
     const { nodes } = await world.call('scale', { pool, count: 1 });

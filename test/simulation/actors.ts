@@ -1,5 +1,4 @@
 import { MusterError } from '../../src/domain/errors.js';
-import { setHold } from '../../src/ledger/holds.js';
 import type { Muster } from '../../src/service/muster.js';
 import type { Input, OperationName } from '../../src/service/operations/index.js';
 import type { Fault } from '../fakes/model.js';
@@ -16,10 +15,10 @@ export interface Stage {
   count(what: string): void;
 }
 
-type Actor = (stage: Stage) => unknown;
+export type Actor = (stage: Stage) => unknown;
 
 /** Sends without waiting. A refusal is an answer; anything else that is thrown is a bug. */
-function send<T>(
+export function send<T>(
   { world }: Stage,
   request: (muster: Muster) => Promise<T>,
   acknowledged: (answer: T) => void = () => {},
@@ -103,14 +102,6 @@ export const CALLERS: Actor[] = [
       ttl: '1m',
       tasks: Array.from({ length: dice.int(0, 2) }, task),
     });
-  },
-  (stage) => {
-    const hold = { source: 'alert', pool: anyPool(stage), nodes: stage.dice.int(0, 3), ttl: MINUTE };
-    send(
-      stage,
-      ({ core }) => core.ledger.write((tx) => setHold(tx, hold)),
-      () => stage.count('hold'),
-    );
   },
   (stage) => ask(stage, stage.dice.pick(['pause', 'resume', 'resume']), {}),
   (stage) => {

@@ -1,8 +1,11 @@
+import { slurm } from '../../src/integrations/slurm/definition.js';
+import { webhooks } from '../../src/integrations/webhooks/definition.js';
 import type { SimCloudOptions } from '../support/world/cloud.js';
 import type { Document, WorldOptions } from '../support/world.js';
 import type { Dice } from './dice.js';
 
 export const CANARY = 'canary-credential-7c1f0e9a';
+export const HOOK_KEY = `whsec_${btoa('the key that signs the webhooks')}`;
 
 /** The promises assume that no call arrives later than `callTimeout`, and that no listing lags more than `settle`. */
 export const LATEST_ARRIVAL_MS = 7000;
@@ -80,20 +83,27 @@ export function randomWorld(seed: number, dice: Dice): WorldOptions {
     zones: ['z1', 'z2'].slice(0, dice.int(1, 2)),
     ...sometimes(dice, 0.25, { maxCpus: dice.int(24, 48) }),
   });
+  const { machines, maxNodes, registrationTimeout } = pool(dice, names);
+  const hpc = { machines, maxNodes, registrationTimeout, slurm: { nodes: 's[1-6]' } };
   return {
     seed,
     replicas: dice.pick([1, 2, 2, 3]),
-    env: { DEPOT: CANARY },
+    env: { DEPOT: CANARY, HOOK_KEY },
+    integrations: [webhooks, slurm],
     clouds: Object.fromEntries(names.map((name) => [name, cloud(dice)])),
     config: {
       timing: TIMING,
+      webhooks: {
+        ci: { kind: 'standard', pool: 'cpu', secret: { env: 'HOOK_KEY' } },
+        alerts: { kind: 'alertmanager', pool: 'cpu', secret: { env: 'HOOK_KEY' }, ttl: '1m' },
+      },
       bootstrap: { credentials: { depot: { env: 'DEPOT' } } },
       limits: {
         ...sometimes(dice, 0.4, { maxNodes: dice.int(4, 10) }),
         ...sometimes(dice, 0.2, { maxCostPerHour: dice.int(15, 30) / 10 }),
       },
       provisioners: Object.fromEntries(names.map((name) => [name, provisioner()])),
-      pools: Object.fromEntries(['cpu', 'gpu'].slice(0, dice.int(1, 2)).map((name) => [name, pool(dice, names)])),
+      pools: { cpu: pool(dice, names), ...dice.pick([{}, { gpu: pool(dice, names) }, { hpc }]) },
     },
   };
 }

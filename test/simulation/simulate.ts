@@ -6,6 +6,7 @@ import { CALLERS, crash, launchFault, MISHAPS, type Stage } from './actors.js';
 import { Dice } from './dice.js';
 import { Promises } from './promises.js';
 import { burstWorld, randomWorld } from './scenario.js';
+import { SOURCES } from './sources.js';
 
 export type Tally = Record<string, number>;
 
@@ -71,7 +72,8 @@ async function emptyOut(stage: Stage) {
   await world.reload(({ pools }) =>
     Object.values<Document>(pools).map((pool) => Object.assign(pool, { minNodes: 0, minIdle: 0 })),
   );
-  for (const pool of Object.keys(world.config.pools)) await world.call('setSize', { pool, desired: 0 });
+  for (const pool of Object.keys(world.config.pools))
+    await world.call('setSize', { pool, desired: 0 }, { ...ADMIN, integration: 'slurm' });
   await world.until('every instance to go', () => promises.slots.length + promises.liveInstances().length === 0);
   promises.atTheEnd();
 }
@@ -126,7 +128,7 @@ export function simulate(seed: number) {
       };
     }
     for (let turn = dice.int(20, 50); turn > 0; turn--) {
-      dice.pick(dice.chance(0.55) ? CALLERS : MISHAPS)(stage);
+      dice.pick(dice.chance(0.55) ? [...CALLERS, ...SOURCES] : MISHAPS)(stage);
       await world.run(dice.pick([0, 2, dice.int(0, SECOND), dice.int(0, 10 * SECOND), dice.int(0, 20 * SECOND)]));
       if (dice.chance(0.5)) respawn(stage, options.replicas ?? 1);
     }

@@ -4,7 +4,8 @@ import { simulate, simulateMany } from './simulate.js';
 const MUST_HAPPEN = [
   ...['crash now', 'crash before', 'crash after', 'freeze', 'clock jump', 'database outage', 'lost commit reply'],
   ...['lost-reply', 'late', 'slow', 'fail', 'throttle', 'auth', 'partial listing', 'stockout', 'preemption'],
-  ...['deletion by hand', 'orphan', 'reloadConfig', 'scale', 'claimNode', 'work', 'putDemand', 'hold'],
+  ...['deletion by hand', 'orphan', 'reloadConfig', 'scale', 'claimNode', 'work', 'putDemand'],
+  ...['webhook ci', 'webhook alerts', 'slurm resume', 'slurm suspend', 'tes'],
 ];
 
 it.each([1, 101])(

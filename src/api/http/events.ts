@@ -30,7 +30,7 @@ export async function streamEvents(
     'x-accel-buffering': 'no',
     'x-request-id': request.id,
   });
-  response.write(`retry: ${RECONNECT_MS}\n\n`);
+  response.write(`retry: ${RECONNECT_MS}\nid: ${events.after}\n\n`);
 
   let cancelKeepAlive = clock.after(limits.keepAliveMs, function keepAlive() {
     if (!response.writableNeedDrain) response.write(': keep-alive\n\n');

@@ -1,10 +1,9 @@
 import { suggest } from '../../config/suggest.js';
-import type { SecretChecks } from '../../service/load-config.js';
 import type { IntegrationDefinition } from '../definition.js';
 import { checkSigningKeys } from '../webhooks/signature.js';
 import { KEY, notificationsSchema, targetsOf } from './settings.js';
 
-export const notifications: IntegrationDefinition & SecretChecks = {
+export const notifications: IntegrationDefinition = {
   key: KEY,
   schema: notificationsSchema,
 

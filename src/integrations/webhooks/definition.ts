@@ -1,11 +1,10 @@
 import type { Fault } from '../../config/faults.js';
 import { suggest } from '../../config/suggest.js';
-import type { SecretChecks } from '../../service/load-config.js';
 import type { IntegrationDefinition } from '../definition.js';
 import { KEY, webhooksOf, webhooksSchema } from './settings.js';
 import { checkSigningKeys } from './signature.js';
 
-export const webhooks: IntegrationDefinition & SecretChecks = {
+export const webhooks: IntegrationDefinition = {
   key: KEY,
   schema: webhooksSchema,
 

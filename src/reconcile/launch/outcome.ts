@@ -1,7 +1,7 @@
 import { CloudError } from '../../clouds/errors.js';
 import type { Instance, Outcome } from '../../clouds/provider.js';
 import { markTerminated } from '../../fleet/retire.js';
-import { dropBench } from '../../ledger/brakes.js';
+import { type Bench, benchesOf, dropBench } from '../../ledger/brakes.js';
 import { appendEvent } from '../../ledger/events.js';
 import { updateLaunch } from '../../ledger/launches.js';
 import type { Tx } from '../../ledger/ledger.js';
@@ -14,6 +14,13 @@ import { bench, relaunch, UNLAUNCHED } from './fallback.js';
 
 export function isAlive(instance: Instance): boolean {
   return instance.state === 'starting' || instance.state === 'running';
+}
+
+const POLLS_BEFORE_BENCH = 2;
+
+async function benchOf(tx: Tx, { pool, machine, zone }: Launch): Promise<Bench | undefined> {
+  const benches = await benchesOf(tx, { pool });
+  return benches.find((bench) => bench.machine === machine && bench.zone === zone && bench.until > tx.now);
 }
 
 /** Gives each new instance to one member of the launch, and returns all members as they now are. */
@@ -99,7 +106,7 @@ export async function settle(
     (node) => node.instanceId !== null && (node.relaunch || (refusal && stillborn.has(node.instanceId))),
   );
   if (refusal) await bench(site, tx, launch, refusal);
-  else if (instances.length) await dropBench(tx, launch);
+  else if ((await benchOf(tx, launch))?.kind === 'unknown') await dropBench(tx, launch);
   await relaunch(tx, refusal ? [...again, ...waiting.filter((node) => node.gang)] : again);
   tx.wake(`launch:${site.name}`);
 }
@@ -121,6 +128,15 @@ export async function recordOutcome(site: Site, tx: Tx, launch: Launch, outcome:
   if (outcome.kind === 'working') {
     const dueAt = tx.now + (outcome.retryAfterMs ?? wait);
     const quietAt = Math.max(launch.quietAt, dueAt + timing.callTimeout);
+    if (launch.handle === null) {
+      // The cloud has accepted it, so `registrationTimeout` starts.
+      const members = (await nodesOfLaunch(tx, { launchId: id })).filter((node) => node.launchedAt === null);
+      await transition(
+        tx,
+        members.map((node) => ({ node, patch: { launchedAt: tx.now } })),
+      );
+      tx.wake('timers');
+    }
     return updateLaunch(tx, { id, working: 1, handle: JSON.stringify(outcome.handle), polls, dueAt, quietAt });
   }
 
@@ -128,6 +144,10 @@ export async function recordOutcome(site: Site, tx: Tx, launch: Launch, outcome:
   if (members.every((node) => node.instanceId !== null)) return settle(site, tx, launch, outcome.instances ?? []);
   await updateLaunch(tx, { id, working: 0, polls, dueAt: tx.now + wait });
   tx.wake(`observe:${site.name}`);
+  // While a cloud keeps failing to answer, other nodes should go elsewhere. Settling the launch lifts this.
+  if (launch.polls >= POLLS_BEFORE_BENCH && outcome.error?.kind === 'unknown' && !(await benchOf(tx, launch))) {
+    await bench(site, tx, launch, outcome.error);
+  }
   if (launch.polls === 0) {
     const what = `Launch ${id} of ${launch.machine} has no known outcome, and keeps its slots`;
     const message = outcome.error ? explain(site.core, what, outcome.error).message : what;

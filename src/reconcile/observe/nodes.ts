@@ -5,7 +5,7 @@ import { retire } from '../../fleet/retire.js';
 import { mayBeRelaunched } from '../../ledger/gangs.js';
 import { launchById } from '../../ledger/launches.js';
 import type { Tx } from '../../ledger/ledger.js';
-import { nodeById } from '../../ledger/nodes.js';
+import { nodeById, nodesOfRequest } from '../../ledger/nodes.js';
 import type { Node } from '../../ledger/schema.js';
 import { changeNode } from '../../ledger/transition.js';
 import { bench, relaunch } from '../launch/fallback.js';
@@ -30,6 +30,11 @@ async function lose(site: Site, tx: Tx, config: Config, node: Node, instance: In
       return relaunch(tx, [node]);
     }
     return failBoot(tx, pool, [node], 'launch_failed', message ?? 'The cloud could not start it');
+  }
+  // A listing may show a VM that the cloud then rolls back. A gang that has not started can still be launched whole.
+  if (node.gang && !instance?.preempted) {
+    const members = await nodesOfRequest(tx, { requestId: node.requestId ?? '' });
+    if (members.every((member) => member.state === 'pending' && member.keyHash === null)) return relaunch(tx, [node]);
   }
   const halted = instance?.state === 'stopped' || instance?.state === 'failed';
   const reason = instance?.preempted || node.reason === 'preempted' ? 'preempted' : halted ? 'stopped' : 'vanished';

@@ -64,7 +64,13 @@ export async function applyToStrangers(site: Site, tx: Tx, config: Config, evide
       const members = await bind(site, tx, launch, instances);
       const proven = evidence.proven.get(id) === launch.quietAt;
       if (!proven && members.some((node) => node.instanceId === null && node.state !== 'terminated')) continue;
-      await settle(site, tx, launch, instances);
+      // An instance that its adapter holds back for some node must not outlast the launch without one.
+      await settle(
+        site,
+        tx,
+        launch,
+        instances.map((instance) => ({ ...instance, nodeId: undefined })),
+      );
     }
     for (const instance of instances)
       await recordOrphan(site, tx, config, instance, await kindOf(tx, instance, launch));
