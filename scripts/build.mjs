@@ -1,6 +1,6 @@
 // Builds the service, the client and the dashboard into an empty dist/.
 import { spawnSync } from 'node:child_process';
-import { existsSync, rmSync } from 'node:fs';
+import { existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 
 const root = fileURLToPath(new URL('..', import.meta.url));
@@ -20,3 +20,7 @@ for (const step of ['tsc -p tsconfig.json --noCheck', 'vite build src/ui --logLe
   const { status } = spawnSync(step, { cwd: root, shell: true, stdio: 'inherit' });
   if (status !== 0) process.exit(status ?? 1);
 }
+
+// The client's types name Node's, which a user's compiler does not load unless it is told to.
+const types = `${root}dist/client/index.d.ts`;
+writeFileSync(types, `/// <reference types="node" />\n${readFileSync(types, 'utf8')}`);
