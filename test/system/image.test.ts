@@ -78,6 +78,9 @@ afterAll(async () => {
 /** A new container. As with an engine, its user, folder, variables and volume are the image's. */
 async function makeContainer(...flags: string[]) {
   const name = await buildah('from', '--pull-never', 'muster');
+  // Unlike an engine, buildah may put the image's volume in place of the one that is given.
+  if (flags.some((flag) => flag.endsWith(':/var/lib/muster')))
+    await buildah('config', '--volume=/var/lib/muster-', name);
   const inside = (command: string[]) =>
     inNetwork('buildah', ...STORE, 'run', '--isolation=chroot', ...flags, name, '--', ...command);
   const exec = (...command: string[]) => output('nsenter', inside(command));
@@ -146,7 +149,7 @@ pools: { cpu: { maxNodes: 1, machines: [{ provisioner: local, type: process }] }
   const second = await next();
   await second.start();
   await second.checkHealth();
-  expect(await second.exec('muster', 'pools', 'cpu')).toMatch(/paused/i);
+  expect(await second.exec('muster', 'pools')).toMatch(/^cpu .* paused$/m);
 });
 
 it('holds no source, development dependency or state, and its user can change none of it', async () => {
