@@ -8,7 +8,8 @@ export default defineConfig({
     include: ['test/{unit,contract,integration,simulation}/**/*.test.ts'],
     env: isolatedEnv,
     globalSetup: 'test/support/build.ts',
-    maxWorkers: 2,
+    // Many tests mostly wait, so even two cores have room for four.
+    maxWorkers: 4,
     testTimeout: 120_000,
     hookTimeout: 120_000,
   },

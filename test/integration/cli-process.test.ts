@@ -34,7 +34,7 @@ it('loads no library but commander for `muster pools`', async () => {
     'spy.mjs': `import { register } from 'node:module'; register('./hooks.mjs', import.meta.url);`,
     'hooks.mjs': `import { appendFileSync } from 'node:fs';
       export function resolve(specifier, context, next) {
-        if (/\\/src\\/.*\\.ts/.test(context.parentURL)) appendFileSync('imports', specifier + '\\n');
+        if (context.parentURL?.includes('/.test-build-')) appendFileSync('imports', specifier + '\\n');
         return next(specifier, context);
       }`,
   });

@@ -258,7 +258,7 @@ describe('faults', () => {
     ['pools.cpu.machines[0].memory', machine({ memory: 4096 }), /unit/],
     ['pools.cpu.machines[0].region', machine({ region: 'us-west-2' }), /on the provisioner/],
     ['pools.cpu.machines[0].imgae', machine({ imgae: 'ami-2' }), /Did you mean image\?/],
-    ['pools.cpu.machines[0].reservation', machine({ market: 'spot', reservation: 'open' }), /spot/],
+    ['pools.cpu.machines[0].reservation', machine({ market: 'spot', reservation: 'any' }), /spot/],
     ['pools.cpu.machines[0].extra.InstanceMarketOptions', machine({ extra: { InstanceMarketOptions: null } }), /sets/],
   ])('%s is the one fault, with a remedy and no secret (%#)', (path, patch, message) => {
     const error = refusalOf(() => parse(patch));

@@ -36,7 +36,7 @@ export class Replica {
   }
 
   freeze(ms: number) {
-    this.clock.frozenUntil = this.timeline.elapsed() + ms;
+    this.clock.frozenUntil = Math.max(this.clock.frozenUntil, this.timeline.elapsed() + ms);
   }
 
   connect(): Driver {
