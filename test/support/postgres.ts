@@ -38,7 +38,7 @@ export async function sqlAt(url: string, ...statements: string[]) {
 }
 
 /** A server on loopback. Its locale, isolation and durability are the defaults that suit a ledger least. */
-export async function startPostgres() {
+export async function startPostgres({ durable = false } = {}) {
   const dir = mkdtempSync(join(tmpdir(), 'muster-pg-'));
   const data = join(dir, 'data');
   const isRoot = process.getuid?.() === 0;
@@ -53,8 +53,8 @@ export async function startPostgres() {
     port,
     listen_addresses: '127.0.0.1',
     unix_socket_directories: '',
-    // Only the process is ever killed, never the machine.
-    fsync: 'off',
+    // In tests, only the process is ever killed, never the machine.
+    fsync: durable ? 'on' : 'off',
     synchronous_commit: 'off',
     default_transaction_isolation: 'serializable',
   };
