@@ -1,8 +1,8 @@
 import { type Allocation, allocate, type Room, used } from '../domain/caps.js';
 import type { Tx } from '../ledger/ledger.js';
-import type { Node } from '../ledger/schema.js';
+import type { Flag, Node } from '../ledger/schema.js';
 import { insertNodes, type NewNode, type NodePatch } from '../ledger/transition.js';
-import { type Random, randomId } from '../runtime/random.js';
+import { type Random, serialId } from '../runtime/random.js';
 import { inUserUnits } from './caps.js';
 import type { Option, PoolState } from './pool-state.js';
 
@@ -46,8 +46,8 @@ export function booking({
 }
 
 export function newIdentity(random: Random, pool: string): Pick<Node, 'id' | 'name'> {
-  const unique = randomId(random, 14);
-  return { id: `n${unique}`, name: `${pool}-${unique.slice(0, 10)}` };
+  const unique = serialId(random);
+  return { id: `n${unique}`, name: `${pool}-${unique.slice(-10)}` };
 }
 
 export function reserve(
@@ -58,19 +58,19 @@ export function reserve(
 ): Promise<Node[]> {
   const fresh: NewNode[] = [];
   for (const { candidate, nodes } of allocation.picks) {
-    const { pool } = candidate;
+    const alike = {
+      ...common,
+      ...booking(candidate),
+      pool: candidate.pool,
+      requester,
+      id: '',
+      name: '',
+      named: 0 as Flag,
+    };
     for (let made = 0; made < nodes; made++) {
-      const name = names?.[fresh.length];
-      const identity = newIdentity(random, pool);
-      fresh.push({
-        ...common,
-        ...booking(candidate),
-        ...identity,
-        pool,
-        requester,
-        name: name ?? identity.name,
-        named: name ? 1 : 0,
-      });
+      const chosen = names?.[fresh.length];
+      const { id, name } = newIdentity(random, candidate.pool);
+      fresh.push({ ...alike, id, name: chosen ?? name, named: chosen ? 1 : 0 });
     }
   }
   return insertNodes(tx, fresh, requester);

@@ -1,6 +1,6 @@
 import type { Tx } from './ledger.js';
 import type { Row } from './schema.js';
-import { type Db, inserter, run, statement } from './sql.js';
+import { type Db, run, statement } from './sql.js';
 
 /** The actor of what Muster does by itself. */
 export const SYSTEM = 'muster';
@@ -30,10 +30,13 @@ export interface EventQuery {
   limit: number;
 }
 
-const insert = inserter('events');
+const insert = statement(
+  (q, { time, type, actor, message, pool, nodeId, requestId, details }: Omit<Row<'events'>, 'seq'>) =>
+    q.insertInto('events').values({ time, type, actor, message, pool, nodeId, requestId, details }),
+);
 const newest = statement((q) => q.selectFrom('events').select('seq').orderBy('seq', 'desc').limit(1));
 
-export function appendEvent(tx: Tx, event: NewEvent): Promise<void> {
+export function appendEvent(tx: Tx, event: NewEvent): Promise<unknown> {
   tx.wake('events');
   return insert(tx, {
     time: tx.now,

@@ -29,7 +29,7 @@ export function listOrphans(
   });
 }
 
-export function orphanEvent(tx: Tx, orphan: Orphan, event: NewEvent): Promise<void> {
+export function orphanEvent(tx: Tx, orphan: Orphan, event: NewEvent): Promise<unknown> {
   const { instanceId, provisioner, kind, pool } = orphan;
   return appendEvent(tx, { pool, details: { instanceId, provisioner, kind }, ...event });
 }

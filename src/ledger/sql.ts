@@ -76,6 +76,11 @@ export function statement<R, P = void>(build: (q: Builder, values: P) => Compila
   };
 }
 
+/** For a statement that writes whole rows: the placeholder of each column that `example` has. */
+export function columnsOf<R extends object>(example: R, values: R): R {
+  return Object.fromEntries(Object.keys(example).map((key) => [key, values[key as keyof R]])) as R;
+}
+
 type Values = Record<string, unknown>;
 
 function slotsFor(keys: readonly string[]): never {

@@ -5,7 +5,7 @@ import { appendEvent, type NewEvent } from './events.js';
 import { queueOf } from './launches.js';
 import type { Tx } from './ledger.js';
 import type { Node } from './schema.js';
-import { inserter, updater } from './sql.js';
+import { columnsOf, statement, updater } from './sql.js';
 import { moveUsage } from './usage.js';
 
 export type NodePatch = Partial<Omit<Node, 'id' | 'pool' | 'bucket' | 'queue'>>;
@@ -20,7 +20,17 @@ export interface Change {
 type Required = 'id' | 'name' | 'pool' | 'requester' | 'machine' | 'provisioner' | 'type' | 'market';
 export type NewNode = Pick<Node, Required> & NodePatch;
 
-const BLANK: Omit<Node, Required | 'createdAt'> = {
+/** Complete, so that every node has one shape, which makes it cheap to copy. */
+const BLANK: Node = {
+  id: '',
+  name: '',
+  pool: '',
+  requester: '',
+  machine: '',
+  provisioner: '',
+  type: '',
+  market: 'on-demand',
+  createdAt: 0,
   state: 'pending',
   bucket: null,
   queue: null,
@@ -67,7 +77,7 @@ const BLANK: Omit<Node, Required | 'createdAt'> = {
   endedAt: null,
 };
 
-const insert = inserter('nodes');
+const insert = statement((q, node: Node) => q.insertInto('nodes').values(columnsOf(BLANK, node)));
 const update = updater('nodes', 'id');
 
 function derive(node: Node): void {
@@ -75,7 +85,7 @@ function derive(node: Node): void {
   node.queue = node.bucket === 'waiting' ? queueOf(node) : null;
 }
 
-function record(tx: Tx, node: Node, event?: Partial<NewEvent>): Promise<void> {
+function record(tx: Tx, node: Node, event?: Partial<NewEvent>): Promise<unknown> {
   return appendEvent(tx, {
     type: `node.${node.state}`,
     message: `${node.name} is ${node.state}${node.message ? `: ${node.message}` : ''}`,
@@ -99,7 +109,8 @@ function wakeFor(tx: Tx, before: Node | undefined, node: Node): void {
 export async function insertNodes(tx: Tx, fresh: readonly NewNode[], actor: string): Promise<Node[]> {
   const nodes: Node[] = [];
   for (const values of fresh) {
-    const node: Node = { ...BLANK, createdAt: tx.now, ...values };
+    const node: Node = Object.assign({ ...BLANK }, values);
+    node.createdAt = tx.now;
     derive(node);
     await insert(tx, node);
     await record(tx, node, { actor });
@@ -117,7 +128,7 @@ export async function insertNodes(tx: Tx, fresh: readonly NewNode[], actor: stri
 export async function transition(tx: Tx, changes: readonly Change[]): Promise<Node[]> {
   const changed: Node[] = [];
   for (const { node, patch, event } of changes) {
-    const next: Node = { ...node, ...patch };
+    const next: Node = Object.assign({ ...node }, patch);
     const moved = next.state !== node.state;
     if (moved && !canMove(node.state, next.state)) throw new Error(`${node.id} can't go ${node.state} → ${next.state}`);
     derive(next);

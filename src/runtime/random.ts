@@ -33,6 +33,23 @@ export function randomId(random: Random, length: number): string {
   return id;
 }
 
+const SERIAL_LENGTH = 14;
+const serials = new WeakMap<Random, number[]>();
+
+/**
+ * Unique, but not secret: each source of randomness counts up from a random start. Neighbours in time are then
+ * neighbours in an index, so a commit writes a few pages rather than a few for each row.
+ */
+export function serialId(random: Random): string {
+  const digits = serials.get(random) ?? [...random.bytes(SERIAL_LENGTH)].map((byte) => byte & 31);
+  serials.set(random, digits);
+  for (let place = SERIAL_LENGTH - 1; place >= 0; place--) {
+    digits[place] = ((digits[place] ?? 0) + 1) & 31;
+    if (digits[place]) break;
+  }
+  return digits.map((digit) => ID_ALPHABET[digit]).join('');
+}
+
 export function randomUuid(random: Random): string {
   const hex = random.bytes(16).toString('hex');
   return `${hex.slice(0, 8)}-${hex.slice(8, 12)}-4${hex.slice(13, 16)}-a${hex.slice(17, 20)}-${hex.slice(20)}`;

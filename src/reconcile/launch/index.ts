@@ -29,7 +29,7 @@ export function launchReconciler(duty: Duty, name: string): Reconciler {
   async function launchGroup(site: Site, provider: Provider | undefined, group: Group): Promise<number> {
     const key = group.queue;
     while (hasRoom(true, provider) && ![...inFlight.values()].some((call) => call.gathers === key)) {
-      const decision = await ledger.read((db) => decide(db, site, site.active, provider, group, clock.now()));
+      const decision = await ledger.read((db) => decide(db, site, provider, group, clock.now(), 1));
       if (decision.kind === 'wait') return decision.until;
       const sealed = await duty.write((tx) => advance(site, tx, provider, group));
       if (typeof sealed === 'number') return sealed;

@@ -61,15 +61,16 @@ async function gangMayGo(db: Db, site: Site, group: Group, members: Node[], begu
   return (await gangsLaunching(db, { provisioner: site.name })).every((row) => row.requestId === group.gangId);
 }
 
-/** What to do about a group of waiting nodes. Reading alone shows whether a write is worth making. */
+/** What to do about a group of waiting nodes. A read with `mostNodes` of 1 shows whether a write is worth making. */
 export async function decide(
   db: Db,
   site: Site,
-  active: Active,
   provider: Provider | undefined,
   group: Group,
   now: number,
+  mostNodes = EVERY_NODE,
 ): Promise<Decision> {
+  const { active } = site;
   const idle: Decision = { kind: 'wait', until: NEVER };
   const pool = active.config.pools.get(group.pool);
   if (!pool) return idle;
@@ -95,7 +96,10 @@ export async function decide(
   const { mode, batch } = pool.bootstrap;
   const perLaunch = mode === 'join' && batch ? provider.traits.maxBatch : 1;
   const allowed = probeAt === undefined ? Math.max(1, Math.floor(limiter.available('instances'))) : 1;
-  const waiting = await waitingNodes(db, { ...group, limit: group.gangId ? EVERY_NODE : Math.min(perLaunch, allowed) });
+  const waiting = await waitingNodes(db, {
+    ...group,
+    limit: group.gangId ? EVERY_NODE : Math.min(perLaunch, allowed, mostNodes),
+  });
   const [first] = waiting;
   // Orphans, or a cap that was lowered, may have taken the room that these nodes were granted.
   const existing = state.usage.filter((row) => row.bucket !== 'waiting');
@@ -203,7 +207,7 @@ export async function advance(
   const active = await site.core.configs.current(tx);
   // The adapter belongs to the configuration that the pass began with.
   if (active !== site.active) return tx.now;
-  const decision = await decide(tx, site, active, provider, group, tx.now);
+  const decision = await decide(tx, site, provider, group, tx.now);
   if (decision.kind === 'wait') return decision.until;
   if (decision.kind === 'move') await transition(tx, decision.changes);
   else if (decision.kind === 'restart') await relaunch(tx, decision.nodes);

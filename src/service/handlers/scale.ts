@@ -12,7 +12,7 @@ import { nodesBy } from '../../ledger/nodes.js';
 import { updatePool } from '../../ledger/pools.js';
 import { insertRequest, requestByKey } from '../../ledger/requests.js';
 import type { Db } from '../../ledger/sql.js';
-import { randomId } from '../../runtime/random.js';
+import { serialId } from '../../runtime/random.js';
 import { type Context, type Handler, poolFor, reading, writing } from '../context.js';
 import type { Caller } from '../muster.js';
 import type { Input } from '../operations/index.js';
@@ -135,7 +135,7 @@ export async function grant(
   }
 
   const { granted } = allocation;
-  const id = `r${randomId(core.random, 14)}`;
+  const id = `r${serialId(core.random)}`;
   const limitedBy = allocation.limit?.cap?.path ?? null;
   const message = `${actor} asked for ${count}, and was granted ${granted}${limitedBy ? `, limited by ${limitedBy}` : ''}`;
   await appendEvent(tx, {
