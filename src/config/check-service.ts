@@ -41,6 +41,18 @@ export function checkService(reader: Reader, config: Config, poolNames: string[]
       reader.fault(path, `there is no pool named ${pool}`, suggest(pool, poolNames));
     }
   }
+  if (
+    config.auth.tokens.length > 0 &&
+    reader.isSound(['auth']) &&
+    config.auth.tokens.every(({ role }) => role !== 'admin')
+  ) {
+    const remedy = 'Add one, such as { name: ops, role: admin, token: { env: TOKEN } }';
+    reader.warn(
+      ['auth', 'tokens'],
+      'has no admin, so nobody can pause, reload by command or read the audit log',
+      remedy,
+    );
+  }
   if (poolNames.length === 0) reader.warn(['pools'], 'is empty, so nothing can be launched', 'Add a pool');
   const floor = [...config.pools.values()].reduce((sum, pool) => sum + pool.minNodes, 0);
   if (floor > (config.limits.maxNodes ?? Infinity)) {

@@ -9,7 +9,7 @@ export const ROLES = ['viewer', 'scheduler', 'admin'] as const;
 export type Role = (typeof ROLES)[number];
 
 const NEXT_STATES: Record<NodeState, readonly NodeState[]> = {
-  pending: ['registered', 'terminating'],
+  pending: ['registered', 'draining', 'terminating'],
   registered: ['draining', 'terminating'],
   draining: ['registered', 'terminating'],
   terminating: ['terminated'],

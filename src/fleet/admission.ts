@@ -1,4 +1,5 @@
 import { type Allocation, allocate, type Room, used } from '../domain/caps.js';
+import { serving } from '../domain/size.js';
 import type { Tx } from '../ledger/ledger.js';
 import type { Flag, Node } from '../ledger/schema.js';
 import { insertNodes, type NewNode, type NodePatch } from '../ledger/transition.js';
@@ -24,6 +25,16 @@ export function admit(state: PoolState, { count, gang, onDemandOnly }: Need): Al
 
 export function headroomOf(state: PoolState): Allocation<Option> {
   return admit(state, { count: Number.MAX_SAFE_INTEGER });
+}
+
+/** The largest size that the caps allow, counting the slots of nodes on their way out, and the cap that sets it. */
+export function ceilingOf(state: PoolState): { nodes: number; limitedBy?: string } {
+  const { pool, counts } = state;
+  const { granted, limit } = headroomOf(state);
+  const nodes = serving(counts) + counts.leaving + counts.terminating + granted;
+  return nodes >= pool.maxNodes
+    ? { nodes: pool.maxNodes, limitedBy: `pools.${pool.name}.maxNodes` }
+    : { nodes, limitedBy: limit?.cap?.path };
 }
 
 export function describeLimit(state: PoolState, { cap, unknown }: Room): string {

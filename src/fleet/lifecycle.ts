@@ -40,6 +40,7 @@ export function undrain(tx: Tx, node: Node, actor?: string): Promise<Node> {
     message: null,
     released: 0,
     drainingSince: null,
+    registeredAt: node.registeredAt ?? tx.now,
     expiresAt: expired ? null : node.expiresAt,
     idleSince: node.idleSince === null ? null : tx.now,
   };

@@ -1,7 +1,7 @@
 import { covers, type Place } from '../domain/caps.js';
 import { REASONS, type Reason } from '../domain/states.js';
 import { allPauses } from '../ledger/brakes.js';
-import type { Db } from '../ledger/sql.js';
+import { type Db, EVERY_ROW } from '../ledger/sql.js';
 
 export class Pauses {
   constructor(readonly scopes: readonly string[]) {}
@@ -12,6 +12,11 @@ export class Pauses {
 
   covers(place: Partial<Place>): boolean {
     return this.scopes.some((scope) => covers(scope, place));
+  }
+
+  /** How many rows to read for `wanted` that no pause covers, where the paused ones may come first. */
+  reach(wanted: number): number {
+    return this.scopes.length ? EVERY_ROW : wanted;
   }
 
   /** A pause holds back what Muster decided by itself, and never what a caller asked for. */

@@ -29,7 +29,8 @@ export async function adjustRequested(tx: Tx, pool: Pool, by: number): Promise<v
   const { requested } = await poolRow(tx, pool.name);
   // What was asked for above a cap that has since been lowered must not bring a deleted node back.
   const base = by > 0 ? Math.max(requested, pool.minNodes) : Math.min(requested, pool.maxNodes);
-  await updatePool(tx, { name: pool.name, requested: Math.max(0, base + by) });
+  // What `minNodes` gave is not kept as a request, or lowering `minNodes` would free nothing.
+  await updatePool(tx, { name: pool.name, requested: base + by > pool.minNodes ? base + by : 0 });
 }
 
 export function startTerminating(node: Node, now: number): NodePatch {
@@ -48,7 +49,7 @@ export async function markTerminated(
     state: 'terminated',
     endedAt: tx.now,
     removeAt: null,
-    expiresAt: null,
+
     keyHash: null,
   };
   // A freed slot may be what a node of any pool was waiting for.
@@ -80,9 +81,10 @@ async function retireOne(tx: Tx, pool: Pool, node: Node, how: Retirement, releas
   const patch: NodePatch = keepsCause && !overrules ? flags : { ...flags, reason, message };
 
   if (node.state === 'terminating') return changeNode(tx, node, overrules ? patch : flags);
-  if (node.state === 'pending' || force)
-    return changeNode(tx, node, { ...patch, ...startTerminating(node, tx.now) }, { actor });
-  if (node.state === 'registered') return startDraining(tx, pool, node, patch, actor);
+  // A scheduler may place work on a node that has booted without ever registering it.
+  const mayHaveWork = node.state !== 'pending' || (node.hasBusyCheck === 1 && node.boot === 'ready');
+  if (force || !mayHaveWork) return changeNode(tx, node, { ...patch, ...startTerminating(node, tx.now) }, { actor });
+  if (node.state !== 'draining') return startDraining(tx, pool, node, patch, actor);
   const restarted = node.bucket === 'cordoned' ? { drainingSince: tx.now } : {};
   return changeNode(
     tx,
@@ -97,12 +99,13 @@ export async function retire(tx: Tx, pool: Pool, nodes: readonly Node[], how: Re
   const result: Node[] = [];
   let lowered = 0;
   for (const node of nodes) {
-    if (node.state === 'terminated') {
-      result.push(node);
-      continue;
-    }
     const size = how.size === 'replace' && !isReplaceable(pool, node) ? 'lower' : how.size;
     if (size === 'lower' && !node.released) lowered++;
+    if (node.state === 'terminated') {
+      // The `ttl` of a node that was replaced still runs, so that its replacement does not stay for ever.
+      result.push(await changeNode(tx, node, { released: 1 }));
+      continue;
+    }
     const retired = await retireOne(tx, pool, node, how, size !== 'replace');
     const neverLaunched = retired.launchId === null && retired.instanceId === null;
     result.push(...(neverLaunched ? await markTerminated(tx, [retired], { actor: how.actor }) : [retired]));

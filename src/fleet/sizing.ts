@@ -73,10 +73,13 @@ async function shedding(db: Db, state: PoolState, asked: boolean): Promise<Step 
     SHED_ORDER.indexOf(node.bucket as Bucket) * 4 +
     (node.named || node.gang ? 2 : 0) +
     (node.drifted ? 0 : 1);
+  let spareIdle = counts.idle - (asked || present > pool.maxNodes ? 0 : pool.minIdle);
   nodes.sort((a, b) => rank(a) - rank(b));
   nodes = (await keepingOnDemand(db, pool.name, present > pool.maxNodes ? 0 : state.heldOnDemand, nodes))
     .slice(0, surplus)
-    .filter((node) => asked || !pauses.covers(node));
+    .filter((node) => asked || !pauses.covers(node))
+    // Warm spare nodes stay until the cold ones are up.
+    .filter((node) => node.bucket !== 'idle' || spareIdle-- > 0);
   return nodes.length ? { kind: 'shed', nodes } : undefined;
 }
 

@@ -47,3 +47,14 @@ export const silentNodes = statement((q, p: { pool: string; since: number }) =>
     .where('boot', '=', 'ready')
     .where('heartbeatAt', '<=', p.since),
 );
+
+/** Stops the `ttl` of nodes that have ended from lowering a pool's size later. */
+export const dropEndedTtls = statement((q, p: { pool: string }) =>
+  q
+    .updateTable('nodes')
+    .set({ released: 1 })
+    .where('expiresAt', 'is not', null)
+    .where('released', '=', sql.lit(0))
+    .where('pool', '=', p.pool)
+    .where('bucket', 'is', null),
+);

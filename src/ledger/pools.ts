@@ -1,3 +1,4 @@
+import { dropEndedTtls } from './deadlines.js';
 import type { Row } from './schema.js';
 import { type Db, inserter, run, statement, updater } from './sql.js';
 
@@ -25,6 +26,7 @@ export async function keepPools(db: Db, names: readonly string[]): Promise<void>
     if (names.includes(name)) continue;
     await run(db, (q) => q.deleteFrom('pools').where('name', '=', name));
     await run(db, (q) => q.deleteFrom('problems').where('scope', '=', `pool:${name}`));
+    await dropEndedTtls(db, { pool: name });
     for (const table of ['holds', 'benches', 'offers'] as const) {
       await run(db, (q) => q.deleteFrom(table).where('pool', '=', name));
     }

@@ -18,6 +18,9 @@ import type { Schema } from './schema.js';
 /** Kysely only builds and types the queries; the drivers run them. */
 export type Builder = Kysely<Schema>;
 
+/** A limit that leaves nothing out. */
+export const EVERY_ROW = 2 ** 31 - 1;
+
 export interface Db {
   dialect: Dialect;
   query: Query;

@@ -2,6 +2,8 @@ import type { Config, Pool } from '../config/types.js';
 import { canonicalJson } from '../domain/hash.js';
 import { serving } from '../domain/size.js';
 import { formatDuration } from '../domain/units.js';
+import { ceilingOf } from '../fleet/admission.js';
+import { nextProbeAt } from '../fleet/boot-brake.js';
 import type { Active } from '../fleet/configs.js';
 import { readPoolState } from '../fleet/pool-state.js';
 import { retire } from '../fleet/retire.js';
@@ -72,11 +74,14 @@ async function roll(db: Db, config: Config, pool: Pool, now: number): Promise<Fi
   const scope = `pool:${pool.name}` as const;
   const rollDrift = pool.onDrift === 'replace' && !pool.owner ? 1 : 0;
   const launchedBy = maxAge === undefined ? -1 : now - maxAge;
-  const { counts, wanted, row, pauses } = await readPoolState(db, config, pool, now);
-  const size = Math.max(Math.min(wanted, pool.maxNodes), serving(counts));
+  const state = await readPoolState(db, config, pool, now);
+  const { counts, wanted, row, pauses } = state;
+  const size = Math.max(Math.min(wanted, ceilingOf(state).nodes), serving(counts));
   const budget = budgetOf(pool, size);
   const outdated =
-    rollDrift || maxAge ? await outdatedNodes(db, { pool: pool.name, rollDrift, launchedBy, limit: budget }) : [];
+    rollDrift || maxAge
+      ? await outdatedNodes(db, { pool: pool.name, rollDrift, launchedBy, limit: pauses.reach(budget) })
+      : [];
   const isAged = (node: (typeof outdated)[number]): boolean => (node.launchedAt ?? now) <= launchedBy;
 
   const halted =
@@ -89,7 +94,9 @@ async function roll(db: Db, config: Config, pool: Pool, now: number): Promise<Fi
   if (await problemDiffers(db, scope, 'roll_halted', halted))
     return (tx) => setProblem(tx, scope, 'roll_halted', halted);
 
-  const candidates = outdated.filter((node) => !pauses.covers(node) && (isAged(node) ? !row.bootFailures : !halted));
+  const candidates = outdated.filter(
+    (node) => !pauses.covers(node) && (isAged(node) ? nextProbeAt(state, config.timing) === undefined : !halted),
+  );
   if (!candidates.length) return maxAge === undefined ? NEVER : now + maxAge / 10;
   const leaving = (await nodesIn(db, ['leaving', 'terminating'], pool.name)).filter(
     (node) => node.reason === 'drifted' || node.reason === 'max_age',

@@ -48,7 +48,7 @@ function registrationTimeouts(duty: Duty): Chore[] {
     const blind = (await allProblems(db)).some(({ code }) => code === KUBERNETES_UNREACHABLE);
     if (blind && pool.registerOn === 'kubernetes') return NEVER;
     const pauses = await Pauses.read(db);
-    const booting = (await oldest(limit)).filter((node) => !pauses.covers(node) && !node.relaunch);
+    const booting = (await oldest(pauses.reach(limit))).filter((node) => !pauses.covers(node) && !node.relaunch);
     const { due, next } = splitDue(booting, dueAt, now);
     const message = `It did not register within ${formatDuration(timeout)}${howFar(pool, due.at(-1))}`;
     return due.length ? (tx) => failBoot(tx, pool, due, 'registration_timeout', message) : next;
@@ -67,7 +67,9 @@ function idleTimeouts(duty: Duty): Chore[] {
       afterCatchUp(duty, config, (node.idleSince ?? now) + idleTimeout, idleTimeout);
     const soonest = await firstDueAt(oldest, dueAt);
     if (soonest > now) return soonest;
-    const idle = (await oldest(limit)).filter((node) => knowsIdleness(pool, node) && !pauses.covers(node));
+    const idle = (await oldest(pauses.reach(limit))).filter(
+      (node) => knowsIdleness(pool, node) && !pauses.covers(node),
+    );
     const { due, next } = splitDue(idle, dueAt, now);
     if (!due.length) return next;
     // An idle node that a plan counts on would only be bought again.
@@ -92,7 +94,7 @@ const nodeTtls: Chore = async (db, config, now) => {
   );
   if (soonest > now) return soonest;
   const pauses = await Pauses.read(db);
-  const nodes = (await soonestExpiring(db, { limit })).filter((node) => !pauses.covers(node));
+  const nodes = (await soonestExpiring(db, { limit: pauses.reach(limit) })).filter((node) => !pauses.covers(node));
   const { due, next } = splitDue(nodes, (node) => node.expiresAt ?? NEVER, now);
   if (!due.length) return next;
   return async (tx) => {

@@ -1,8 +1,7 @@
 import type { Config } from '../config/types.js';
 import { covers, roomFor, used } from '../domain/caps.js';
-import { serving } from '../domain/size.js';
 import { fromMicros } from '../domain/units.js';
-import { describeLimit, headroomOf } from '../fleet/admission.js';
+import { ceilingOf, describeLimit, headroomOf } from '../fleet/admission.js';
 import { nextProbeAt } from '../fleet/boot-brake.js';
 import { inUserUnits } from '../fleet/caps.js';
 import type { PoolState } from '../fleet/pool-state.js';
@@ -11,16 +10,6 @@ import { allProblems } from '../ledger/problems.js';
 import type { Db } from '../ledger/sql.js';
 import type { PoolView, ProblemView } from './operations/views.js';
 import { timestamp } from './present.js';
-
-/** The largest size that the caps allow, counting the slots of nodes on their way out, and the cap that sets it. */
-export function ceilingOf(state: PoolState): { nodes: number; limitedBy?: string } {
-  const { pool, counts } = state;
-  const { granted, limit } = headroomOf(state);
-  const nodes = serving(counts) + counts.leaving + counts.terminating + granted;
-  return nodes >= pool.maxNodes
-    ? { nodes: pool.maxNodes, limitedBy: `pools.${pool.name}.maxNodes` }
-    : { nodes, limitedBy: limit?.cap?.path };
-}
 
 async function problemsOf(db: Db, config: Config, state: PoolState, now: number): Promise<ProblemView[]> {
   const { options, counts, row } = state;

@@ -42,6 +42,14 @@ it('holds nodes for each firing alert, however often it repeats, until it resolv
   expect(world.model.all).toHaveLength(6);
 });
 
+it('holds nodes again for an alert that timed out and then returns unchanged', async () => {
+  const { world, deliver, held } = await start();
+  await deliver([resolved('a')]);
+  await world.run(16 * MINUTE);
+  await deliver([firing('a')]);
+  expect(await held()).toBe(2);
+});
+
 it('revives nothing on a late firing, and ends nothing on a late resolved', async () => {
   const { world, deliver, held } = await start();
   await deliver([resolved('a')]);

@@ -2,6 +2,7 @@ import { describe, expect, it } from 'vitest';
 import { KUBERNETES_UNREACHABLE } from '../../src/fleet/busy.js';
 import { setHold } from '../../src/ledger/holds.js';
 import { setProblem } from '../../src/ledger/problems.js';
+import type { NodeView } from '../../src/service/operations/views.js';
 import { createWorld, HOUR, MINUTE, SECOND, type World } from '../support/world.js';
 
 const pool = 'cpu';
@@ -181,6 +182,78 @@ describe('giving back', () => {
     await hold(world, 1);
     await world.run(10 * MINUTE);
     expect([world.model.all.length, (await world.pool()).counts.registered]).toEqual([1, 1]);
+  });
+});
+
+describe('corners', () => {
+  it('drains a node that has work although its scheduler never registered it', async () => {
+    const world = await start({ ...checked, registerOn: 'scheduler' });
+    world.onAgent = (agent) => (agent.busy = true);
+    const { nodes } = await world.call('scale', { pool, count: 2 });
+    await world.run(MINUTE);
+    await world.call('deleteNode', { id: nodes[0].id });
+    await world.run(16 * MINUTE);
+    expect(await states(world, nodes)).toEqual(['draining', 'draining']);
+  });
+
+  it.each([
+    ['preemption', (world: World, node: NodeView) => world.model.preempt(node.instanceId as string)],
+    ['delete with replace', (world: World, { id }: NodeView) => world.call('deleteNode', { id, replace: true })],
+  ])('ends a replacement at the ttl of the node that it replaced after a %s', async (_, lose) => {
+    const world = await start();
+    const kept = await world.grow(pool, 1);
+    await lose(world, (await world.grow(pool, 1, { ttl: '10m' }))[0]);
+    await world.run(5 * MINUTE);
+    expect(world.model.liveCount()).toBe(2);
+    await world.run(6 * MINUTE);
+    expect([world.model.liveCount(), await states(world, kept)]).toEqual([1, ['registered']]);
+  });
+
+  it('keeps warm spare nodes until the cold ones are up', async () => {
+    const world = await start({ busyFrom: 'claims', minIdle: 2 });
+    await world.run(MINUTE);
+    world.model.behaviour.bootMs = 5 * MINUTE;
+    await world.call('scale', { pool, count: 2 });
+    await world.run(MINUTE);
+    expect((await world.pool()).counts).toMatchObject({ registered: 2, pending: 2 });
+  });
+
+  it('keeps no request that only minNodes made', async () => {
+    const world = await start({ minNodes: 2 });
+    await world.call('deleteNode', { id: (await world.grow(pool, 1))[0].id });
+    await world.reload((config) => (config.pools.cpu.minNodes = 0));
+    expect((await world.pool()).desired).toBe(0);
+  });
+
+  it.each([
+    ['a shared cap holds the pool down', { minNodes: 7 }, { limits: { maxNodes: 3 } }],
+    ['one node has failed to boot', { minNodes: 3 }, {}],
+  ])('rolls at maxAge while %s', async (_, cpu, rest) => {
+    const world = await createWorld({ config: { ...rest, pools: { cpu: { maxNodes: 9, maxAge: '10m', ...cpu } } } });
+    await world.run(MINUTE);
+    const first = await world.nodes();
+    world.onAgent = (agent) => (agent.failingStep = 'x');
+    await world.call('scale', { pool, count: 1, names: ['doomed'] }).catch(() => {});
+    await world.run(MINUTE);
+    world.onAgent = () => {};
+    await world.run(14 * MINUTE);
+    expect(await states(world, first)).toEqual(Array(3).fill('terminated'));
+  });
+
+  it("lets a caller's delete, and other pools' timers, past a pause", async () => {
+    const world = await createWorld({ config: { pools: { cpu: { maxNodes: 9 }, big: { maxNodes: 600 } } } });
+    const [stopped] = await world.grow('big', 1);
+    await world.call('pause', { pool: 'big' });
+    await world.call('scale', { pool: 'big', count: 510, ttl: '1m' });
+    const [expiring] = await world.grow(pool, 1, { ttl: '2m' });
+    world.model.stop(stopped.instanceId as string);
+    await world.run(MINUTE);
+    await world.call('deleteNode', { id: stopped.id });
+    await world.run(2 * MINUTE);
+    expect([(await world.node(stopped.id)).state, (await world.node(expiring.id)).state]).toEqual([
+      'terminated',
+      'terminated',
+    ]);
   });
 });
 

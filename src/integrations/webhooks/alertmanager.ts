@@ -33,7 +33,8 @@ interface Episode {
   group: string;
 }
 
-const SHORTEST_MEMORY_MS = 3_600_000;
+/** Longer than Alertmanager retries. An alert that only timed out comes back with its old start, and must count. */
+const RESOLVED_MEMORY_MS = 900_000;
 const MAX_WARNINGS = 10;
 
 const strings = z.record(z.string(), z.unknown()).nullish();
@@ -65,7 +66,7 @@ async function keep(delivery: Alerts, tx: Tx, fingerprint: string, episode: Epis
   const source = `alert:${name}/${fingerprint}`;
   if (before && before.pool !== episode.pool) await setHold(tx, { source, pool: before.pool, nodes: 0, ttl });
   await setHold(tx, { source, pool: episode.pool, nodes: episode.nodes, ttl }, caller.name);
-  const memory = episode.resolved ? Math.max(ttl, SHORTEST_MEMORY_MS) : ttl;
+  const memory = episode.resolved ? RESOLVED_MEMORY_MS : ttl;
   await episodesOf(name).put(tx, fingerprint, episode, tx.now + memory);
 }
 

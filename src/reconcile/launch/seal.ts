@@ -14,7 +14,7 @@ import type { Tx } from '../../ledger/ledger.js';
 import { getMeta } from '../../ledger/meta.js';
 import { nodesOfRequest } from '../../ledger/nodes.js';
 import type { Launch, Node } from '../../ledger/schema.js';
-import type { Db } from '../../ledger/sql.js';
+import { type Db, EVERY_ROW } from '../../ledger/sql.js';
 import { type Change, type NodePatch, transition } from '../../ledger/transition.js';
 import { NEVER } from '../../runtime/loop.js';
 import { randomId, randomUuid } from '../../runtime/random.js';
@@ -36,8 +36,6 @@ export type Decision =
   | { kind: 'move'; changes: Change[] }
   /** The gang's zone was benched while it was half built. */
   | { kind: 'restart'; nodes: Node[] };
-
-const EVERY_NODE = 2 ** 31 - 1;
 
 /** How long an attempt may take to leave this process. The shorter it is, the sooner silence is proof. */
 export function sendWindow(timing: Timing): number {
@@ -68,7 +66,7 @@ export async function decide(
   provider: Provider | undefined,
   group: Group,
   now: number,
-  mostNodes = EVERY_NODE,
+  mostNodes = EVERY_ROW,
 ): Promise<Decision> {
   const { active } = site;
   const idle: Decision = { kind: 'wait', until: NEVER };
@@ -83,7 +81,7 @@ export async function decide(
   if (begun && !option?.zones.includes(pinned)) return { kind: 'restart', nodes: members };
 
   if (!option || (option.blocked && !begun)) {
-    const changes = planFallback(state, await waitingNodes(db, { ...group, limit: EVERY_NODE }));
+    const changes = planFallback(state, await waitingNodes(db, { ...group, limit: EVERY_ROW }));
     return changes.length ? { kind: 'move', changes } : { kind: 'wait', until: earliestBenchEnd(state, now) };
   }
   if (!provider || state.pauses.covers(option) || !(await hasSeenCloud(db, site.name))) return idle;
@@ -98,7 +96,7 @@ export async function decide(
   const allowed = probeAt === undefined ? Math.max(1, Math.floor(limiter.available('instances'))) : 1;
   const waiting = await waitingNodes(db, {
     ...group,
-    limit: group.gangId ? EVERY_NODE : Math.min(perLaunch, allowed, mostNodes),
+    limit: group.gangId ? EVERY_ROW : Math.min(perLaunch, allowed, mostNodes),
   });
   const [first] = waiting;
   // Orphans, or a cap that was lowered, may have taken the room that these nodes were granted.

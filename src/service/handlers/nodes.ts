@@ -4,6 +4,7 @@ import { MusterError } from '../../domain/errors.js';
 import { parseDuration } from '../../domain/units.js';
 import { addClaim, removeClaim } from '../../fleet/busy.js';
 import { register, undrain } from '../../fleet/lifecycle.js';
+import { Pauses } from '../../fleet/pauses.js';
 import { adjustRequested, isReplaceable, markTerminated, retire, startDraining } from '../../fleet/retire.js';
 import { resize } from '../../fleet/sizing.js';
 import { claimsOf } from '../../ledger/claims.js';
@@ -94,11 +95,14 @@ export const nodeHandlers = {
           `${node.name} can't be replaced: it is named, in a gang, or in a pool that has an owner`,
         );
       }
+      // Only a caller's force gets a node that is already terminating past a pause.
+      const held = node.state === 'terminating' && (await Pauses.read(tx)).holdsBack(node, node.reason);
+      const size = replace ? (node.expiresAt === null ? 'keep' : 'replace') : 'lower';
       const [retired = node] = await retire(tx, pool, [node], {
         reason: 'deleted',
         actor: caller.name,
-        force,
-        size: replace ? 'keep' : 'lower',
+        force: force || held,
+        size,
       });
       if (replace) await resize(tx, core.random, config, pool);
       return presentOne(tx, retired);

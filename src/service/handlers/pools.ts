@@ -1,8 +1,10 @@
 import type { Config } from '../../config/types.js';
 import { MusterError } from '../../domain/errors.js';
 import { wantedSize } from '../../domain/size.js';
+import { ceilingOf } from '../../fleet/admission.js';
 import { type PoolState, readPoolState } from '../../fleet/pool-state.js';
 import { resize } from '../../fleet/sizing.js';
+import { dropEndedTtls } from '../../ledger/deadlines.js';
 import { appendEvent } from '../../ledger/events.js';
 import type { Tx } from '../../ledger/ledger.js';
 import { nodesOfRequest } from '../../ledger/nodes.js';
@@ -14,7 +16,7 @@ import type { Input } from '../operations/index.js';
 import type { PoolView } from '../operations/views.js';
 import { readCursor, toPage } from '../paging.js';
 import { presentNodes, presentRequest } from '../present.js';
-import { ceilingOf, presentPool } from '../present-pool.js';
+import { presentPool } from '../present-pool.js';
 import { requireOwner, scale } from './scale.js';
 
 function clamp(state: PoolState, desired: number): { requested: number; limitedBy?: string } {
@@ -33,6 +35,7 @@ export async function applySize(
   const before = await readPoolState(tx, config, pool, tx.now);
   const { requested, limitedBy } = clamp(before, input.desired);
   await updatePool(tx, { name: pool.name, requested });
+  if (requested < before.row.requested) await dropEndedTtls(tx, { pool: pool.name });
   if (requested !== before.row.requested || limitedBy) {
     const message = `${caller.name} set the size to ${requested}${limitedBy ? `, not ${input.desired}, limited by ${limitedBy}` : ''}`;
     const details = { requested: input.desired, granted: requested, limitedBy };

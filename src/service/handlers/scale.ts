@@ -1,5 +1,5 @@
 import type { Config, Pool } from '../../config/types.js';
-import type { Allocation } from '../../domain/caps.js';
+import { type Allocation, usageOf } from '../../domain/caps.js';
 import { MusterError } from '../../domain/errors.js';
 import { canonicalJson, sha256 } from '../../domain/hash.js';
 import { fromMicros, parseDuration } from '../../domain/units.js';
@@ -53,6 +53,10 @@ function decide(state: PoolState, { count, gang, allOrNothing }: Scale): Allocat
 }
 
 function explain(state: PoolState, { picks }: Allocation<Option>): ChoiceView[] {
+  const granted = [
+    ...state.usage,
+    ...picks.map(({ candidate, nodes }) => ({ ...usageOf(candidate, nodes), bucket: 'waiting' as const })),
+  ];
   const order = state.pool.strategy === 'cheapest' ? 'cheapest' : 'first';
   return state.options.map((option, index): ChoiceView => {
     const { nodes = 0, room } = picks[index] ?? {};
@@ -60,7 +64,7 @@ function explain(state: PoolState, { picks }: Allocation<Option>): ChoiceView[] 
     let reason = `The ${order} machine that can be launched`;
     if (nodes && blocked) reason = `No other machine has room, so these would wait: ${blocked}`;
     else if (nodes && index) reason = 'The machines before it have no more room';
-    else if (!nodes && room) reason = describeLimit(state, room);
+    else if (!nodes && room) reason = describeLimit({ ...state, usage: granted }, room);
     else if (!nodes)
       reason = blocked ?? (order === 'first' ? 'An earlier machine has room' : 'A cheaper machine has room');
     const costPerHour = nodes && cost !== null ? fromMicros(cost * nodes) : undefined;
