@@ -1,7 +1,7 @@
 import { type Allocation, allocate, type Room, used } from '../domain/caps.js';
 import { serving } from '../domain/size.js';
 import type { Tx } from '../ledger/ledger.js';
-import type { Flag, Node } from '../ledger/schema.js';
+import type { Node } from '../ledger/schema.js';
 import { insertNodes, type NewNode, type NodePatch } from '../ledger/transition.js';
 import { type Random, serialId } from '../runtime/random.js';
 import { inUserUnits } from './caps.js';
@@ -69,19 +69,13 @@ export function reserve(
 ): Promise<Node[]> {
   const fresh: NewNode[] = [];
   for (const { candidate, nodes } of allocation.picks) {
-    const alike = {
-      ...common,
-      ...booking(candidate),
-      pool: candidate.pool,
-      requester,
-      id: '',
-      name: '',
-      named: 0 as Flag,
-    };
+    const booked = booking(candidate);
     for (let made = 0; made < nodes; made++) {
       const chosen = names?.[fresh.length];
       const { id, name } = newIdentity(random, candidate.pool);
-      fresh.push({ ...alike, id, name: chosen ?? name, named: chosen ? 1 : 0 });
+      const own = { id, name: chosen ?? name, named: chosen ? 1 : 0, pool: candidate.pool, requester } as const;
+      // Spreading several objects into one is many times slower.
+      fresh.push(Object.assign({}, own, booked, common));
     }
   }
   return insertNodes(tx, fresh, requester);
