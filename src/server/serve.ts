@@ -2,6 +2,7 @@ import { once } from 'node:events';
 import { join, relative, resolve } from 'node:path';
 import { dashboard } from '../api/http/dashboard.js';
 import { CODE_MINUTES, SignInCodes } from '../api/http/dashboard-codes.js';
+import { setFlagsFromString } from 'node:v8';
 import { stopLocalNodes } from '../clouds/local/stop-all.js';
 import { defaultSource } from '../config/default-source.js';
 import { readConfigFile } from '../config/read-file.js';
@@ -19,6 +20,8 @@ export async function serve({ configFile }: { configFile?: string }): Promise<vo
   const { env } = process;
   // The SDK's notice about Node 20 would break the log's JSON lines.
   env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';
+  // On a large machine V8 lets the heap quadruple between collections, and each listing makes much garbage.
+  setFlagsFromString('--heap-growing-percent=25');
   const logger = stderrLogger(env);
   const stop = watchForStop(env, logger.log);
   for (const event of ['uncaughtException', 'unhandledRejection']) {
