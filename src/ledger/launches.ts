@@ -66,6 +66,16 @@ export const waitingNodes = statement((q, p: Group & { limit: number }) =>
     .limit(p.limit),
 );
 
+export const nodesNotSaying = statement((q, p: Group & { message: string }) =>
+  q
+    .selectFrom('nodes')
+    .selectAll()
+    .where('provisioner', '=', p.provisioner)
+    .where('queue', '=', p.queue)
+    .where((e) => e.or([e('message', 'is', null), e('message', '!=', p.message)]))
+    .orderBy('seq'),
+);
+
 /** Gangs that have members in a launch which the cloud has not yet finished. */
 export const gangsLaunching = statement((q, p: { provisioner: string }) =>
   q

@@ -175,7 +175,8 @@ describe('caps in money, CPUs and GPUs', () => {
       'small pending',
       'small pending',
     ]);
-    expect(nodes[3].message).toMatch(/Out of capacity.*pools\.cpu\.maxCostPerHour is 0\.8/);
+    expect(nodes[3].message).toMatch(/Out of capacity.*pools\.cpu\.maxCostPerHour leaves no room/);
+    expect((await world.call('listAudit', { filter: 'type=node.waiting' })).events).toHaveLength(2);
     world.model.setStock(9, { type: 'small' });
     await world.until('the rest', async () => (await world.pool()).counts.registered === 4);
     expect((await world.pool()).costPerHour).toBe(0.8);

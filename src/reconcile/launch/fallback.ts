@@ -1,13 +1,14 @@
 import type { CloudError } from '../../clouds/errors.js';
-import { allocate, usageOf } from '../../domain/caps.js';
-import { booking, describeLimit, optionsFor } from '../../fleet/admission.js';
-import type { PoolState } from '../../fleet/pool-state.js';
+import { type Allocation, allocate, usageOf } from '../../domain/caps.js';
+import { booking, optionsFor } from '../../fleet/admission.js';
+import type { Option, PoolState } from '../../fleet/pool-state.js';
 import { putBench } from '../../ledger/brakes.js';
 import { appendEvent } from '../../ledger/events.js';
-import { launchById } from '../../ledger/launches.js';
+import { type Group, launchById, nodesNotSaying, waitingNodes } from '../../ledger/launches.js';
 import type { Tx } from '../../ledger/ledger.js';
 import { nodesOfRequest } from '../../ledger/nodes.js';
 import type { Launch, Node } from '../../ledger/schema.js';
+import { type Db, EVERY_ROW } from '../../ledger/sql.js';
 import { type Change, type NodePatch, transition } from '../../ledger/transition.js';
 import { explain, type Site } from '../site.js';
 
@@ -65,43 +66,43 @@ export async function relaunch(tx: Tx, nodes: readonly Node[]): Promise<void> {
   await transition(tx, changes);
 }
 
-/** Moves waiting nodes of one group to machines that can be launched, through the gate; the rest say why they wait. */
-export function planFallback(state: PoolState, nodes: readonly Node[]): Change[] {
-  const [first] = nodes;
-  if (!first) return [];
-  const options = optionsFor(state, first.onDemandOnly === 1);
+/** The gate's answer for moving as many of these nodes as can move. */
+function allocateMoves(state: PoolState, open: readonly Option[], nodes: readonly Node[]): Allocation<Option> {
+  const freed = nodes.map((node) => usageOf(node, -1));
+  const allocation = allocate(state.caps, [...state.usage, ...freed], open, nodes.length, nodes[0]?.gang === 1);
+  const { granted } = allocation;
+  // Those that stay keep their slots, so only the slots of those that move may be counted as free.
+  return granted === 0 || granted === nodes.length ? allocation : allocateMoves(state, open, nodes.slice(0, granted));
+}
+
+/** Moves a group's nodes, through the gate, to machines that can be launched. If none can move, they say why. */
+export async function planFallback(db: Db, state: PoolState, group: Group): Promise<Change[]> {
+  // One node shows whether any can move, which spares reading thousands on each pass of a stockout.
+  const sample = await waitingNodes(db, { ...group, limit: group.gangId ? EVERY_ROW : 1 });
+  const options = optionsFor(state, sample[0]?.onDemandOnly === 1);
   const open = options.filter((option) => !option.blocked);
-  // Those that stay keep their slots, so each round frees only the slots of those that it tries to move.
-  let count = nodes.length;
-  const tryMoving = (): ReturnType<typeof allocate<(typeof open)[number]>> => {
-    const freed = nodes.slice(0, count).map((node) => usageOf(node, -1));
-    return allocate(state.caps, [...state.usage, ...freed], open, count, first.gang === 1);
-  };
-  let allocation = tryMoving();
-  const { limit } = allocation;
-  while (allocation.granted < count) {
-    count = allocation.granted;
-    allocation = tryMoving();
+  const cause =
+    options.find((option) => option.machine.key === group.machine)?.blocked ??
+    `${group.machine} is no longer in the pool`;
+
+  const { granted, limit } = allocateMoves(state, open, sample);
+  if (!granted) {
+    const message = limit?.cap ? `${cause}; ${limit.cap.path} leaves no room on the other machines` : cause;
+    return (await nodesNotSaying(db, { ...group, message })).map((node) => ({
+      node,
+      patch: { message },
+      event: { type: 'node.waiting', message: `${node.name} is waiting: ${message}` },
+    }));
   }
 
-  const targets = allocation.picks.flatMap((pick) => Array.from({ length: pick.nodes }, () => pick.candidate));
-  const cause =
-    options.find((option) => option.machine.key === first.machine)?.blocked ??
-    `${first.machine} is no longer in the pool`;
-  const message = limit ? `${cause}; for the other machines, ${describeLimit(state, limit)}` : cause;
-  return nodes.flatMap((node, index): Change[] => {
-    const target = targets[index];
-    if (!target)
-      return node.message === message
-        ? []
-        : [
-            {
-              node,
-              patch: { message },
-              event: { type: 'node.waiting', message: `${node.name} is waiting: ${message}` },
-            },
-          ];
-    const event = { type: 'node.rebooked', message: `${node.name} moves to ${target.machine.key}: ${cause}` };
-    return [{ node, patch: { ...booking(target), zone: null, message: null }, event }];
+  const nodes = await waitingNodes(db, { ...group, limit: EVERY_ROW });
+  let moved = 0;
+  return allocateMoves(state, open, nodes).picks.flatMap(({ candidate, nodes: count }) => {
+    moved += count;
+    return nodes.slice(moved - count, moved).map((node) => ({
+      node,
+      patch: { ...booking(candidate), zone: null, message: null },
+      event: { type: 'node.rebooked', message: `${node.name} moves to ${candidate.machine.key}: ${cause}` },
+    }));
   });
 }

@@ -81,7 +81,7 @@ export async function decide(
   if (begun && !option?.zones.includes(pinned)) return { kind: 'restart', nodes: members };
 
   if (!option || (option.blocked && !begun)) {
-    const changes = planFallback(state, await waitingNodes(db, { ...group, limit: EVERY_ROW }));
+    const changes = await planFallback(db, state, group);
     return changes.length ? { kind: 'move', changes } : { kind: 'wait', until: earliestBenchEnd(state, now) };
   }
   if (!provider || state.pauses.covers(option) || !(await hasSeenCloud(db, site.name))) return idle;
