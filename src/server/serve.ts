@@ -1,8 +1,8 @@
 import { once } from 'node:events';
 import { join, relative, resolve } from 'node:path';
+import { setFlagsFromString } from 'node:v8';
 import { dashboard } from '../api/http/dashboard.js';
 import { CODE_MINUTES, SignInCodes } from '../api/http/dashboard-codes.js';
-import { setFlagsFromString } from 'node:v8';
 import { stopLocalNodes } from '../clouds/local/stop-all.js';
 import { defaultSource } from '../config/default-source.js';
 import { readConfigFile } from '../config/read-file.js';
