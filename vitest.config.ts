@@ -1,8 +1,6 @@
 import { defineConfig } from 'vitest/config';
 import { isolatedEnv } from './test/support/isolation.js';
 
-export { isolatedEnv };
-
 export default defineConfig({
   test: {
     include: ['test/{unit,contract,integration,simulation}/**/*.test.ts'],

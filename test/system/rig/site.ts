@@ -1,7 +1,7 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
-import { isolatedEnv } from '../../../vitest.config.js';
+import { isolatedEnv } from '../../support/isolation.js';
 import { requirePrograms, requireRoot } from '../../support/programs.js';
 import { CLI_ARGS } from '../../support/service.js';
 import type { Call, Makers } from './inside.js';
