@@ -67,7 +67,8 @@ function claim(stage: Stage) {
 function work(stage: Stage) {
   const agent = anyAgent(stage);
   const [node] = stage.promises.rows('select state, "hasBusyCheck" from nodes where id = ?', agent?.nodeId ?? '');
-  if (!agent || !node?.hasBusyCheck) return;
+  // A node whose boot fails never starts its worker.
+  if (!agent || agent.failingStep || !node?.hasBusyCheck) return;
   agent.busy = !agent.busy && agent.drain === 0 && (node.state === 'registered' || node.state === 'draining');
   stage.count('work');
 }

@@ -20,3 +20,7 @@ it.each([1, 101])(
 it('plays a seed the same way every time', async () => {
   expect(await simulate(7)).toEqual(await simulate(7));
 });
+
+it('takes the failed operation of a repeat as no proof against a first attempt that comes late', async () => {
+  expect((await simulate(6069)).late).toBeGreaterThan(0);
+});

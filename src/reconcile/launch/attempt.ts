@@ -92,9 +92,8 @@ export async function follow(site: Site, id: string): Promise<void> {
   let found = await link
     .call('settle', (provider, call) => provider.settle(request, handle, call), { signal: duty.signal, errorOf })
     .then(checked, (error: unknown): Outcome => ({ kind: 'unknown', error: asCloudError(error) }));
-  // The failure of one attempt says nothing about another, unless the cloud takes them all as one.
-  if (isRefusal(found) && launch.attempts > 1 && traits.replay !== 'safe')
-    found = { kind: 'unknown', error: found.shortfall };
+  // The failure of one attempt says nothing about another, which may arrive later.
+  if (isRefusal(found) && launch.attempts > 1) found = { kind: 'unknown', error: found.shortfall };
 
   const repeat = await whileCurrent(site, launch, async (tx, current) => {
     await recordOutcome(site, tx, current, found);
