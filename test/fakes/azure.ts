@@ -35,6 +35,15 @@ const LOCATION = `providers/Microsoft.Compute/locations/${REGION}`;
 
 type Handler = (request: FakeRequest, ...names: string[]) => Reply;
 
+interface Quirks {
+  /** The `Retry-After` of an operation that has not ended. */
+  pollSeconds: number;
+  /** The host that links name, which behind a private endpoint is not the one that was called. */
+  linkOrigin?: string;
+  forgetsOperations?: boolean;
+  extensionReply?: Reply;
+}
+
 function missing(name: string): never {
   reject(404, 'ResourceNotFound', `The Resource '${name}' under resource group '${GROUP}' was not found.`);
 }
@@ -50,8 +59,8 @@ export async function startAzure(options: ModelOptions = {}) {
   const machines = new Machines(model);
   const signIn = new SignIn(model.clock);
   const requests: FakeRequest[] = [];
-  /** `linkOrigin` is the host that links name, which behind a private endpoint is not the one that was called. */
-  const quirks: { linkOrigin?: string; forgetsOperations?: boolean; extensionReply?: Reply } = {};
+  const quirks: Quirks = { pollSeconds: 10 };
+  const pace = () => ({ 'retry-after': String(quirks.pollSeconds) });
   const link = ({ url }: FakeRequest, path: string) => `${quirks.linkOrigin ?? url.origin}${path}`;
   const vmNamed = (name = '') => machines.find(name) ?? missing(name);
   const operation = (request: FakeRequest, id: string) => ({
@@ -59,7 +68,7 @@ export async function startAzure(options: ModelOptions = {}) {
       request,
       `/subscriptions/${SUBSCRIPTION}/${LOCATION}/operations/${id}?api-version=2024-07-01`,
     ),
-    'retry-after': '10',
+    ...pace(),
   });
 
   const listVms: Handler = (request) => {
@@ -102,7 +111,7 @@ export async function startAzure(options: ModelOptions = {}) {
         const error = failureOf(vm);
         if (error) return { body: { status: 'Failed', error } };
         if (provisioningState(vm) !== 'Creating') return { body: { status: 'Succeeded' } };
-        return { headers: { 'retry-after': '10' }, body: { status: 'InProgress' } };
+        return { headers: pace(), body: { status: 'InProgress' } };
       },
     ],
     [

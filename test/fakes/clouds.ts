@@ -11,7 +11,14 @@ import type { ModelInstance } from './model.js';
 import { startOci } from './oci.js';
 import { startOvh } from './ovh.js';
 
-const STARTERS = { aws: startEc2, azure: startAzure, gcp: startGcp, oci: startOci, ovh: startOvh };
+/** The service waits as long as it is told to, and here in real time. */
+async function startPromptAzure() {
+  const fake = await startAzure();
+  fake.quirks.pollSeconds = 0;
+  return fake;
+}
+
+const STARTERS = { aws: startEc2, azure: startPromptAzure, gcp: startGcp, oci: startOci, ovh: startOvh };
 
 export type CloudName = keyof typeof STARTERS;
 export type Fakes<N extends CloudName = CloudName> = { [Name in N]: Awaited<ReturnType<(typeof STARTERS)[Name]>> };
@@ -36,7 +43,7 @@ export async function startClouds<N extends CloudName>(names: N[], pool: object 
     env: Object.assign({}, ...started.map(([, fake]) => fake.env)) as Record<string, string>,
     config: {
       server: { publicUrl: 'https://muster.example.org' },
-      timing: { poll: '1s', callTimeout: '10m', bench: '1h' } as Record<string, string>,
+      timing: { poll: '250ms', callTimeout: '10m', bench: '1h' } as Record<string, string>,
       provisioners: byName(({ provisioner }) => ({ ...provisioner })),
       pools: byName<object>((_, name) => ({ maxNodes: 6, registerOn: 'running', machines: [machines[name]], ...pool })),
     },

@@ -39,6 +39,7 @@ it('loads the SDK of a configured cloud, and no other', async () => {
 
 it('finishes, after kill -9, an unanswered launch and an unfinished one on each cloud, and deletes both', async () => {
   const { all, fakes, config, env } = await startClouds(CLOUD_NAMES, { maxNodes: 2, bootstrap: { batch: false } });
+  fakes.azure.quirks.pollSeconds = 1;
   for (const { model } of all) {
     Object.assign(model.behaviour, { bootMs: FOR_EVER, listLagMs: FOR_EVER });
     model.faults.add({ kind: 'slow', on: 'launch', until: new Promise(() => {}) });

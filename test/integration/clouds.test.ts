@@ -105,6 +105,19 @@ describe('a broken cloud', () => {
   });
 });
 
+it('polls an operation no sooner than Azure asks', async () => {
+  const clouds = await startClouds(['azure']);
+  const { model, quirks } = clouds.fakes.azure;
+  quirks.pollSeconds = 1;
+  // Otherwise a listing would settle the launch first.
+  model.behaviour.listLagMs = 3_600_000;
+  const pool = poolOf(await serve(clouds), 'azure');
+  await pool.scale(1);
+  const firstAt = (wanted: string) => model.calls.find(({ operation }) => operation === wanted)?.at;
+  await waitFor('the poll', () => firstAt('poll'));
+  expect(firstAt('poll') - firstAt('launch')).toBeGreaterThanOrEqual(1000);
+});
+
 describe('a gang', () => {
   it.each([
     { name: 'aws', zones: ['us-east-1a', 'us-east-1b'], wasted: 0 },
