@@ -1,17 +1,17 @@
 import { once } from 'node:events';
-import { join, relative, resolve } from 'node:path';
 import { setFlagsFromString } from 'node:v8';
 import { dashboard } from '../api/http/dashboard.js';
-import { CODE_MINUTES, SignInCodes } from '../api/http/dashboard-codes.js';
+import { SignInCodes } from '../api/http/dashboard-codes.js';
 import { stopLocalNodes } from '../clouds/local/stop-all.js';
 import { defaultSource } from '../config/default-source.js';
 import { readConfigFile } from '../config/read-file.js';
-import { ADMIN_TOKEN_FILE, stateDirOf } from '../config/state-files.js';
+import { stateDirOf } from '../config/state-files.js';
 import { messageOf } from '../domain/errors.js';
 import { systemClock } from '../runtime/clock.js';
 import { type Logger, stderrLogger } from '../runtime/logger.js';
 import { systemRandom } from '../runtime/random.js';
 import { countLiveNodes, deleteEveryNode, PROCESS_CALLER } from './farewell.js';
+import { greet } from './greeting.js';
 import { type RunningServer, startServer } from './server.js';
 import { watchForStop } from './signals.js';
 
@@ -34,7 +34,7 @@ export async function serve({ configFile }: { configFile?: string }): Promise<vo
 
   const codes = new SignInCodes(systemClock, systemRandom());
   const starting = startServer({
-    readConfig: async () => (configFile ? readConfigFile(resolve(configFile)) : defaultSource(process.cwd(), env)),
+    readConfig: async () => (configFile ? readConfigFile(configFile) : defaultSource(process.cwd(), env)),
     env,
     logger,
     signal: stop.signal,
@@ -64,35 +64,6 @@ async function reload({ muster }: RunningServer, { log }: Logger): Promise<void>
   } catch (error) {
     log.warn({}, `The reload was refused, and the running configuration stays in force. ${messageOf(error)}`);
   }
-}
-
-function greet(server: RunningServer, configFile: string | undefined, codes: SignInCodes, logger: Logger): void {
-  const { url, grpcAddress, config, adminToken } = server;
-  const command = process.env.npm_command ? 'npx muster' : 'muster';
-  const muster = configFile ? `${command} --config ${shellWord(configFile)}` : command;
-  const [pool] = config.pools.keys();
-  // With a file, the pool may cost money.
-  const scale = configFile ? '--add 1 --dry-run' : '--add 3 --wait';
-  const next = [...(pool ? [`${muster} scale ${pool} ${scale}`] : []), `${muster} nodes list`];
-  const tokenFile = config.auth.tokens.length ? undefined : join(stateDirOf(config), ADMIN_TOKEN_FILE);
-  // With a file, the log may go where others read it.
-  const link = !configFile && adminToken ? codes.link(url, adminToken) : undefined;
-  const text = [
-    `\nMuster is serving on ${url}, with gRPC on ${grpcAddress}.`,
-    link
-      ? `Open the dashboard with this link, which works once, within ${CODE_MINUTES} minutes:\n  ${link}`
-      : `The dashboard is at ${url}/`,
-    ...(tokenFile ? [`The admin token is in ${relative(process.cwd(), tokenFile)}.`] : []),
-    '\nIn another terminal, in this folder, try:',
-    ...next.map((line) => `  ${line}`),
-    configFile ? '\nCtrl-C stops the service. Its nodes keep running.\n' : '\nCtrl-C stops it and its local nodes.\n',
-  ];
-  const fields = { url, grpcAddress, dashboard: link ?? `${url}/`, tokenFile, pid: process.pid, next };
-  logger.announce(fields, 'Muster is serving', text.join('\n'));
-}
-
-function shellWord(text: string): string {
-  return /^[\w./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
 }
 
 async function stopAndKeepNodes(server: RunningServer, logger: Logger): Promise<void> {

@@ -74,8 +74,8 @@ test('a code gives the token once, and only until it expires', async () => {
   for (const secret of [code, late, service.token]) expect(service.output()).not.toContain(secret);
 });
 
-test('a code is printed only when there is no configuration file, and the token never is', async () => {
-  async function greeting(...args: string[]) {
+test('a code is printed only on a terminal with no configuration file, and the token never is', async () => {
+  async function greeting(stderr: 'terminal' | 'pipe', format: string, ...args: string[]) {
     const dir = mkdtempSync(join(tmpdir(), 'muster-link-'));
     const [listen, grpcListen] = ['127.0.0.1:0', '127.0.0.1:0'];
     const pools = { one: { maxNodes: 1, machines: [{ provisioner: 'local', type: 'process' }] } };
@@ -86,21 +86,34 @@ test('a code is printed only when there is no configuration file, and the token 
       pools,
     };
     writeFileSync(join(dir, 'given.yaml'), JSON.stringify(config));
-    const env = { ...process.env, MUSTER_LISTEN: listen, MUSTER_GRPC_LISTEN: grpcListen, MUSTER_LOG_FORMAT: 'text' };
+    const env = {
+      ...process.env,
+      MUSTER_LISTEN: listen,
+      MUSTER_GRPC_LISTEN: grpcListen,
+      MUSTER_LOG_FORMAT: format,
+      NODE_OPTIONS: `--import=data:text/javascript,process.stderr.isTTY=${stderr === 'terminal'}`,
+    };
     const { child, seen, exited } = spawnCli(['serve', ...args], dir, env);
     onTestFinished(async () => {
       child.kill('SIGKILL');
       await exited;
       rmSync(dir, { recursive: true });
     });
-    await waitFor('the greeting', () => seen.stderr.includes('Ctrl-C') || child.exitCode !== null);
+    await waitFor('the greeting', () => seen.stderr.includes('nodes list') || child.exitCode !== null);
     const token = readFileSync(join(dir, '.muster/admin-token'), 'utf8').trim();
     expect(seen.stderr).not.toContain(token);
     return { text: seen.stderr, token };
   }
-  const [bare, configured] = await Promise.all([greeting(), greeting('--config', 'given.yaml')]);
+  const [bare, ...others] = await Promise.all([
+    greeting('terminal', ''),
+    greeting('terminal', '', '--config', 'given.yaml'),
+    greeting('pipe', ''),
+    greeting('pipe', 'text'),
+  ]);
   const [, url, code] = /(http:\S+)\/#code=(\w+)/.exec(bare.text) ?? [];
   expect((await send(`${url}/sign-in`, 'POST', { code })).body).toEqual({ token: bare.token });
-  expect(configured.text).toMatch(/dashboard is at http:\S+\/\n/);
-  expect(configured.text).not.toContain('code=');
+  for (const { text } of others) {
+    expect(text).toMatch(/dashboard(":"| is at )http:[^/]*\/\/[\d.:]+\/["\n].*\.muster\/admin-token/s);
+    expect(text).not.toContain('code=');
+  }
 });
