@@ -18,7 +18,7 @@ export class Reporter {
     private readonly log: Log,
     private readonly metrics: Metrics,
     private readonly idPrefix: string,
-    private readonly scrub: (text: string) => string = (text) => text,
+    private readonly scrub: (text: string) => string,
   ) {}
 
   /** The caller's own id where it is plain, so that one id can be followed across services. */

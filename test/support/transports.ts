@@ -47,7 +47,7 @@ export async function startTransports({ service, limits, maxRequestsPerSecond, p
   const context = {
     muster,
     guard: new Guard(muster, clock, policy),
-    reporter: new Reporter(logger.log, metrics, 'test'),
+    reporter: new Reporter(logger.log, metrics, 'test', (text) => text),
     limits: { ...API_LIMITS, ...limits },
     metrics,
     logger,
