@@ -1,4 +1,6 @@
 import { systemClock as clock, sleep } from '../runtime/clock.js';
+import { demands } from '../service/demand/store.js';
+import { listEveryPool } from '../service/list-pools.js';
 import type { Caller, Muster } from '../service/muster.js';
 import { LIMITS } from '../service/operations/declare.js';
 
@@ -9,26 +11,31 @@ const REMOVAL_MS = 15_000;
 const PAUSE_MS = 50;
 
 export async function countLiveNodes(muster: Muster): Promise<number> {
-  let count = 0;
-  let pageToken: string | undefined;
-  do {
-    const page = await muster.call('listPools', PROCESS_CALLER, pageToken ? { pageToken } : {});
-    for (const pool of page.pools) for (const nodes of Object.values(pool.counts)) count += nodes;
-    pageToken = page.nextPageToken;
-  } while (pageToken);
-  return count;
+  const pools = await listEveryPool(muster, PROCESS_CALLER);
+  return pools.flatMap(({ counts }) => Object.values(counts)).reduce((sum, nodes) => sum + nodes, 0);
+}
+
+/** Withdraws every size and demand, since a node that is still wanted would be replaced as soon as it had gone. */
+async function wantNothing(muster: Muster): Promise<void> {
+  for (const { name, requested } of await listEveryPool(muster, PROCESS_CALLER)) {
+    if (requested > 0) await muster.call('setSize', PROCESS_CALLER, { pool: name, desired: 0 });
+  }
+  for (const { value } of await muster.core.ledger.read((db) => demands.list(db))) {
+    if (value.tasks.length) await muster.call('putDemand', PROCESS_CALLER, { source: value.source, tasks: [] });
+  }
 }
 
 /** Goes through the ledger, so that the next start neither misses these nodes nor replaces them. */
 export async function deleteEveryNode(muster: Muster): Promise<void> {
-  const { pools } = await muster.call('listPools', PROCESS_CALLER, {});
-  for (const { name, desired } of pools) {
-    if (desired > 0) await muster.call('setSize', PROCESS_CALLER, { pool: name, desired: 0 });
-  }
+  await wantNothing(muster);
+  const deleted = new Set<string>();
   for (const deadline = clock.now() + REMOVAL_MS; clock.now() < deadline; await sleep(clock, PAUSE_MS)) {
     const { nodes } = await muster.call('listNodes', PROCESS_CALLER, { pageSize: LIMITS.pageSize });
     if (nodes.length === 0) return;
-    const staying = nodes.filter(({ state }) => state !== 'terminating');
-    await Promise.allSettled(staying.map(({ id }) => muster.call('deleteNode', PROCESS_CALLER, { id, force: true })));
+    // Those that are terminating too, because a pause may be holding them back.
+    const deletions = nodes
+      .filter(({ id }) => !deleted.has(id))
+      .map(({ id }) => muster.call('deleteNode', PROCESS_CALLER, { id, force: true }).then(() => deleted.add(id)));
+    await Promise.allSettled(deletions);
   }
 }

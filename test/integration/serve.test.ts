@@ -5,7 +5,8 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { stopLocalNodes } from '../../src/clouds/local/stop-all.js';
-import { CLI_ARGS, send, spawnCli, startInProcess, startService } from '../support/service.js';
+import { deleteEveryNode } from '../../src/server/farewell.js';
+import { CLI, send, spawnCli, startInProcess, startService } from '../support/service.js';
 import { openEvents } from '../support/transports.js';
 import { waitFor } from '../support/wait.js';
 
@@ -65,7 +66,7 @@ test('with no file, it makes private files, says what to type, and takes its nod
 
   // As under `npm start`, where the shell in between dies of the signal and does not pass it on.
   const env = { ...ANY_PORTS, npm_lifecycle_script: 'node bin/muster.js serve' };
-  const shell = spawn('sh', ['-c', '"$@"; exit', 'sh', process.execPath, ...CLI_ARGS, 'serve'], { cwd: dir, env });
+  const shell = spawn('sh', ['-c', '"$@"; exit', 'sh', process.execPath, CLI, 'serve'], { cwd: dir, env });
   onTestFinished(() => void shell.kill());
   const output = shell.stderr.toArray();
   expect(await waitFor('the second start', pool)).toMatchObject({
@@ -75,6 +76,34 @@ test('with no file, it makes private files, says what to type, and takes its nod
   shell.kill('SIGTERM');
   await once(shell, 'exit');
   expect((await output).join('')).toContain('Muster has stopped, and so have its local nodes');
+});
+
+test('taking its nodes with it ends a demand for them, so that none is replaced', async () => {
+  const service = await startInProcess();
+  onTestFinished(service.dispose);
+  const get = async (path: string) => (await service.request('GET', path)).body;
+  await service.request('PUT', '/v1/demands/nightly', { tasks: [{ count: 1, cpu: 1, memory: '1Mi' }] });
+  await waitFor('the node', async () => (await get('/v1/pools/default')).counts.registered === 1);
+  await deleteEveryNode(service.muster);
+  expect((await get('/v1/nodes?state=all')).nodes).toMatchObject([{ state: 'terminated' }]);
+  expect(await get('/v1/pools/default')).toMatchObject({ desired: 0 });
+});
+
+test('taking its nodes with it gets a lost one past a pause', async () => {
+  const machines = [{ provisioner: 'local', type: 'process' }];
+  const service = await startInProcess({
+    config: { timing: { poll: '100ms' }, pools: { default: { maxNodes: 1, machines } } },
+  });
+  onTestFinished(service.dispose);
+  const nodes = async () => (await service.request('GET', '/v1/nodes')).body.nodes;
+  await service.request('POST', '/v1/pools/default/scale', { count: 1 });
+  await waitFor('the node', async () => (await nodes())[0].state === 'registered');
+  await service.request('POST', '/v1/pause', {});
+  const [{ instanceId }] = await nodes();
+  process.kill(-Number(readFileSync(join(service.dir, '.muster/local/local', instanceId, 'pid'), 'utf8')), 'SIGKILL');
+  await waitFor('its loss', async () => (await nodes())[0].state === 'terminating');
+  await deleteEveryNode(service.muster);
+  expect(await nodes()).toEqual([]);
 });
 
 test('a port in use is named, and a second service on one ledger is refused', async () => {

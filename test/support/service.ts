@@ -4,27 +4,16 @@ import { once } from 'node:events';
 import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { request as httpRequest, type IncomingMessage } from 'node:http';
 import { request as httpsRequest } from 'node:https';
-import { createRequire } from 'node:module';
 import { createServer } from 'node:net';
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { text as readText } from 'node:stream/consumers';
-import { fileURLToPath, pathToFileURL } from 'node:url';
 import { parseDocument, stringify } from 'yaml';
 import type { ServerOptions } from '../../src/server/server.js';
 import { waitFor } from './wait.js';
 
-/** Node's arguments that run the real command line from source, in any folder. */
-export const CLI_ARGS = [
-  '--import',
-  pathToFileURL(createRequire(import.meta.url).resolve('tsx')).href,
-  fileURLToPath(new URL('../../src/cli/main.ts', import.meta.url)),
-];
-
-/** The same, as the test run compiled it, which starts sooner. */
-export const QUICK_CLI_ARGS = process.env.MUSTER_TEST_BUILD
-  ? [join(process.env.MUSTER_TEST_BUILD, 'cli/main.js')]
-  : CLI_ARGS;
+/** The real command line, as build.ts compiled it for this test run. */
+export const CLI = join(process.env.MUSTER_TEST_BUILD ?? '', 'cli/main.js');
 
 export interface ClientTls {
   ca?: string;
@@ -143,7 +132,7 @@ async function prepare(options: ServiceOptions) {
 
 /** Starts the real command line. `exited` gives its exit code, or null after a signal. */
 export function spawnCli(args: string[], cwd: string, env: NodeJS.ProcessEnv) {
-  const child: ChildProcess = spawn(process.execPath, [...QUICK_CLI_ARGS, ...args], { cwd, env, stdio: 'pipe' });
+  const child: ChildProcess = spawn(process.execPath, [CLI, ...args], { cwd, env, stdio: 'pipe' });
   child.stdin?.end();
   const seen = { stdout: '', stderr: '' };
   for (const name of ['stdout', 'stderr'] as const) {

@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { expect, it, onTestFinished } from 'vitest';
 import { folderWith, muster } from '../support/cli.js';
 import { requirePrograms, requireRoot } from '../support/programs.js';
-import { freePort, QUICK_CLI_ARGS, send, spawnCli, startInProcess } from '../support/service.js';
+import { CLI, freePort, send, spawnCli, startInProcess } from '../support/service.js';
 import { waitFor } from '../support/wait.js';
 
 const token = 'the-token-of-this-test';
@@ -23,7 +23,7 @@ async function smallDisk(dir: string) {
 
   /** Runs the command line where the disk is mounted. */
   function run(...args: string[]) {
-    const command = ['-t', String(keeper.pid), '--mount', '--wd', process.execPath, ...QUICK_CLI_ARGS, ...args];
+    const command = ['-t', String(keeper.pid), '--mount', '--wd', process.execPath, CLI, ...args];
     const child = spawn('nsenter', [...command, '--config', 'muster.yaml'], { env: { ...process.env, TOKEN: token } });
     onTestFinished(() => void child.kill('SIGKILL'));
     let stderr = '';

@@ -10,7 +10,7 @@ import { afterAll, beforeAll, describe, expect, it } from 'vitest';
 import { stringify } from 'yaml';
 import { expandHostlist } from '../../src/integrations/slurm/hostlist.js';
 import { requirePrograms, requireRoot } from '../support/programs.js';
-import { CLI_ARGS } from '../support/service.js';
+import { CLI } from '../support/service.js';
 import { waitFor as waitAtMost } from '../support/wait.js';
 
 const waitFor = (what: string, probe: () => unknown) => waitAtMost(what, probe, 240_000);
@@ -102,7 +102,7 @@ beforeAll(async () => {
   );
   requireRoot('to make namespaces');
   mkdirSync(join(dir, 'state'));
-  write('muster', `#!/bin/sh\nexec '${[process.execPath, ...CLI_ARGS].join("' '")}' "$@"\n`);
+  write('muster', `#!/bin/sh\nexec '${process.execPath}' '${CLI}' "$@"\n`);
   // Stands in for Node, and runs the source in place of the build.
   write('node', `#!/bin/sh\nshift\nexec ${dir}/muster "$@"\n`);
   write('token', TOKEN);

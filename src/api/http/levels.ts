@@ -1,5 +1,6 @@
 import { Gauge, Registry } from 'prom-client';
 import { MusterError } from '../../domain/errors.js';
+import { listEveryPool } from '../../service/list-pools.js';
 import type { Caller, Muster } from '../../service/muster.js';
 import type { PoolView } from '../../service/operations/views.js';
 import type { ApiContext } from '../context.js';
@@ -46,15 +47,8 @@ export async function renderMetrics({ muster, metrics }: ApiContext, caller: Cal
 }
 
 async function readPools(muster: Muster, caller: Caller): Promise<PoolView[] | undefined> {
-  const pools: PoolView[] = [];
   try {
-    let pageToken: string | undefined;
-    do {
-      const page = await muster.call('listPools', caller, pageToken ? { pageToken } : {});
-      pools.push(...page.pools);
-      pageToken = page.nextPageToken;
-    } while (pageToken);
-    return pools;
+    return await listEveryPool(muster, caller);
   } catch (error) {
     if (error instanceof MusterError && error.code === 'unavailable') return undefined;
     throw error;

@@ -1,9 +1,9 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { fileURLToPath } from 'node:url';
+import { createRequire } from 'node:module';
+import { fileURLToPath, pathToFileURL } from 'node:url';
 import { isolatedEnv } from '../../support/isolation.js';
 import { requirePrograms, requireRoot } from '../../support/programs.js';
-import { CLI_ARGS } from '../../support/service.js';
 import type { Call, Makers } from './inside.js';
 import { rootfs } from './layout.js';
 
@@ -19,7 +19,7 @@ export function openSite() {
   requireRoot('to make namespaces');
   requirePrograms('unshare', 'nsenter', 'ip', 'chroot');
   rootfs();
-  const typescript = CLI_ARGS.slice(0, 2);
+  const typescript = ['--import', pathToFileURL(createRequire(import.meta.url).resolve('tsx')).href];
   const child = spawn('sh', [here('isolate.sh'), process.execPath, ...typescript, here('inside.ts')], {
     env: { PATH: `${process.env.PATH}:/usr/sbin:/sbin`, ...isolatedEnv },
     stdio: ['ignore', 'inherit', 'inherit', 'ipc'],
