@@ -163,6 +163,30 @@ describe('in simulated time', () => {
     expect(told).toEqual({ n2: "DOWN Can't reach Muster" });
   });
 
+  it('leaves a node its job when a repeated resume finds no service', async () => {
+    const { world, up, states, told, outage } = await start();
+    await up('n1');
+    Object.assign(states, { n1: 'ALLOCATED', n2: 'ALLOCATED+POWERING_UP' });
+    outage.until = world.clock.now() + 5 * MINUTE;
+    await expect(up('n[1-2]')).rejects.toThrow("Can't reach");
+    expect(told).toEqual({ n2: "DOWN Can't reach Muster" });
+  });
+
+  it('leaves a node its job when it came up and began to drain while the resume could not see it', async () => {
+    const { world, begin, states, told, outage } = await start();
+    const resuming = begin('n[1-2]');
+    await world.run(100);
+    outage.until = world.clock.now() + 5 * MINUTE;
+    await world.until('both to be up', async () => (await world.pool()).counts.registered === 2);
+    Object.assign(states, { n1: 'ALLOCATED', n2: 'ALLOCATED+POWERING_UP' });
+    for (const id of ['n1', 'n2']) {
+      await world.call('claimNode', { id, claim: 'job' });
+      await world.call('deleteNode', { id });
+    }
+    await world.settle(resuming);
+    expect(told).toEqual({ n2: expect.stringMatching(/^DOWN deleted/) });
+  });
+
   it("ends within Slurm's time limit, and leaves the node to `fail`", async () => {
     const { world, controller, up, told } = await start();
     world.onAgent = (agent) => Object.assign(agent, { silent: true });

@@ -10,6 +10,13 @@ const USUAL_LIMIT_MS = 900_000;
 /** Long enough for a restart of the service. After it, Slurm is better off trying other nodes. */
 const FIRST_ANSWER_MS = 30_000;
 
+type Seen = Map<string, SlurmNode> | undefined;
+
+function shows(seen: Seen, name: string, test: (node: SlurmNode) => boolean): boolean {
+  const node = seen?.get(name);
+  return node !== undefined && test(node);
+}
+
 /** One run of ResumeProgram. It stays until each of its nodes is up or DOWN, or until Slurm's time is over. */
 class Resumption {
   /** The names that have no slot yet, with the reason. */
@@ -31,7 +38,10 @@ class Resumption {
     try {
       await this.#request(names, Math.min(deadline, started + FIRST_ANSWER_MS));
     } catch (error) {
-      await scontrol.setState('DOWN', new Map(names.map((name) => [name, messageOf(error)])));
+      // Slurm may resume a name twice, so one of these may be at work already.
+      const seen = await this.#slurmNodes();
+      const waiting = names.filter((name) => !shows(seen, name, isOn));
+      await scontrol.setState('DOWN', new Map(waiting.map((name) => [name, messageOf(error)])));
       throw error;
     }
     for (let round = 0; this.#queued.size || this.#coming.size; round++) {
@@ -68,8 +78,7 @@ class Resumption {
   async #requestAgain(deadline: number): Promise<void> {
     const seen = await this.#slurmNodes();
     for (const name of this.#queued.keys()) {
-      const slurm = seen?.get(name);
-      if (!slurm || !isOff(slurm)) continue;
+      if (!shows(seen, name, isOff)) continue;
       this.#queued.delete(name);
       this.controller.fail(`${name} is not waited for, since Slurm has it powered down`);
     }
@@ -93,10 +102,14 @@ class Resumption {
     for (const name of down.keys()) this.#coming.delete(name);
     for (const node of stuck) await actOn(controller, 'deleteNode', node);
     if (down.size) {
-      // Slurm itself may have given a node back while it booted, which is no failure.
-      const deleted = standings.filter(({ node }) => node?.reason === 'deleted');
-      const seen = deleted.length ? await this.#slurmNodes() : undefined;
-      for (const { name } of deleted) if (seen?.has(name) && isOff(seen.get(name) as SlurmNode)) down.delete(name);
+      const seen = await this.#slurmNodes();
+      for (const { name, node } of standings) {
+        // Slurm itself may have given a node back while it booted, which is no failure.
+        const givenBack = node?.reason === 'deleted' && shows(seen, name, isOff);
+        // DOWN would end its jobs. `sync` has Slurm power it down after them.
+        const atWork = node?.state === 'draining' && shows(seen, name, isOn);
+        if (givenBack || atWork) down.delete(name);
+      }
       await setDown(controller, down);
     }
 
@@ -128,7 +141,7 @@ class Resumption {
     for (const name of this.#coming.keys()) this.controller.fail(`${name} is not up yet, and the time is over`);
   }
 
-  #slurmNodes(): Promise<Map<string, SlurmNode> | undefined> {
+  #slurmNodes(): Promise<Seen> {
     return this.controller.scontrol.nodes().catch(() => undefined);
   }
 }
