@@ -146,6 +146,12 @@ describe('over HTTP', () => {
     expect(() => new Webhook(keyOf('x')).verify(body, headers)).toThrow('No matching signature');
   });
 
+  it('fails an attempt that ends with neither an answer nor an error', async () => {
+    const url = await listen((_, response) => response.writeHead(101, { connection: 'upgrade', upgrade: 'x' }).end());
+    const outgoing = { url, headers: {}, body: Buffer.from('{}'), timeout: HOUR };
+    await expect(post(outgoing, systemClock, new AbortController().signal)).rejects.toThrow('closed without an answer');
+  });
+
   it('gives up on a target that never answers', async () => {
     const outgoing = { url: await listen(() => {}), headers: {}, body: Buffer.from('{}'), timeout: 50 };
     await expect(post(outgoing, systemClock, new AbortController().signal)).rejects.toThrow('no answer within 50ms');

@@ -1,6 +1,10 @@
-import { expect, test } from 'vitest';
+import { once } from 'node:events';
+import { createServer } from 'node:http';
+import type { AddressInfo } from 'node:net';
+import { expect, onTestFinished, test } from 'vitest';
 import { parseConfig } from '../../src/config/parse.js';
 import { kubernetes } from '../../src/integrations/kubernetes/definition.js';
+import { KubeClient } from '../../src/integrations/kubernetes/watcher/client.js';
 import { REGISTRY } from '../../src/setup/source.js';
 import { createWorld, MINUTE } from '../support/world.js';
 
@@ -65,4 +69,15 @@ test.each([
     config.pools.k.busyFrom = 'claims';
   });
   await world.until('the problem to end', async () => (await world.pool()).problems.length === 0);
+});
+
+test('a call to the API server fails if it ends with neither an answer nor an error', async () => {
+  const proxy = createServer((_, response) => response.writeHead(101, { connection: 'upgrade', upgrade: 'x' }).end());
+  onTestFinished(() => void proxy.close());
+  await once(proxy.listen(0, '127.0.0.1'), 'listening');
+  const server = `http://127.0.0.1:${(proxy.address() as AddressInfo).port}`;
+  const kubeConfig = { applyToHTTPSOptions() {}, getCurrentCluster: () => ({ server }) };
+  const world = await createWorld({ config: { pools: { cpu: { maxNodes: 1 } } } });
+  const client = new KubeClient(kubeConfig as never, world.muster.core, new AbortController().signal);
+  await expect(client.call('GET', '/api/v1/nodes')).rejects.toThrow('closed without an answer');
 });

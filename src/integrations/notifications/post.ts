@@ -30,5 +30,10 @@ export const post: Post = ({ url, headers, body, ca, timeout }, clock, signal) =
     const cancel = clock.after(timeout, () =>
       request.destroy(new Error(`no answer within ${formatDuration(timeout)}`)),
     );
-    request.on('close', cancel).on('error', reject).end(body);
+    request.on('close', () => {
+      cancel();
+      // After a 101, Node reports neither a response nor an error.
+      reject(new Error('the connection closed without an answer'));
+    });
+    request.on('error', reject).end(body);
   });

@@ -146,6 +146,8 @@ export class KubeClient {
         const send = url.protocol === 'http:' ? plainRequest : secureRequest;
         send(url, { ...options, signal: ending.signal }, resolve)
           .on('error', reject)
+          // After a 101, Node reports neither a response nor an error.
+          .on('close', () => reject(new Error('the connection closed without an answer')))
           .end(payload);
       });
       const status = response.statusCode ?? 0;
