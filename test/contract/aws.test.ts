@@ -12,6 +12,7 @@ describeContract('aws', {
     paging: true,
     lookupLag: true,
     retryAfter: true,
+    doubtsEmptyReplies: false,
     catalog: true,
     console: true,
     check: true,

@@ -58,6 +58,9 @@ export interface Wire {
   tls?: { key: string | Buffer; cert: string | Buffer };
 }
 
+/** By a fake's model: what a gateway in front of it answers to every call, in the cloud's place. */
+export const gateways = new WeakMap<object, Reply>();
+
 async function replyOf(run: Route['run']) {
   try {
     return await run();
@@ -71,6 +74,7 @@ async function replyOf(run: Route['run']) {
 async function answer(model: Pick<CloudModel, 'call'>, wire: Wire, request: FakeRequest) {
   const { operation, run } = wire.route(request);
   if (!operation) return run();
+  if (gateways.has(model)) return gateways.get(model);
   const result = await model.call(operation, () => replyOf(run));
   if (result.kind !== 'refused') return result.kind === 'reply' ? result.value : undefined;
   const reply = wire.refuse(result.fault, request);

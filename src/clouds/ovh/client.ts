@@ -71,7 +71,7 @@ export class Ovh {
     return this.#request('POST', path, JSON.stringify(body), call, bucket);
   }
 
-  delete(path: string, call: Call): Promise<null> {
+  delete(path: string, call: Call): Promise<unknown> {
     return this.#request('DELETE', path, '', call, 'remove');
   }
 
@@ -134,8 +134,9 @@ export class Ovh {
       });
     }
     const { response, text } = await exchange(url, init);
-    const answer = parseJson(text || 'null');
-    if (response.ok && answer !== undefined) return answer as T;
+    const answer = parseJson(text);
+    // Only a deletion answers with nothing. From a look-up, that would pass for "not found".
+    if (response.ok && (answer || (init.method === 'DELETE' && /^(null)?$/.test(text.trim())))) return answer as T;
     const wait = retryAfterMs(response.headers.get('retry-after'), this.context.clock.now());
     throw classify(response.status, (answer ?? {}) as ErrorBody, response.headers.get('x-ovh-queryid'), wait);
   }

@@ -1,6 +1,7 @@
 import { inspect } from 'node:util';
 import { expect, it } from 'vitest';
 import { CloudError } from '../../../src/clouds/errors.js';
+import { gateways } from '../../fakes/http.js';
 import { failureOf, USER_DATA_CANARY } from '../driver.js';
 import type { Cases } from '../suite.js';
 import { idsOf } from './lifecycle.js';
@@ -116,6 +117,24 @@ export const faultCases: Cases = ({ can }, start) => {
       for (const secret of driver.harness.secrets) expect(JSON.stringify(request)).not.toContain(secret);
     },
   );
+
+  const statuses = can.doubtsEmptyReplies === false ? [404] : [200, 404];
+  const hollow = statuses.flatMap((status) =>
+    ['', '<html><body>Sign in</body></html>'].map((body) => ({ status, body })),
+  );
+  it.each(hollow)('learns nothing from a gateway that answers %j', async (reply) => {
+    const driver = await start();
+    const [{ ref }] = await driver.launch();
+    gateways.set(driver.model, reply);
+    const said = (answer: Promise<unknown>) => answer.catch((error: unknown) => error);
+    const answers = {
+      list: await said(driver.list()),
+      describe: await said(driver.describe(ref)),
+      remove: await said(driver.provider.remove([ref], driver.call).then((all) => all.get(ref))),
+    };
+    const error = expect.any(CloudError);
+    expect(answers).toEqual({ list: error, describe: error, remove: expect.toBeOneOf([error, 'going']) });
+  });
 
   it('does not take a lagging listing for a failed launch', async () => {
     const driver = await start();
