@@ -5,6 +5,7 @@ import type { Config } from '../config/types.js';
 import type { Duty } from '../reconcile/duty.js';
 import type { Reconciler } from '../runtime/loop.js';
 import type { Muster } from '../service/muster.js';
+import type { Operation } from '../service/operations/declare.js';
 
 export interface Integration {
   /** Run by one replica at a time, under a lease of their own. They read the current configuration on each pass. */
@@ -17,6 +18,8 @@ export interface Integration {
 export interface IntegrationDefinition extends ConfigExtension {
   /** HTTP routes. They exist whether or not it is in use, since a reload may change that. */
   routes?: HttpPlugin;
+  /** Those of its routes that take an API token and JSON, by name, for the OpenAPI document. */
+  operations?: Record<string, Operation>;
   load(): Promise<Integration>;
 }
 

@@ -1,10 +1,11 @@
 import { spawnSync } from 'node:child_process';
 import { chmodSync, readFileSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
+import { Ajv2020 } from 'ajv/dist/2020.js';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { ClientError } from '../../src/client/errors.js';
 import { parseConfig } from '../../src/config/parse.js';
-import { act } from '../../src/integrations/slurm/actions.js';
+import { ACTIONS, act } from '../../src/integrations/slurm/actions.js';
 import type { Controller } from '../../src/integrations/slurm/controller/controller.js';
 import { resume } from '../../src/integrations/slurm/controller/resume.js';
 import { fail, suspend } from '../../src/integrations/slurm/controller/suspend.js';
@@ -254,6 +255,22 @@ describe('the command line', () => {
     expect((await muster(['slurm', 'resume', 'n[3-1]'], { env })).code).toBe(2);
     expect((await muster(['slurm', 'config'], { env })).stdout).toMatch(/^NodeName=n\[1-3\] .*State=CLOUD$/m);
     expect((await service.request('POST', '/v1/slurm/resume', { names: ['n1'] }, { token: null })).status).toBe(401);
+  });
+
+  it('has its routes in the OpenAPI document, with answers as they are', async () => {
+    const pools = { cpu: { maxNodes: 1, machines, slurm: { nodes: 'n[1-2]' } } };
+    const { request, dispose } = await startInProcess({ config: { pools } });
+    onTestFinished(dispose);
+    const { paths, components } = (await request('GET', '/openapi.json')).body;
+    const ajv = new Ajv2020({ strict: false, validateFormats: false });
+    for (const action of ACTIONS) {
+      const path = `/v1/slurm/${action}`;
+      const { operationId, responses } = paths[path].post;
+      expect(operationId.toLowerCase()).toBe(`slurm${action}`);
+      const { body } = await request('POST', path, action === 'layout' ? {} : { names: ['n1', 'n2'] });
+      ajv.validate({ ...responses[200].content['application/json'].schema, components }, body);
+      expect(ajv.errors).toBeNull();
+    }
   });
 
   it('prints slurm.conf from a file alone', async () => {

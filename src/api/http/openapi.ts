@@ -1,6 +1,7 @@
 import { createRequire } from 'node:module';
 import { z } from 'zod';
 import { ERRORS } from '../../domain/errors.js';
+import { INTEGRATIONS } from '../../integrations/registry.js';
 import type { Operation } from '../../service/operations/declare.js';
 import { OPERATIONS, WATCH_EVENTS } from '../../service/operations/index.js';
 import { NODE_OPERATIONS } from '../../service/operations/node-protocol.js';
@@ -114,6 +115,11 @@ export function openApiDocument(): object {
     '/v1/webhooks/{name}': { post: WEBHOOK },
   };
   const all: Record<string, Described> = { ...OPERATIONS, watchEvents: WATCH_EVENTS, ...NODE_OPERATIONS };
+  for (const { key, operations = {} } of INTEGRATIONS) {
+    for (const [name, operation] of Object.entries(operations)) {
+      all[key + name.replace(/^./, (first) => first.toUpperCase())] = operation;
+    }
+  }
   for (const [name, operation] of Object.entries(all)) {
     const { method, path } = bind(operation);
     paths[path] = { ...paths[path], [method.toLowerCase()]: describe(name, operation) };

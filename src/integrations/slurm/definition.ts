@@ -1,5 +1,6 @@
 import type { Fault } from '../../config/faults.js';
 import type { IntegrationDefinition } from '../definition.js';
+import { SLURM_OPERATIONS } from './operations.js';
 import { KEY, slurmPools, slurmSchema } from './settings.js';
 
 export const slurm: IntegrationDefinition = {
@@ -29,6 +30,7 @@ export const slurm: IntegrationDefinition = {
     return faults;
   },
 
+  operations: SLURM_OPERATIONS,
   routes: async (app, context) => (await import('./routes.js')).addSlurmRoutes(app, context),
   load: async () => ({}),
 };
