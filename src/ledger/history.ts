@@ -5,6 +5,8 @@ import { readUsage } from './usage.js';
 /** Each pool that has nodes, with their number and their price for an hour in millionths. */
 export type Sample = [pool: string, nodes: number, cost: number][];
 
+export const SAMPLE_EVERY_MS = 60_000;
+
 const KIND = 'history';
 const samples = records<Sample>(KIND);
 

@@ -45,6 +45,11 @@ export function forEachPool(
   });
 }
 
+/** After an outage of ours, nodes and callers get a few heartbeats to catch up before anything runs out. */
+export function afterCatchUp(duty: Duty, { timing }: Config, deadline: number, span: number): number {
+  return duty.due(deadline, Math.min(span, 4 * timing.heartbeat));
+}
+
 /** Splits items into those that are due and the time of the next. */
 export function splitDue<T>(items: readonly T[], dueAt: (item: T) => number, now: number): { due: T[]; next: number } {
   const due: T[] = [];

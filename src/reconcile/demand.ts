@@ -1,25 +1,19 @@
 import { formatDuration } from '../domain/units.js';
+import { replan } from '../fleet/demand/replan.js';
+import { countChanges, demands, readPlan, writeDemand } from '../fleet/demand/store.js';
 import { appendEvent } from '../ledger/events.js';
-import { currentSample, putSample, sampleAt } from '../ledger/history.js';
+import { currentSample, putSample, SAMPLE_EVERY_MS, sampleAt } from '../ledger/history.js';
 import { NEVER, type Reconciler } from '../runtime/loop.js';
-import { SAMPLE_EVERY_MS } from '../service/demand/cost.js';
-import { replan } from '../service/demand/replan.js';
-import { countChanges, demands, readPlan, writeDemand } from '../service/demand/store.js';
-import { type Chore, runChore, splitDue } from './chore.js';
+import { afterCatchUp, type Chore, runChore, splitDue } from './chore.js';
 import type { Duty } from './duty.js';
 
 /** An unchanged sample is taken again after this, so that pruning never removes the one in force. */
 const RESAMPLE_MS = 3_600_000;
 
 function expiry(duty: Duty): Chore {
-  return async (db, { timing }, now) => {
+  return async (db, config, now) => {
     const all = (await demands.list(db)).map(({ value }) => value);
-    // After an outage of ours, a source gets a few heartbeats to renew.
-    const { due, next } = splitDue(
-      all,
-      ({ expiresAt, ttl }) => duty.due(expiresAt, Math.min(ttl, 4 * timing.heartbeat)),
-      now,
-    );
+    const { due, next } = splitDue(all, ({ expiresAt, ttl }) => afterCatchUp(duty, config, expiresAt, ttl), now);
     if (due.length === 0) return next;
     return async (tx) => {
       for (const { source, ttl, tasks } of due) {

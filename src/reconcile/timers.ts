@@ -1,7 +1,8 @@
-import type { Config, Pool } from '../config/types.js';
+import type { Pool } from '../config/types.js';
 import { serving, wantedSize } from '../domain/size.js';
 import { formatDuration } from '../domain/units.js';
 import { KUBERNETES_UNREACHABLE, knowsIdleness, removeClaim } from '../fleet/busy.js';
+import { readPlan } from '../fleet/demand/store.js';
 import { failBoot } from '../fleet/lifecycle.js';
 import { Pauses } from '../fleet/pauses.js';
 import { readPoolState } from '../fleet/pool-state.js';
@@ -14,16 +15,10 @@ import { nodeById } from '../ledger/nodes.js';
 import { allProblems } from '../ledger/problems.js';
 import type { Node } from '../ledger/schema.js';
 import { NEVER, type Reconciler } from '../runtime/loop.js';
-import { readPlan } from '../service/demand/store.js';
-import { type Chore, forEachPool, runChores, splitDue } from './chore.js';
+import { afterCatchUp, type Chore, forEachPool, runChores, splitDue } from './chore.js';
 import type { Duty } from './duty.js';
 
 const limit = 500;
-
-/** After an outage of ours, nodes and callers get a few heartbeats to catch up before anything runs out. */
-function afterCatchUp(duty: Duty, { timing }: Config, deadline: number, span: number): number {
-  return duty.due(deadline, Math.min(span, 4 * timing.heartbeat));
-}
 
 /** Reads one node, so that the rest are read only when that one is due. */
 async function firstDueAt(oldest: (limit: number) => Promise<Node[]>, dueAt: (node: Node) => number): Promise<number> {

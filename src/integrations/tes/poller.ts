@@ -1,12 +1,12 @@
 import { messageOf } from '../../domain/errors.js';
 import type { Active } from '../../fleet/configs.js';
 import { storable } from '../../fleet/core.js';
+import { demands, writeDemand } from '../../fleet/demand/store.js';
 import { records } from '../../ledger/records.js';
 import type { Duty } from '../../reconcile/duty.js';
 import { report } from '../../reconcile/site.js';
 import { logFailure, NEVER, type Reconciler } from '../../runtime/loop.js';
 import { setDemand } from '../../service/demand/set-demand.js';
-import { demands, writeDemand } from '../../service/demand/store.js';
 import { listTasks } from './listing.js';
 import { findOutgrown, reportOutgrown } from './outgrown.js';
 import { KEY, poolsOf, type Server, serversOf } from './settings.js';

@@ -1,14 +1,13 @@
 import { fromMicros } from '../../domain/units.js';
 import type { Core } from '../../fleet/core.js';
-import { currentSample, type Sample, sampleAt } from '../../ledger/history.js';
+import { sumOf } from '../../fleet/demand/snapshot.js';
+import { currentSample, SAMPLE_EVERY_MS, type Sample, sampleAt } from '../../ledger/history.js';
 import { endedSpend, liveSpend, type Spend } from '../../ledger/spend.js';
 import { sleep } from '../../runtime/clock.js';
 import type { Output } from '../operations/index.js';
-import { sumOf } from './snapshot.js';
 
 type Cost = Output<'getCost'>;
 
-export const SAMPLE_EVERY_MS = 60_000;
 const MOST_STEPS = 240;
 
 function totalOf(rows: readonly Spend[]): Omit<Cost['byPool'][number], 'name'> {

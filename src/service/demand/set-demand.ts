@@ -2,15 +2,15 @@ import { MusterError } from '../../domain/errors.js';
 import { canonicalJson, sha256 } from '../../domain/hash.js';
 import { fromMicros } from '../../domain/units.js';
 import type { Core } from '../../fleet/core.js';
+import { type Proposal, propose, runInSlices } from '../../fleet/demand/propose.js';
+import { replan } from '../../fleet/demand/replan.js';
+import { busyNodes, readSnapshot, sumOf } from '../../fleet/demand/snapshot.js';
+import { type Demand, type DemandTask, demands, writeDemand } from '../../fleet/demand/store.js';
 import { appendEvent } from '../../ledger/events.js';
 import type { Db } from '../../ledger/sql.js';
 import { liveNodeGroups } from '../../ledger/supply.js';
 import type { Caller } from '../muster.js';
 import type { Output } from '../operations/index.js';
-import { type Proposal, propose, runInSlices } from './propose.js';
-import { replan } from './replan.js';
-import { busyNodes, readSnapshot, sumOf } from './snapshot.js';
-import { type Demand, type DemandTask, demands, writeDemand } from './store.js';
 
 export interface DemandRequest {
   source: string;

@@ -1,11 +1,11 @@
 import type { Pool } from '../../config/types.js';
-import type { Core } from '../../fleet/core.js';
-import { resize } from '../../fleet/sizing.js';
 import { appendEvent } from '../../ledger/events.js';
 import { setHold } from '../../ledger/holds.js';
 import type { Tx } from '../../ledger/ledger.js';
 import { nodesIn } from '../../ledger/nodes.js';
 import { transition } from '../../ledger/transition.js';
+import type { Core } from '../core.js';
+import { resize } from '../sizing.js';
 import { HOLD_SOURCE } from './holds.js';
 import { type Proposal, propose } from './propose.js';
 import { readSnapshot } from './snapshot.js';

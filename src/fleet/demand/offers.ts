@@ -1,11 +1,11 @@
 import { allocate, covers, type Usage, usageOf, used } from '../../domain/caps.js';
 import type { Offer } from '../../domain/planner/types.js';
 import { MARKETS, type Market } from '../../domain/states.js';
-import { optionsFor } from '../../fleet/admission.js';
-import { nextProbeAt } from '../../fleet/boot-brake.js';
-import type { Option, PoolState } from '../../fleet/pool-state.js';
-import { GIVEN_UP_FREELY } from '../../fleet/sizing.js';
 import type { NodeGroup } from '../../ledger/supply.js';
+import { optionsFor } from '../admission.js';
+import { nextProbeAt } from '../boot-brake.js';
+import type { Option, PoolState } from '../pool-state.js';
+import { GIVEN_UP_FREELY } from '../sizing.js';
 import { busyNodes, placeOf, type Snapshot, sumOf } from './snapshot.js';
 import type { NodeCounts } from './store.js';
 

@@ -1,6 +1,6 @@
 import type { Plan, Share } from '../../domain/planner/types.js';
 import { MARKETS, type Market } from '../../domain/states.js';
-import type { PoolState } from '../../fleet/pool-state.js';
+import type { PoolState } from '../pool-state.js';
 import type { PoolOffer } from './offers.js';
 import { busyNodes, placeOf, type Snapshot, sumOf } from './snapshot.js';
 import type { NodeCounts, PoolPlan } from './store.js';
