@@ -1,37 +1,48 @@
 import type { Config } from '../config/types.js';
-import type { Footprint } from '../domain/caps.js';
+import type { Footprint, Place } from '../domain/caps.js';
 import type { Tx } from '../ledger/ledger.js';
 import { unpricedNodes } from '../ledger/nodes.js';
-import { type Change, transition } from '../ledger/transition.js';
+import { rebookOrphan, unpricedOrphans } from '../ledger/orphans.js';
+import { transition } from '../ledger/transition.js';
 import { type Option, readPoolState } from './pool-state.js';
 
-/** For an instance that no machine of the pool describes exactly: its type if that is listed, and else the most. */
-export function estimateFootprint(options: readonly Option[], provisioner: string, type?: string): Footprint {
+type Holder = Place & Footprint & { type: string | null; machine?: string };
+
+/** The machines that best describe a slot: its own, else those of its type, else any. Its own pool's come first. */
+function likeliest(options: readonly Option[], { pool, provisioner, type, machine }: Holder): Option[] {
   const here = options.filter((option) => option.provisioner === provisioner);
-  const alike = here.filter((option) => option.machine.type === type);
-  const most = (unit: keyof Footprint): number | null => {
-    const known = (alike.length ? alike : here).flatMap((option) => option[unit] ?? []);
-    return known.length ? Math.max(...known) : null;
-  };
-  return { cpus: most('cpus'), gpus: most('gpus'), cost: most('cost') };
+  const own = here.filter((option) => option.pool === pool);
+  const ofType = (option: Option): boolean => option.machine.type === type;
+  const exact = own.filter((option) => option.machine.key === machine);
+  return [exact, own.filter(ofType), here.filter(ofType), own].find((found) => found.length) ?? here;
 }
 
-/** Books what has become known about nodes since they were admitted. What was booked before never changes. */
+/** Fills the gaps in a slot's footprint with the most that it may take. Undefined if that adds nothing. */
+function completed(options: readonly Option[], holder: Holder): Footprint | undefined {
+  const alike = likeliest(options, holder);
+  const most = (unit: keyof Footprint): number | null => {
+    const known = alike.flatMap((option) => option[unit] ?? []);
+    return holder[unit] ?? (known.length ? Math.max(...known) : null);
+  };
+  const [cpus, gpus, cost] = [most('cpus'), most('gpus'), most('cost')];
+  return cpus === holder.cpus && gpus === holder.gpus && cost === holder.cost ? undefined : { cpus, gpus, cost };
+}
+
+/** Books what has become known about nodes and orphans. What was booked before never changes. */
 export async function bookUnknowns(tx: Tx, config: Config): Promise<void> {
-  const unpriced = await unpricedNodes(tx);
-  const changes: Change[] = [];
-  for (const pool of config.pools.values()) {
-    const nodes = unpriced.filter((node) => node.pool === pool.name);
-    if (!nodes.length) continue;
-    const { options } = await readPoolState(tx, config, pool, tx.now);
-    for (const node of nodes) {
-      const known =
-        options.find((option) => option.machine.key === node.machine) ??
-        estimateFootprint(options, node.provisioner, node.type);
-      const patch = { cpus: node.cpus ?? known.cpus, gpus: node.gpus ?? known.gpus, cost: node.cost ?? known.cost };
-      if (patch.cpus !== node.cpus || patch.gpus !== node.gpus || patch.cost !== node.cost)
-        changes.push({ node, patch });
-    }
+  const [nodes, orphans] = [await unpricedNodes(tx), await unpricedOrphans(tx)];
+  if (!nodes.length && !orphans.length) return;
+  const options: Option[] = [];
+  for (const pool of config.pools.values()) options.push(...(await readPoolState(tx, config, pool, tx.now)).options);
+  await transition(
+    tx,
+    nodes.flatMap((node) => {
+      const patch = completed(options, node);
+      return patch ? { node, patch } : [];
+    }),
+  );
+  for (const orphan of orphans) {
+    const footprint = completed(options, orphan);
+    if (footprint) await rebookOrphan(tx, orphan, footprint);
   }
-  await transition(tx, changes);
 }

@@ -1,3 +1,4 @@
+import type { Footprint } from '../domain/caps.js';
 import { appendEvent, type NewEvent } from './events.js';
 import type { Tx } from './ledger.js';
 import type { Orphan, Row } from './schema.js';
@@ -12,6 +13,13 @@ export const updateOrphan = updater('orphans', 'instanceId');
 
 export const orphansOf = statement((q, p: { provisioner: string }) =>
   q.selectFrom('orphans').selectAll().where('provisioner', '=', p.provisioner).orderBy('seq'),
+);
+
+export const unpricedOrphans = statement((q) =>
+  q
+    .selectFrom('orphans')
+    .selectAll()
+    .where((e) => e.or([e('cost', 'is', null), e('cpus', 'is', null), e('gpus', 'is', null)])),
 );
 
 export async function orphanById(db: Db, id: string): Promise<Orphan | undefined> {
@@ -40,6 +48,11 @@ export async function addOrphan(tx: Tx, orphan: Orphan): Promise<void> {
   await moveUsage(tx, [], [{ ...orphan, bucket: 'orphan' }]);
   await orphanEvent(tx, orphan, { type: 'orphan.found', message: `${orphan.instanceId} has no node` });
   tx.wake(`terminate:${orphan.provisioner}`);
+}
+
+export async function rebookOrphan(tx: Tx, orphan: Orphan, footprint: Footprint): Promise<void> {
+  await updateOrphan(tx, { instanceId: orphan.instanceId, ...footprint });
+  await moveUsage(tx, [{ ...orphan, bucket: 'orphan' }], [{ ...orphan, ...footprint, bucket: 'orphan' }]);
 }
 
 export async function dropOrphan(tx: Tx, orphan: Orphan, event: NewEvent): Promise<void> {

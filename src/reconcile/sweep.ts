@@ -1,6 +1,7 @@
 import { Pauses } from '../fleet/pauses.js';
 import { getMeta } from '../ledger/meta.js';
 import { orphanEvent, orphansOf, updateOrphan } from '../ledger/orphans.js';
+import { problemDiffers } from '../ledger/problems.js';
 import type { Orphan } from '../ledger/schema.js';
 import type { Db } from '../ledger/sql.js';
 import { readUsage } from '../ledger/usage.js';
@@ -9,6 +10,7 @@ import { report, type Site } from './site.js';
 
 /** More strays than both of these suggest that it is the ledger that is wrong. */
 const MANY = { strays: 5, shareOfNodes: 0.1 };
+const STOPPED = 'sweep_stopped';
 
 async function readStrays(db: Db, site: Site): Promise<{ strays: Orphan[]; tooMany: number }> {
   const waiting = (await orphansOf(db, { provisioner: site.name })).filter(
@@ -17,7 +19,10 @@ async function readStrays(db: Db, site: Site): Promise<{ strays: Orphan[]; tooMa
   if (!waiting.length || (await getMeta(db, 'recovering'))) return { strays: [], tooMany: 0 };
   const usage = (await readUsage(db)).filter((row) => row.provisioner === site.name && row.bucket !== 'orphan');
   const nodes = usage.reduce((sum, row) => sum + row.nodes, 0);
-  if (waiting.length > Math.max(MANY.strays, nodes * MANY.shareOfNodes)) return { strays: [], tooMany: waiting.length };
+  // Once stopped, it waits for the last, or it would delete the rest while an admin is adopting them one by one.
+  const stopped = await problemDiffers(db, `provisioner:${site.name}`, STOPPED, undefined);
+  if (stopped || waiting.length > Math.max(MANY.strays, nodes * MANY.shareOfNodes))
+    return { strays: [], tooMany: waiting.length };
   const pauses = await Pauses.read(db);
   return { strays: waiting.filter((orphan) => !pauses.covers(orphan)), tooMany: 0 };
 }
@@ -29,10 +34,10 @@ export async function sweepStrays(site: Site): Promise<number> {
   const dueAt = (orphan: Orphan): number => duty.due(orphan.firstSeenAt + orphanGrace, orphanGrace);
   const { strays, tooMany } = await core.ledger.read((db) => readStrays(db, site));
   const stopped = {
-    message: `${name} has ${tooMany} orphans, too many to delete unasked`,
+    message: `${name} had too many orphans to delete unasked, and still has ${tooMany}`,
     remedy: 'Look at `muster orphans list`, then adopt or delete them.',
   };
-  await report(duty, `provisioner:${name}`, 'sweep_stopped', tooMany ? stopped : undefined);
+  await report(duty, `provisioner:${name}`, STOPPED, tooMany ? stopped : undefined);
 
   const next = Math.min(NEVER, ...strays.map(dueAt));
   if (next > core.clock.now()) return next;

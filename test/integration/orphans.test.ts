@@ -52,6 +52,53 @@ describe('orphans', () => {
     expect([world.model.liveCount(), world.model.all.length]).toEqual([7, 7]);
   });
 
+  it('stay while an admin works through a stopped sweep, which starts again after the last', async () => {
+    const world = await createWorld({ config });
+    for (const { id } of plant(world, 7)) {
+      await world.run(15 * MINUTE);
+      await world.call('adoptOrphan', { instanceId: id });
+    }
+    await world.run(MINUTE);
+    expect(await world.pool()).toMatchObject({ counts: { registered: 7 }, problems: [] });
+    const [later] = plant(world, 1);
+    await world.run(15 * MINUTE);
+    expect(later.state).toBe('gone');
+  });
+
+  it.each([
+    ['that are listed before the catalog answers', pool, true],
+    ['of a pool that is no longer configured', 'old', false],
+  ])('count against a money cap: those %s', async (_, owner, catalogIsLate) => {
+    const world = await buildWorld({
+      clouds: { a: { offers: { small: { costPerHour: 1 } } } },
+      config: { ...config, limits: { maxCostPerHour: 5 } },
+    });
+    if (catalogIsLate) world.model.faults.add({ kind: 'fail', on: 'catalog', probability: 1 });
+    await world.start();
+    await world.run(MINUTE);
+    plant(world, 3, { 'muster-ledger': 'lost', 'muster-pool': owner });
+    await world.run(MINUTE);
+    world.model.faults.clear();
+    await world.run(5 * MINUTE);
+    expect(await world.call('scale', { pool, count: 5 })).toMatchObject({ granted: 2 });
+  });
+
+  it('are still found when the provisioner that launched them has been renamed', async () => {
+    const world = await buildWorld({ clouds: { a: {}, b: {} }, config });
+    world.clouds.b = world.clouds.a;
+    await world.start();
+    const [{ id }] = await world.grow(pool, 1);
+    await world.call('deleteNode', { id });
+    await world.run(MINUTE);
+    await world.reload(({ provisioners, pools }) => {
+      delete provisioners.a;
+      pools.cpu.machines[0].provisioner = 'b';
+    });
+    const [late] = plant(world, 1, world.model.all[0].tags);
+    await world.run(15 * MINUTE);
+    expect(late.state).toBe('gone');
+  });
+
   it('are not made of the instances of another provisioner in the same account', async () => {
     const world = await buildWorld({ clouds: { a: {}, b: {} }, config });
     world.clouds.b = world.clouds.a;

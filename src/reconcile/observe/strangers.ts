@@ -1,7 +1,6 @@
 import type { Instance } from '../../clouds/provider.js';
 import type { Config } from '../../config/types.js';
-import { readPoolState } from '../../fleet/pool-state.js';
-import { estimateFootprint } from '../../fleet/pricing.js';
+import { bookUnknowns } from '../../fleet/pricing.js';
 import { launchById } from '../../ledger/launches.js';
 import type { Tx } from '../../ledger/ledger.js';
 import { getMeta } from '../../ledger/meta.js';
@@ -12,21 +11,16 @@ import { bind, settle } from '../launch/outcome.js';
 import type { Site } from '../site.js';
 import type { Evidence } from './evidence.js';
 
-async function recordOrphan(
-  site: Site,
-  tx: Tx,
-  config: Config,
-  instance: Instance,
-  kind: Orphan['kind'],
-): Promise<void> {
-  if (instance.state === 'gone' || (await orphanById(tx, instance.id))) return;
+/** Returns whether it is a new orphan. */
+async function recordOrphan(site: Site, tx: Tx, instance: Instance, kind: Orphan['kind']): Promise<boolean> {
+  if (instance.state === 'gone' || (await orphanById(tx, instance.id))) return false;
   const node = await nodeByInstance(tx, instance.id);
   // A node that ended on the cloud's word, since this listing began, is not back.
-  if (node && (node.endedAt === null || (node.reason !== 'forgotten' && instance.state === 'going'))) return;
-  const pool = config.pools.get(instance.owner.pool);
-  const options = pool ? (await readPoolState(tx, config, pool, tx.now)).options : [];
+  if (node && (node.endedAt === null || (node.reason !== 'forgotten' && instance.state === 'going'))) return false;
   await addOrphan(tx, {
-    ...estimateFootprint(options, site.name, instance.type),
+    cpus: null,
+    gpus: null,
+    cost: null,
     instanceId: instance.id,
     provisioner: site.name,
     pool: instance.owner.pool,
@@ -40,6 +34,7 @@ async function recordOrphan(
     removals: 0,
     firstSeenAt: tx.now,
   });
+  return true;
 }
 
 async function kindOf(tx: Tx, instance: Instance, launch: Launch | undefined): Promise<Orphan['kind']> {
@@ -56,10 +51,12 @@ export async function applyToStrangers(site: Site, tx: Tx, config: Config, evide
     group.push(instance);
   }
 
+  let found = false;
   for (const [id, instances] of byLaunch) {
     const launch = await launchById(tx, id);
     // Two provisioners in one account see each other's instances. While the cloud is at work, its answer will tell more.
-    if (launch && (launch.provisioner !== site.name || launch.working)) continue;
+    const tended = launch && config.provisioners.has(launch.provisioner);
+    if (tended && (launch.provisioner !== site.name || launch.working)) continue;
     if (launch?.settledAt === null) {
       const members = await bind(site, tx, launch, instances);
       const proven = evidence.proven.get(id) === launch.quietAt;
@@ -72,9 +69,11 @@ export async function applyToStrangers(site: Site, tx: Tx, config: Config, evide
         instances.map((instance) => ({ ...instance, nodeId: undefined })),
       );
     }
-    for (const instance of instances)
-      await recordOrphan(site, tx, config, instance, await kindOf(tx, instance, launch));
+    for (const instance of instances) {
+      if (await recordOrphan(site, tx, instance, await kindOf(tx, instance, launch))) found = true;
+    }
   }
+  if (found) await bookUnknowns(tx, config);
 
   for (const id of evidence.goneOrphans) {
     const orphan = await orphanById(tx, id);
