@@ -3,12 +3,15 @@ import { type Db, statement } from './sql.js';
 const BATCH = 1000;
 type Before = { before: number };
 
-const nodes = statement((q, p: Before) =>
-  q
-    .deleteFrom('nodes')
-    .where('seq', 'in', q.selectFrom('nodes').select('seq').where('endedAt', '<', p.before).limit(BATCH))
-    .returning('seq'),
-);
+// The `ttl` of a node that was replaced still has to end its replacement.
+const nodes = statement((q, p: Before) => {
+  const ended = q
+    .selectFrom('nodes')
+    .select('seq')
+    .where('endedAt', '<', p.before)
+    .where((e) => e.or([e('expiresAt', 'is', null), e('released', '=', 1)]));
+  return q.deleteFrom('nodes').where('seq', 'in', ended.limit(BATCH)).returning('seq');
+});
 
 const events = statement((q, p: Before) =>
   q

@@ -116,6 +116,17 @@ describe('giving back', () => {
     });
   });
 
+  it('ends the replacement of a lost node at a ttl that is longer than the retention', async () => {
+    const world = await createWorld({ config: { retention: '1h', pools: { cpu: { maxNodes: 5 } } } });
+    const [node] = await world.grow(pool, 1, { ttl: '2h' });
+    world.model.preempt(node.instanceId as string);
+    await world.run(110 * MINUTE);
+    expect(world.model.liveCount()).toBe(1);
+    await world.run(30 * MINUTE);
+    expect([world.model.liveCount(), (await world.pool()).desired]).toEqual([0, 0]);
+    await expect(world.node(node.id)).rejects.toMatchObject({ code: 'node_not_found' });
+  });
+
   it('removes idle nodes down to minNodes, and keeps the busy', async () => {
     const world = await start({ ...checked, idleTimeout: '10m', minNodes: 2 });
     const nodes = await world.grow(pool, 3);
@@ -388,5 +399,29 @@ describe('pause', () => {
     expect(await world.call('resume', {})).toEqual({ paused: [] });
     await world.run(MINUTE);
     expect([await states(world, nodes), world.model.liveCount()]).toEqual([['terminated', 'terminated'], 1]);
+  });
+
+  it.each([
+    [{}, { pool }, 'pool:cpu stays paused, because of the pause of all'],
+    [{}, { provisioner: 'a' }, 'provisioner:a stays paused, because of the pause of all'],
+    [{ provisioner: 'a' }, { pool }, 'pool:cpu stays paused, because of the pause of provisioner:a'],
+  ])('of %o outlasts a resume of %o, and the audit log says so', async (wider, narrow, message) => {
+    const world = await start();
+    const audited = async () => (await world.call('listAudit', { filter: 'type=resume*' })).events;
+    await world.call('pause', wider);
+    await world.call('pause', narrow);
+    expect((await world.call('resume', narrow)).paused).toHaveLength(1);
+    expect(await audited()).toMatchObject([{ type: 'resume.blocked', message: expect.stringContaining(message) }]);
+    await world.call('resume', wider);
+    expect((await audited())[0].type).toBe('resumed');
+  });
+
+  it('can be lifted for a pool or provisioner that has since been removed', async () => {
+    const pools = { cpu: { maxNodes: 1 }, old: { maxNodes: 1 } };
+    const world = await createWorld({ clouds: { a: {}, b: {} }, config: { pools } });
+    await world.call('pause', { pool: 'old', provisioner: 'b' });
+    await world.reload((config) => delete config.pools.old && delete config.provisioners.b);
+    expect(await world.call('resume', { pool: 'old', provisioner: 'b' })).toEqual({ paused: [] });
+    await expect(world.call('resume', { pool: 'old' })).rejects.toMatchObject({ code: 'pool_not_found' });
   });
 });

@@ -1,23 +1,48 @@
 import type { Config } from '../../config/types.js';
-import { covers, type Scope } from '../../domain/caps.js';
+import { covers, type Place, type Scope } from '../../domain/caps.js';
 import { MusterError } from '../../domain/errors.js';
 import { forgiveFailures } from '../../fleet/lifecycle.js';
 import { Pauses } from '../../fleet/pauses.js';
 import { dropPause, putPause } from '../../ledger/brakes.js';
 import { appendEvent } from '../../ledger/events.js';
-import { type Handlers, poolFor, requireEveryPool, writing } from '../context.js';
+import { type Handlers, poolFor, requireAccess, requireEveryPool, writing } from '../context.js';
 import type { Caller } from '../muster.js';
 import type { Input } from '../operations/index.js';
 
-function scopesOf(caller: Caller, config: Config, { pool, provisioner }: Input<'pause'>): Scope[] {
+/** One of `paused` is taken even if it has left the configuration. */
+function scopesOf(
+  caller: Caller,
+  config: Config,
+  { pool, provisioner }: Input<'pause'>,
+  paused: readonly string[] = [],
+): Scope[] {
   if (pool === undefined || provisioner !== undefined) requireEveryPool(caller);
-  if (provisioner !== undefined && !config.provisioners.has(provisioner)) {
-    throw new MusterError('invalid_argument', `There is no provisioner ${JSON.stringify(provisioner)}`);
-  }
   const scopes: Scope[] = [];
-  if (pool !== undefined) scopes.push(`pool:${poolFor(caller, config, pool).name}`);
-  if (provisioner !== undefined) scopes.push(`provisioner:${provisioner}`);
+  if (pool !== undefined) {
+    if (paused.includes(`pool:${pool}`)) requireAccess(caller, pool);
+    else poolFor(caller, config, pool);
+    scopes.push(`pool:${pool}`);
+  }
+  if (provisioner !== undefined) {
+    if (!config.provisioners.has(provisioner) && !paused.includes(`provisioner:${provisioner}`)) {
+      throw new MusterError('invalid_argument', `There is no provisioner ${JSON.stringify(provisioner)}`);
+    }
+    scopes.push(`provisioner:${provisioner}`);
+  }
   return scopes.length ? scopes : ['all'];
+}
+
+function placesIn(config: Config, scope: Scope): Place[] {
+  return [...config.pools.values()]
+    .flatMap(({ name: pool, machines }) => machines.map(({ provisioner }) => ({ pool, provisioner: provisioner.name })))
+    .filter((place) => covers(scope, place));
+}
+
+/** The other pauses that between them still cover all of these places. */
+function stillPausedBy(pauses: Pauses, places: readonly Place[]): string[] {
+  if (pauses.scopes.includes('all')) return ['all'];
+  if (!places.every((place) => pauses.covers(place))) return [];
+  return pauses.scopes.filter((scope) => places.some((place) => covers(scope, place)));
 }
 
 export const pauseHandlers = {
@@ -41,23 +66,20 @@ export const pauseHandlers = {
   resume: (context, input) =>
     writing(context, async (tx, config) => {
       const { name: actor } = context.caller;
-      for (const scope of scopesOf(context.caller, config, input)) {
-        for (const paused of (await Pauses.read(tx)).scopes) {
-          if (scope === 'all' || paused === scope) await dropPause(tx, { scope: paused });
-        }
-        for (const pool of config.pools.values()) {
-          const places = pool.machines.map((machine) => ({ pool: pool.name, provisioner: machine.provisioner.name }));
-          if (places.some((place) => covers(scope, place))) await forgiveFailures(tx, pool.name);
-        }
-        await appendEvent(tx, {
-          type: 'resumed',
-          actor,
-          pool: input.pool,
-          message: `${actor} resumed ${scope}`,
-          details: { scope },
-        });
+      const before = (await Pauses.read(tx)).scopes;
+      const scopes = scopesOf(context.caller, config, input, before);
+      for (const scope of scopes.includes('all') ? before : scopes) await dropPause(tx, { scope });
+      const pauses = await Pauses.read(tx);
+      for (const scope of scopes) {
+        const places = placesIn(config, scope);
+        for (const pool of new Set(places.map((place) => place.pool))) await forgiveFailures(tx, pool);
+        const others = stillPausedBy(pauses, places).join(' and ');
+        const [type, message] = others
+          ? ['resume.blocked', `${actor} asked to resume, but ${scope} stays paused, because of the pause of ${others}`]
+          : ['resumed', `${actor} resumed ${scope}`];
+        await appendEvent(tx, { type, actor, pool: input.pool, message, details: { scope } });
       }
       tx.wake('all');
-      return { paused: [...(await Pauses.read(tx)).scopes] };
+      return { paused: [...pauses.scopes] };
     }),
 } satisfies Partial<Handlers>;
