@@ -72,6 +72,7 @@ export function createMuster(options: MusterOptions): Muster {
   const configs = new Configs({
     parse: (source) => parseConfig(source, registry),
     load: (source) => loadConfig(source, registry, env),
+    unusedIntegrations: (config) => integrations.filter((each) => !isInUse(each, config)).map(({ key }) => key),
     fallback,
   });
   const stopping = new AbortController();

@@ -31,10 +31,14 @@ export interface Active extends Loaded {
   callers: ReadonlyMap<string, Identity>;
 }
 
+type Version = Pick<Active, 'revision' | 'reloads'>;
+
 export interface ConfigsOptions {
   /** Reads no secret. */
   parse(source: ConfigSource): Config;
   load(source: ConfigSource): Loaded;
+  /** The keys of the integrations that it does not use. */
+  unusedIntegrations(config: Config): string[];
   fallback: { secretKey?: Secret; adminToken?: Secret };
 }
 
@@ -61,6 +65,7 @@ export class Configs {
   #scrub: (text: string) => string = createScrubber([]);
   #own: ConfigSource | undefined;
   #active: Active | undefined;
+  #staged: Active | undefined;
   #fault: MusterError | undefined;
 
   constructor(readonly options: ConfigsOptions) {
@@ -102,10 +107,11 @@ export class Configs {
     const [newest] = await newestRevision(db);
     if (!newest || !this.#own) return this.latest;
     if (this.#isKnown(newest)) return this.latest;
+    if (this.#staged?.revision === newest.revision && this.#staged.reloads === newest.reloads) return this.#staged;
     const source = await this.sourceOf(db, newest.revision);
     if (this.#isKnown(newest)) return this.latest;
     try {
-      return this.adopt(newest, this.options.load(source));
+      return this.adopt(this.#activate(newest, this.options.load(source)));
     } catch (error) {
       const cause = this.scrub(messageOf(error));
       this.#fault = new MusterError('unavailable', `This replica can't use revision ${newest.revision}. ${cause}`);
@@ -113,8 +119,28 @@ export class Configs {
     }
   }
 
-  adopt({ revision, reloads }: Pick<Active, 'revision' | 'reloads'>, { config, secrets }: Loaded): Active {
-    if (this.#isKnown({ revision, reloads })) return this.latest;
+  /**
+   * For a revision that is written but not committed. Later writes of that commit see it, and nothing else does until
+   * it is adopted, since the commit may yet fail. `unstage` must follow either way.
+   */
+  stage(version: Version, loaded: Loaded): Active {
+    this.#staged = this.#activate(version, loaded);
+    return this.#staged;
+  }
+
+  unstage(): void {
+    this.#staged = undefined;
+  }
+
+  adopt(active: Active): Active {
+    if (this.#isKnown(active)) return this.latest;
+    this.#active = active;
+    this.#fault = undefined;
+    for (const listener of this.#listeners) listener(active);
+    return active;
+  }
+
+  #activate({ revision, reloads }: Version, { config, secrets }: Loaded): Active {
     const { secretKey, adminToken } = this.options.fallback;
     const keys = config.secretKey.map((ref) => secrets.get(ref));
     const callers = new Map<string, Identity>();
@@ -123,12 +149,8 @@ export class Configs {
     }
     if (!callers.size && adminToken) callers.set(sha256(adminToken.reveal()), { name: 'admin', role: 'admin' });
     const box = new SecretBox(secretKey ? [...keys, secretKey] : keys);
-    const active: Active = { revision, reloads, config, secrets, box, callers };
     this.remember(secrets.all());
-    this.#active = active;
-    this.#fault = undefined;
-    for (const listener of this.#listeners) listener(active);
-    return active;
+    return { revision, reloads, config, secrets, box, callers };
   }
 
   async sourceOf(db: Db, revision: number): Promise<ConfigSource> {
@@ -143,7 +165,7 @@ export class Configs {
   }
 
   /** A slow read may bring news that is older than what is known. */
-  #isKnown({ revision, reloads }: Pick<Active, 'revision' | 'reloads'>): boolean {
+  #isKnown({ revision, reloads }: Version): boolean {
     const known = this.#active;
     return !!known && (known.revision > revision || (known.revision === revision && known.reloads >= reloads));
   }

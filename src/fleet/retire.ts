@@ -1,10 +1,12 @@
 import type { Pool } from '../config/types.js';
 import { REASONS, type Reason } from '../domain/states.js';
 import type { Tx } from '../ledger/ledger.js';
+import { addOrphan } from '../ledger/orphans.js';
 import { poolRow, updatePool } from '../ledger/pools.js';
 import type { Node } from '../ledger/schema.js';
 import { type Change, changeNode, type NodePatch, transition } from '../ledger/transition.js';
 import { addClaim, KUBERNETES_CLAIM } from './busy.js';
+import { bootingAtBackup } from './recovery.js';
 
 export interface Retirement {
   reason: Reason;
@@ -49,7 +51,6 @@ export async function markTerminated(
     state: 'terminated',
     endedAt: tx.now,
     removeAt: null,
-
     keyHash: null,
   };
   // A freed slot may be what a node of any pool was waiting for.
@@ -94,6 +95,26 @@ async function retireOne(tx: Tx, pool: Pool, node: Node, how: Retirement, releas
   );
 }
 
+/** Whether Muster, by itself, would be deleting a node only because a restore made it forget the node's work. */
+async function isInDoubt(tx: Tx, before: Node, retired: Node, { reason, force }: Retirement): Promise<boolean> {
+  const certain = force || REASONS[reason].asked || reason === 'boot_failed' || reason === 'launch_failed';
+  return !certain && retired.state === 'terminating' && bootingAtBackup(tx, before);
+}
+
+/** Ends a node, and hands its slot to its instance, which stays until an admin adopts or deletes it. */
+async function keepAsOrphan(tx: Tx, node: Node, instanceId: string, ref: string): Promise<Node[]> {
+  const { provisioner, pool, type, zone, address, providerId, cpus, gpus, cost } = node;
+  await addOrphan(tx, {
+    ...{ instanceId, ref, provisioner, pool, type, zone, address, providerId, cpus, gpus, cost },
+    kind: 'restored',
+    removeAt: null,
+    removals: 0,
+    firstSeenAt: tx.now,
+  });
+  const message = 'It may have taken work after the restored backup, so its instance is kept as an orphan';
+  return markTerminated(tx, [node], undefined, { message });
+}
+
 /** Sends nodes of one pool on their way out, and returns them as they now are. Asking twice changes nothing more. */
 export async function retire(tx: Tx, pool: Pool, nodes: readonly Node[], how: Retirement): Promise<Node[]> {
   const result: Node[] = [];
@@ -107,8 +128,12 @@ export async function retire(tx: Tx, pool: Pool, nodes: readonly Node[], how: Re
       continue;
     }
     const retired = await retireOne(tx, pool, node, how, size !== 'replace');
-    const neverLaunched = retired.launchId === null && retired.instanceId === null;
-    result.push(...(neverLaunched ? await markTerminated(tx, [retired], { actor: how.actor }) : [retired]));
+    const { launchId, instanceId, ref } = retired;
+    if (launchId === null && instanceId === null) {
+      result.push(...(await markTerminated(tx, [retired], { actor: how.actor })));
+    } else if (instanceId !== null && ref !== null && (await isInDoubt(tx, node, retired, how))) {
+      result.push(...(await keepAsOrphan(tx, retired, instanceId, ref)));
+    } else result.push(retired);
   }
   await adjustRequested(tx, pool, -lowered);
   if (nodes.length) tx.wake('size');

@@ -1,6 +1,6 @@
 import { MusterError } from '../domain/errors.js';
 import type { Core } from '../fleet/core.js';
-import { allLeases, leaseByName, putLease } from '../ledger/leases.js';
+import { allLeases, leaseByName, putLease, revokeLease } from '../ledger/leases.js';
 import type { Tx } from '../ledger/ledger.js';
 import type { Row } from '../ledger/schema.js';
 import { randomId } from '../runtime/random.js';
@@ -45,7 +45,7 @@ export class Leases {
   release(): Promise<void> {
     return this.core.ledger.write(async (tx) => {
       for (const lease of await allLeases(tx)) {
-        if (lease.holder === this.#holder) await putLease(tx, { ...lease, holder: '', expiresAt: 0 });
+        if (lease.holder === this.#holder) await revokeLease(tx, lease);
       }
       tx.wake('all');
     });
@@ -54,7 +54,7 @@ export class Leases {
   async check(tx: Tx, name: string, epoch: number): Promise<void> {
     const [lease] = await leaseByName(tx, { name });
     if (lease?.holder !== this.#holder || lease.epoch !== epoch) {
-      throw new MusterError('unavailable', `Another replica has taken over ${name}`);
+      throw new MusterError('unavailable', `This replica no longer holds the lease on ${name}`);
     }
   }
 

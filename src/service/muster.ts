@@ -1,6 +1,5 @@
-import type { Secrets } from '../config/secret.js';
-import type { Config } from '../config/types.js';
 import type { Role } from '../domain/states.js';
+import type { Loaded } from '../fleet/configs.js';
 import type { Core } from '../fleet/core.js';
 import type { Cancel } from '../runtime/clock.js';
 import type { OperationName, Output } from './operations/index.js';
@@ -16,10 +15,7 @@ export interface Caller {
   integration?: string;
 }
 
-export interface LoadedConfig {
-  config: Config;
-  secrets: Secrets;
-}
+export type LoadedConfig = Loaded;
 
 export interface ActiveConfig extends LoadedConfig {
   revision: number;

@@ -23,9 +23,6 @@ async function problemsOf(db: Db, config: Config, state: PoolState, now: number)
     });
   }
   const stored = (await allProblems(db)).flatMap(({ scope, ...problem }): ProblemView[] => {
-    // `KEY.NAME` is an integration's. One that has left the configuration no longer runs, and so can't clear it.
-    const [integration = '', own] = problem.code.split('.');
-    if (own && !config.integrations.has(integration)) return [];
     const option = options.find((candidate) => covers(scope, candidate));
     return option
       ? [{ ...problem, provisioner: scope.startsWith('provisioner:') ? option.provisioner : undefined }]

@@ -1,18 +1,20 @@
 import { ConfigError, type ConfigSource, type Fault } from '../config/faults.js';
 import type { Config } from '../config/types.js';
-import { MusterError } from '../domain/errors.js';
+import type { Scope } from '../domain/caps.js';
 import { canonicalJson } from '../domain/hash.js';
 import { type Active, type Loaded, sharedPart } from '../fleet/configs.js';
 import type { Core } from '../fleet/core.js';
 import { forgiveFailures } from '../fleet/lifecycle.js';
 import { bookUnknowns } from '../fleet/pricing.js';
+import { endRecovery } from '../fleet/recovery.js';
 import { appendEvent } from '../ledger/events.js';
 import { forgetListing } from '../ledger/instances.js';
+import { revokeLease } from '../ledger/leases.js';
 import type { Tx } from '../ledger/ledger.js';
 import { getMeta, setMeta } from '../ledger/meta.js';
 import { dropOrphan, orphansOf } from '../ledger/orphans.js';
 import { dropOffer, keepPools } from '../ledger/pools.js';
-import { allProblems, setProblem } from '../ledger/problems.js';
+import { allProblems, type Problem, setProblem } from '../ledger/problems.js';
 import { newestRevision, putRevision, revisionSource } from '../ledger/revisions.js';
 import { readUsage } from '../ledger/usage.js';
 import { randomId } from '../runtime/random.js';
@@ -57,15 +59,20 @@ async function strandings(tx: Tx, before: Config, after: Config): Promise<Fault[
   return faults;
 }
 
+/** For work that the configuration no longer has. It can't clear its problems, and must raise none that is under way. */
+async function dismiss(tx: Tx, lease: string, owns: (problem: Problem) => boolean): Promise<void> {
+  await revokeLease(tx, { name: lease });
+  for (const { scope, code } of (await allProblems(tx)).filter(owns))
+    await setProblem(tx, scope as Scope, code, undefined);
+}
+
 /** Forgets what was known about a provisioner's old place, so that the new one is listed before any launch. */
 async function forgetPlaces(tx: Tx, before: Config, after: Config): Promise<void> {
   for (const provisioner of relocations(before, after).keys()) {
+    await dismiss(tx, `provisioner:${provisioner}`, ({ scope }) => scope === `provisioner:${provisioner}`);
     await forgetListing(tx, { provisioner });
     for (const orphan of await orphansOf(tx, { provisioner })) {
       await dropOrphan(tx, orphan, { type: 'orphan.dropped', message: `${orphan.instanceId} is no longer watched` });
-    }
-    for (const { scope, code } of await allProblems(tx)) {
-      if (scope === `provisioner:${provisioner}`) await setProblem(tx, `provisioner:${provisioner}`, code, undefined);
     }
     for (const pool of before.pools.values()) {
       for (const { key, provisioner: at } of pool.machines)
@@ -76,15 +83,17 @@ async function forgetPlaces(tx: Tx, before: Config, after: Config): Promise<void
 
 interface Publication {
   source: ConfigSource;
-  config: Config;
+  loaded: Loaded;
   actor: string;
 }
 
-async function writeRevision(
-  { configs }: Core,
-  tx: Tx,
-  { source, config, actor }: Publication,
-): Promise<{ revision: number; reloads: number; changed: boolean }> {
+interface Published {
+  active: Active;
+  changed: boolean;
+}
+
+async function writeRevision({ configs }: Core, tx: Tx, { source, loaded, actor }: Publication): Promise<Published> {
+  const { config } = loaded;
   const shared = sharedPart(source.document);
   const [newest] = await newestRevision(tx);
   const [stored] = newest ? await revisionSource(tx, newest) : [];
@@ -105,6 +114,11 @@ async function writeRevision(
   // A restart that changes nothing fixes nothing.
   if (changed || configs.lastGood) for (const pool of config.pools.keys()) await forgiveFailures(tx, pool);
   await bookUnknowns(tx, config);
+  // The code of an integration's problem starts with its key.
+  for (const key of configs.options.unusedIntegrations(config)) {
+    await dismiss(tx, `integration:${key}`, ({ code }) => code.split(/[._]/)[0] === key);
+  }
+  await endRecovery(tx, config);
   const message = changed
     ? `Revision ${next.revision} is in force`
     : `Revision ${next.revision} and its secrets were read again`;
@@ -115,7 +129,7 @@ async function writeRevision(
     details: { revision: next.revision },
   });
   tx.wake('all');
-  return { ...next, changed };
+  return { active: configs.stage(next, loaded), changed };
 }
 
 function load({ configs }: Core, source: ConfigSource): Loaded {
@@ -125,15 +139,16 @@ function load({ configs }: Core, source: ConfigSource): Loaded {
 }
 
 /** Makes a configuration the newest revision, or refuses it whole. */
-export async function publish(
-  core: Core,
-  source: ConfigSource,
-  actor: string,
-): Promise<{ active: Active; changed: boolean }> {
+export async function publish(core: Core, source: ConfigSource, actor: string): Promise<Published> {
+  const { ledger, configs } = core;
   const loaded = load(core, source);
-  const published = await core.ledger.write((tx) => writeRevision(core, tx, { source, config: loaded.config, actor }));
-  core.configs.setOwn(source);
-  return { active: core.configs.adopt(published, loaded), changed: published.changed };
+  try {
+    const { active, changed } = await ledger.write((tx) => writeRevision(core, tx, { source, loaded, actor }));
+    configs.setOwn(source);
+    return { active: configs.adopt(active), changed };
+  } finally {
+    configs.unstage();
+  }
 }
 
 /**
@@ -144,14 +159,16 @@ export async function openConfiguration(core: Core, source: ConfigSource, actor:
   const { ledger, configs } = core;
   configs.setOwn(source);
   const loaded = load(core, source);
-  const published = await ledger.write(async (tx) => {
-    const moved = await getMeta(tx, 'moved');
-    if (moved) throw new MusterError('wrong_state', `This ledger was moved to ${moved}, and can't be served again`);
-    if (!(await getMeta(tx, 'ledgerId'))) await setMeta(tx, 'ledgerId', randomId(core.random, 12));
-    const publishes = ledger.exclusive || (await newestRevision(tx)).length === 0;
-    return publishes ? writeRevision(core, tx, { source, config: loaded.config, actor }) : undefined;
-  });
-  if (published) configs.adopt(published, loaded);
+  try {
+    const published = await ledger.write(async (tx) => {
+      if (!(await getMeta(tx, 'ledgerId'))) await setMeta(tx, 'ledgerId', randomId(core.random, 12));
+      const publishes = ledger.exclusive || (await newestRevision(tx)).length === 0;
+      return publishes ? writeRevision(core, tx, { source, loaded, actor }) : undefined;
+    });
+    if (published) configs.adopt(published.active);
+  } finally {
+    configs.unstage();
+  }
   // A replica that lacks a secret of the ledger's revision starts all the same, and stays unready until it has it.
-  else await ledger.read((db) => configs.current(db)).catch(() => undefined);
+  await ledger.read((db) => configs.current(db)).catch(() => undefined);
 }

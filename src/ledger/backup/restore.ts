@@ -62,6 +62,10 @@ function examine({ file, move }: RestoreOptions): Promise<Origin> {
 async function beginRecovery(db: Db, now: number, message: string): Promise<void> {
   await run(db, (q) => q.deleteFrom('listings'));
   await run(db, (q) => q.deleteFrom('leases'));
+  // A stray may have been adopted since.
+  await run(db, (q) =>
+    q.updateTable('orphans').set({ kind: 'restored' }).where('kind', '=', 'stray').where('removeAt', 'is', null),
+  );
   await setMeta(db, 'moved', undefined);
   await setMeta(db, 'recovering', String(now));
   await setMeta(db, 'restoredAt', String(now));

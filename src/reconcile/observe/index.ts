@@ -1,11 +1,11 @@
 import { asCloudError, type CloudError } from '../../clouds/errors.js';
+import type { Config } from '../../config/types.js';
 import { MusterError } from '../../domain/errors.js';
 import type { Active } from '../../fleet/configs.js';
+import { endRecovery } from '../../fleet/recovery.js';
 import { dropBench, putBench } from '../../ledger/brakes.js';
-import { appendEvent } from '../../ledger/events.js';
 import { listedProvisioners, markListed, newestExpectation } from '../../ledger/instances.js';
 import type { Tx } from '../../ledger/ledger.js';
-import { getMeta, setMeta } from '../../ledger/meta.js';
 import { backoff, type Reconciler } from '../../runtime/loop.js';
 import type { Duty } from '../duty.js';
 import { explain, report, type Site, siteOf } from '../site.js';
@@ -36,15 +36,10 @@ async function benchAll(site: Site, tx: Tx, error: CloudError): Promise<void> {
   tx.wake('launch');
 }
 
-async function markFirstListing(site: Site, tx: Tx): Promise<void> {
+async function markFirstListing(site: Site, tx: Tx, config: Config): Promise<void> {
   await markListed(tx, { provisioner: site.name, firstAt: tx.now });
   for (const place of placesOf(site)) await dropBench(tx, place);
-  const listed = (await listedProvisioners(tx)).map((row) => row.provisioner);
-  const complete = [...site.active.config.provisioners.keys()].every((name) => listed.includes(name));
-  if (complete && (await getMeta(tx, 'recovering'))) {
-    await setMeta(tx, 'recovering', undefined);
-    await appendEvent(tx, { type: 'ledger.recovered', message: 'Every provisioner has been listed since the restore' });
-  }
+  await endRecovery(tx, config);
   tx.wake('all');
 }
 
@@ -97,7 +92,7 @@ export function observeReconciler(duty: Duty, name: string): Reconciler {
         const { config } = await configs.current(tx);
         await applyToStrangers(site, tx, config, evidence);
         await applyToNodes(site, tx, config, evidence);
-        if (first) await markFirstListing(site, tx);
+        if (first) await markFirstListing(site, tx, config);
       });
     }
     await report(duty, `provisioner:${name}`, 'listing_failed', undefined);

@@ -1,0 +1,69 @@
+import Sqlite from 'better-sqlite3';
+import { describe, expect, it } from 'vitest';
+import { MusterError } from '../../src/domain/errors.js';
+import { INTEGRATIONS } from '../../src/integrations/registry.js';
+import type { Driver } from '../../src/ledger/driver.js';
+import { setProblem } from '../../src/ledger/problems.js';
+import { sqliteDriver } from '../../src/ledger/sqlite.js';
+import { ADMIN, buildWorld, createWorld, MINUTE, SECOND } from '../support/world.js';
+
+const pool = 'cpu';
+const config = { pools: { cpu: { maxNodes: 2 } } };
+
+describe('a reload', () => {
+  it('whose commit fails is not in force, though another write of that commit saw it', async () => {
+    const sqlite = sqliteDriver(new Sqlite());
+    let full = false;
+    const driver: Driver = {
+      ...sqlite,
+      transact: (fn) =>
+        sqlite.transact(async (query) => {
+          const value = await fn(query);
+          if (full) throw new MusterError('unavailable', 'The disk is full');
+          return value;
+        }),
+    };
+    const world = await createWorld({ config, driver });
+    await world.run(SECOND);
+    full = true;
+    world.config.pools.cpu.maxNodes = 50;
+    const reload = world.muster.call('reloadConfig', ADMIN, {});
+    const scale = Promise.resolve().then(() => world.muster.call('scale', ADMIN, { pool, count: 1 }));
+    expect(await world.settle(Promise.allSettled([reload, scale]))).toMatchObject([
+      { status: 'rejected' },
+      { status: 'rejected' },
+    ]);
+    full = false;
+    expect(await world.call('scale', { pool, count: 50 })).toMatchObject({ granted: 2 });
+    expect(await world.reload(({ pools }) => (pools.cpu.maxNodes = 3))).toMatchObject({ revision: 2 });
+    expect(await world.pool()).toMatchObject({ maxNodes: 3 });
+  });
+
+  it('that moves a provisioner takes nothing from a listing that began before it', async () => {
+    const world = await buildWorld({ config, clouds: { a: {}, b: { callMs: 10 * SECOND } } });
+    const tags = { 'muster-cluster': 'muster', 'muster-ledger': 'lost', 'muster-pool': pool, 'muster-launch': 'x' };
+    const { b } = world.clouds;
+    b.model.launch({ zone: 'z1', type: 'small', market: 'on-demand', tags });
+    await world.start();
+    await world.until('the look-up', () => b.model.callCount('describe'));
+    // Its new place never confirms that an orphan of the old one is gone.
+    world.clouds.b = world.clouds.a;
+    world.model.faults.add({ kind: 'fail', on: 'describe', probability: 1 });
+    await world.reload(({ provisioners }) => (provisioners.b.region = 'there'));
+    await world.run(MINUTE);
+    expect(await world.pool()).toMatchObject({ orphans: 0, headroom: 2 });
+  });
+});
+
+it('a start clears the problems of integrations that have left the file, and no others', async () => {
+  const world = await createWorld({ config, integrations: INTEGRATIONS });
+  const codes = ['kubernetes_unreachable', 'notifications.chat', 'tes_unreachable:tes:funnel', 'test_of.another'];
+  await world.settle(
+    world.muster.core.ledger.write(async (tx) => {
+      for (const code of codes) await setProblem(tx, 'all', code, { message: code, remedy: '' });
+    }),
+  );
+  await world.restart();
+  expect((await world.pool()).problems.map(({ code }) => code)).toEqual(['test_of.another']);
+  expect((await world.call('listAudit', { filter: 'type=problem.cleared' })).events).toHaveLength(3);
+});
