@@ -1,5 +1,5 @@
+import { demands } from '../fleet/demand/store.js';
 import { systemClock as clock, sleep } from '../runtime/clock.js';
-import { demands } from '../service/demand/store.js';
 import { listEveryPool } from '../service/list-pools.js';
 import type { Caller, Muster } from '../service/muster.js';
 import { LIMITS } from '../service/operations/declare.js';
