@@ -2,7 +2,7 @@ import { setMaxListeners } from 'node:events';
 import type { CloudDefinition } from './clouds/definition.js';
 import { CloudLinks } from './clouds/link.js';
 import { type ConfigSource, formatFault } from './config/faults.js';
-import { parseConfig } from './config/parse.js';
+import { examineConfig } from './config/parse.js';
 import { MusterError } from './domain/errors.js';
 import { Configs, type ConfigsOptions } from './fleet/configs.js';
 import type { Core } from './fleet/core.js';
@@ -70,7 +70,7 @@ export function createMuster(options: MusterOptions): Muster {
   const { log = silentLog, recentLogs = () => [], telemetry = noTelemetry } = options;
   const registry = { clouds, integrations };
   const configs = new Configs({
-    parse: (source) => parseConfig(source, registry),
+    parse: (source) => examineConfig(source, registry).config,
     load: (source) => loadConfig(source, registry, env),
     unusedIntegrations: (config) => integrations.filter((each) => !isInUse(each, config)).map(({ key }) => key),
     fallback,

@@ -34,7 +34,7 @@ export interface Active extends Loaded {
 type Version = Pick<Active, 'revision' | 'reloads'>;
 
 export interface ConfigsOptions {
-  /** Reads no secret. */
+  /** Reads no secret, and leaves out what it can't read. */
   parse(source: ConfigSource): Config;
   load(source: ConfigSource): Loaded;
   /** The keys of the integrations that it does not use. */
@@ -108,7 +108,7 @@ export class Configs {
     if (!newest || !this.#own) return this.latest;
     if (this.#isKnown(newest)) return this.latest;
     if (this.#staged?.revision === newest.revision && this.#staged.reloads === newest.reloads) return this.#staged;
-    const source = await this.sourceOf(db, newest.revision);
+    const source = await this.#sourceOf(db, newest.revision);
     if (this.#isKnown(newest)) return this.latest;
     try {
       return this.adopt(this.#activate(newest, this.options.load(source)));
@@ -153,7 +153,12 @@ export class Configs {
     return { revision, reloads, config, secrets, box, callers };
   }
 
-  async sourceOf(db: Db, revision: number): Promise<ConfigSource> {
+  /** An earlier revision, as far as this version can read it. One with stricter rules must still get past it. */
+  async earlier(db: Db, revision: number): Promise<Config> {
+    return this.options.parse(await this.#sourceOf(db, revision));
+  }
+
+  async #sourceOf(db: Db, revision: number): Promise<ConfigSource> {
     const [row] = await revisionSource(db, { revision });
     if (!row || !this.#own) throw new MusterError('not_found', `There is no revision ${revision}`);
     const shared = JSON.parse(row.source) as Document;

@@ -20,7 +20,7 @@ import type { Duty } from './duty.js';
 function makeup(config: Config, poolName: string, key: string): string | undefined {
   const pool = config.pools.get(poolName);
   const machine = pool?.machines.find((candidate) => candidate.key === key);
-  if (!pool || !machine) return undefined;
+  if (!pool || machine?.settings === undefined) return undefined;
   const { provisioner, extra, sharedFs, mounts } = machine;
   const zones = canonicalJson(provisioner.cloud.zones(machine.settings));
   const settings = Object.entries(machine.settings as Record<string, unknown>).filter(
@@ -47,11 +47,12 @@ async function markDrift(duty: Duty, active: Active): Promise<void> {
   for (const generation of await ledger.read((db) => generations(db))) {
     const { pool, machine } = generation;
     const revision = generation.revision as number;
-    const config =
-      parsed.get(revision) ?? configs.options.parse(await ledger.read((db) => configs.sourceOf(db, revision)));
+    const config = parsed.get(revision) ?? (await ledger.read((db) => configs.earlier(db, revision)));
     parsed.set(revision, config);
-    const drifted = makeup(config, pool, machine) === makeup(active.config, pool, machine) ? 0 : 1;
-    if (revision > active.revision || drifted === generation.drifted) continue;
+    const was = makeup(config, pool, machine);
+    const drifted = was === makeup(active.config, pool, machine) ? 0 : 1;
+    // A revision that can no longer be read proves no drift.
+    if (was === undefined || revision > active.revision || drifted === generation.drifted) continue;
     await duty.write(async (tx) => {
       const type = drifted ? 'node.drifted' : 'node.current';
       const says = drifted ? 'no longer matches the configuration' : 'matches the configuration again';

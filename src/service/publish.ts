@@ -25,7 +25,7 @@ function relocations(before: Config, after: Config): Map<string, string | undefi
   for (const [name, was] of before.provisioners) {
     const now = after.provisioners.get(name);
     const differs = (key: string): boolean =>
-      Reflect.get(Object(was.settings), key) !== Reflect.get(Object(now?.settings), key);
+      was.settings !== undefined && Reflect.get(Object(was.settings), key) !== Reflect.get(Object(now?.settings), key);
     const key = now?.cloud.name === was.cloud.name ? was.cloud.locationKeys?.find(differs) : 'cloud';
     if (key || before.cluster !== after.cluster) moved.set(name, now && key);
   }
@@ -43,16 +43,14 @@ async function strandings(tx: Tx, before: Config, after: Config): Promise<Fault[
       faults.push({ path, message: `can't be ${act} while it has ${nodes} node${nodes === 1 ? '' : 's'}`, remedy });
   };
   if (before.cluster !== after.cluster) refuse(['cluster'], `changed from ${before.cluster}`, usage);
-  for (const name of before.pools.keys()) {
-    if (!after.pools.has(name))
-      refuse(
-        ['pools', name],
-        'removed',
-        usage.filter((row) => row.pool === name),
-      );
+  for (const name of new Set(usage.map((row) => row.pool))) {
+    const rows = usage.filter((row) => row.pool === name);
+    if (!after.pools.has(name)) refuse(['pools', name], 'removed', rows);
   }
-  for (const [name, key] of relocations(before, after)) {
+  const moved = relocations(before, after);
+  for (const name of new Set(usage.map((row) => row.provisioner))) {
     const rows = usage.filter((row) => row.provisioner === name);
+    const key = moved.get(name);
     if (!after.provisioners.has(name)) refuse(['provisioners', name], 'removed', rows);
     else if (key) refuse(['provisioners', name, key], 'changed', rows);
   }
@@ -99,7 +97,7 @@ async function writeRevision({ configs }: Core, tx: Tx, { source, loaded, actor 
   const [stored] = newest ? await revisionSource(tx, newest) : [];
   const changed = !stored || canonicalJson(JSON.parse(stored.source)) !== canonicalJson(shared);
   if (newest && changed) {
-    const before = configs.options.parse(await configs.sourceOf(tx, newest.revision));
+    const before = await configs.earlier(tx, newest.revision);
     const faults = await strandings(tx, before, config);
     if (faults.length) throw new ConfigError(faults, source);
     await forgetPlaces(tx, before, config);

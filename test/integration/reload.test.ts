@@ -5,7 +5,7 @@ import { INTEGRATIONS } from '../../src/integrations/registry.js';
 import type { Driver } from '../../src/ledger/driver.js';
 import { setProblem } from '../../src/ledger/problems.js';
 import { sqliteDriver } from '../../src/ledger/sqlite.js';
-import { ADMIN, buildWorld, createWorld, MINUTE, SECOND } from '../support/world.js';
+import { ADMIN, buildWorld, createWorld, type Document, MINUTE, SECOND } from '../support/world.js';
 
 const pool = 'cpu';
 const config = { pools: { cpu: { maxNodes: 2 } } };
@@ -53,6 +53,27 @@ describe('a reload', () => {
     await world.run(MINUTE);
     expect(await world.pool()).toMatchObject({ orphans: 0, headroom: 2 });
   });
+});
+
+it.each<[string, (config: Document) => unknown]>([
+  ['a rule across keys', ({ pools }) => (pools.cpu.minNodes = 99)],
+  ["a provisioner's setting", ({ provisioners }) => (provisioners.a.zones = {})],
+  ['a machine', ({ pools }) => (pools.cpu.machines = 7)],
+  ['a whole pool', ({ pools }) => (pools.cpu = 7)],
+])('an old revision that this version refuses for %s stops no start, and is no drift', async (_, spoil) => {
+  const world = await createWorld({ config });
+  const [node] = await world.grow(pool, 1);
+  const accepted = structuredClone(world.config);
+  spoil(accepted);
+  world.sqlite.prepare('update revisions set source = ?').run(JSON.stringify(accepted));
+  world.database.driver = sqliteDriver(world.sqlite);
+  const { cpu } = world.config.pools;
+  await expect(world.reload((config) => (config.pools = { gpu: cpu }))).rejects.toThrow("can't be removed");
+  world.config.pools = { cpu };
+  await world.restart();
+  await world.run(MINUTE);
+  expect((await world.call('getConfig', {})).revision).toBe(2);
+  expect([(await world.node(node.id)).drifted ?? false, world.logs]).toEqual([false, []]);
 });
 
 it('a start clears the problems of integrations that have left the file, and no others', async () => {
