@@ -15,3 +15,8 @@ export interface RenderInput {
   /** For people to read: secrets are masked. */
   masked?: boolean;
 }
+
+/** Names what is installed on a node: the id of its launch, which starts the token, or its own. */
+export function installationOf(identity: Identity): string {
+  return 'token' in identity ? identity.token.replace(/\.?[^.]*$/, '') : identity.node.id;
+}

@@ -1,6 +1,6 @@
 import { stringify } from 'yaml';
 import { mountsOf } from './fstab.js';
-import type { RenderInput } from './input.js';
+import { installationOf, type RenderInput } from './input.js';
 import { inlineCredentials, nodeSettings, type Setting } from './settings.js';
 import { putCommand, shellQuote } from './shell.js';
 import { optionalTemplate, template } from './templates.js';
@@ -39,7 +39,6 @@ export function renderScript(input: RenderInput): string {
   const { identity, machine, masked } = input;
   const puts = (settings: Setting[]): string[] =>
     settings.flatMap(([path, value]) => (value === undefined ? [] : [putCommand(path, value, masked)]));
-  const launchOrNode = 'token' in identity ? identity.token.replace(/\.?[^.]*$/, '') : identity.node.id;
   const script = [
     '#!/bin/sh',
     '# shellcheck disable=SC1003,SC1111,SC1112,SC2016,SC2088 # Quoted values are data.',
@@ -48,7 +47,7 @@ export function renderScript(input: RenderInput): string {
     optionalTemplate(`linux/clouds/${machine.provisioner.cloud.name}.install.sh`),
     template('linux/paths.sh'),
     template('linux/install.sh'),
-    `begin_install ${shellQuote(launchOrNode)}`,
+    `begin_install ${shellQuote(installationOf(identity))}`,
     ...puts(nodeSettings(input)),
     `cat >node.sh <<'MUSTER_PROGRAM'\n${renderProgram(input)}\nMUSTER_PROGRAM`,
     'cd "$credentials"',

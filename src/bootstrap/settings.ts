@@ -38,21 +38,23 @@ function identitySettings({ identity, pool, publicUrl, masked }: RenderInput): S
   ];
 }
 
-function networkSettings({ pool, machine, masked }: RenderInput): Setting[] {
+/** Where nodes find instance metadata. `authority` is as in a URL, and `host` has no brackets. */
+export function metadataPlace(address = DEFAULT_METADATA_ADDRESS): { authority: string; host: string; port: string } {
+  const { host, hostname, port } = new URL(`http://${isIPv6(address) ? `[${address}]` : address}`);
+  return { authority: host, host: hostname.replace(/^\[|\]$/g, ''), port: port || '80' };
+}
+
+function networkSettings({ pool, machine }: RenderInput): Setting[] {
   const { proxy, metadataGuard } = pool.bootstrap;
   const address = machine.provisioner.metadataAddress;
-  const metadata = new URL(
-    `http://${address && isIPv6(address) ? `[${address}]` : (address ?? DEFAULT_METADATA_ADDRESS)}`,
-  );
-  const host = metadata.hostname.replace(/^\[|\]$/g, '');
-  const shown = (url?: string): string | undefined => (masked ? url?.replace(/\/\/.*@/, `//${MASK}@`) : url);
+  const { authority, host, port } = metadataPlace(address);
   return [
-    ['metadata-address', metadata.host],
-    ['guard-targets', address && metadataGuard.enabled ? `${host} ${metadata.port || 80}\n` : undefined],
+    ['metadata-address', authority],
+    ['guard-targets', address && metadataGuard.enabled ? `${host} ${port}\n` : undefined],
     ['guard-users', lines(metadataGuard.allow.users)],
     ['guard-networks', lines(metadataGuard.allow.networks)],
-    ['http-proxy', shown(proxy?.http)],
-    ['https-proxy', shown(proxy?.https)],
+    ['http-proxy', proxy?.http],
+    ['https-proxy', proxy?.https],
     ['no-proxy', proxy && [...new Set(['localhost', '127.0.0.1', host, ...proxy.noProxy])].join(',')],
   ];
 }

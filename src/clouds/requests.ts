@@ -1,3 +1,4 @@
+import { isMapping } from '../config/values.js';
 import type { Json } from '../domain/json.js';
 import { type Ownership, TAGS } from './provider.js';
 
@@ -16,16 +17,12 @@ export function readOwner(tags: Record<string, string | undefined>, cluster: str
   return { cluster, ledger: tags[TAGS.ledger] ?? '', pool: tags[TAGS.pool] ?? '', launch: tags[TAGS.launch] ?? '' };
 }
 
-function isObject(value: unknown): value is Record<string, unknown> {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
-}
-
 /** Merges a user's `extra` into a launch request: objects key by key, and all else by replacement. */
 export function mergeExtra<T extends object>(request: T, extra: Record<string, Json | undefined>): T {
   const merged = new Map<string, unknown>(Object.entries(request));
   for (const [key, value] of Object.entries(extra)) {
     const base = merged.get(key);
-    merged.set(key, isObject(base) && isObject(value) ? mergeExtra(base, value) : value);
+    merged.set(key, isMapping(base) && isMapping(value) ? mergeExtra(base, value) : value);
   }
   return Object.fromEntries(merged) as T;
 }

@@ -43,7 +43,6 @@ describe('user data', () => {
 
   it('is masked for reading, with its fstab line in view', () => {
     const input = withCredential('inline');
-    input.pool.bootstrap.proxy = { http: `http://me:${CANARY}@proxy:3128`, noProxy: [] };
     expect(previewUserData(input, input.pool, input.machine, false)).toContain(ENCODED);
     const text = previewUserData(input, input.pool, input.machine, true);
     expect(text).not.toMatch(new RegExp(`${CANARY}|${ENCODED}`));

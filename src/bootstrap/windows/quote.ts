@@ -1,5 +1,5 @@
-const PLAIN_ASCII = /^[\t\n -~]*$/;
-const READABLE = /^[\t\n\P{C}]*$/u;
+import { isPlain } from '../plain.js';
+
 /** PowerShell ends a string at any of these. */
 const SINGLE_QUOTES = /['\u2018-\u201b]/g;
 
@@ -10,6 +10,6 @@ const SINGLE_QUOTES = /['\u2018-\u201b]/g;
  */
 export function powerShellQuote(value: string | Buffer, forReading = false): string {
   if (typeof value !== 'string') return `([Convert]::FromBase64String('${value.toString('base64')}'))`;
-  if ((forReading ? READABLE : PLAIN_ASCII).test(value)) return `'${value.replace(SINGLE_QUOTES, '$&$&')}'`;
+  if (isPlain(value, forReading)) return `'${value.replace(SINGLE_QUOTES, '$&$&')}'`;
   return `([Text.Encoding]::UTF8.GetString(${powerShellQuote(Buffer.from(value))}))`;
 }

@@ -1,8 +1,7 @@
-import { isIPv6 } from 'node:net';
 import { gzipSync } from 'node:zlib';
 import { mountsOf } from '../fstab.js';
-import type { RenderInput } from '../input.js';
-import { inlineCredentials, nodeSettings, type Setting } from '../settings.js';
+import { installationOf, type RenderInput } from '../input.js';
+import { inlineCredentials, metadataPlace, nodeSettings, type Setting } from '../settings.js';
 import { optionalTemplate, template } from '../templates.js';
 import { powerShellQuote } from './quote.js';
 import { shareLine } from './shares.js';
@@ -18,7 +17,7 @@ function cloudPart({ machine }: RenderInput, extension: string): string | undefi
 }
 
 /** The program that stays on the node: only the parts that this pool uses, and none of its values. */
-export function renderWindowsProgram(input: RenderInput): string {
+function renderWindowsProgram(input: RenderInput): string {
   const joins = 'token' in input.identity;
   const cloud = cloudPart(input, 'ps1');
   const parts = {
@@ -39,8 +38,8 @@ function guardSettings(input: RenderInput): Setting[] {
   const targets = cloudPart(input, 'guard');
   if (!targets || !input.pool.bootstrap.metadataGuard.enabled) return [];
   const address = input.machine.provisioner.metadataAddress;
-  const own = address ? new URL(`http://${isIPv6(address) ? `[${address}]` : address}`) : undefined;
-  const [addresses, ports] = own ? [own.hostname.replace(/^\[|\]$/g, ''), own.port || '80'] : targets.split('\n');
+  const own = address && metadataPlace(address);
+  const [addresses, ports] = own ? [own.host, own.port] : targets.split('\n');
   return [
     ['guard-addresses', addresses?.replaceAll(' ', '\n')],
     ['guard-ports', ports?.replaceAll(' ', '\n')],
@@ -61,7 +60,6 @@ function windowsSettings(input: RenderInput): Setting[] {
 /** Stores the program and these settings on the node, and starts it. Its caller may pass it a table of further ones. */
 function renderInstaller(input: RenderInput, settings: Setting[]): string {
   const { identity, masked } = input;
-  const launchOrNode = 'token' in identity ? identity.token.replace(/\.?[^.]*$/, '') : identity.node.id;
   return [
     ...['common', 'stop', 'install'].map((name) => template(`windows/${name}.ps1`)),
     '$values = @{',
@@ -72,7 +70,7 @@ function renderInstaller(input: RenderInput, settings: Setting[]): string {
     `'node.ps1' = @'\n${renderWindowsProgram(input)}\n'@`,
     '}',
     'if ($args -and $args[0] -is [hashtable]) { $values += $args[0] }',
-    `Install-Node ${powerShellQuote(launchOrNode)} $values`,
+    `Install-Node ${powerShellQuote(installationOf(identity))} $values`,
   ].join('\n');
 }
 

@@ -13,7 +13,7 @@ function joined(...paths: string[]): string {
   return paths.map(template).join('\n');
 }
 
-export function hostScripts(os: HostSettings['os']): { host: string; release: string } {
+function hostScripts(os: HostSettings['os']): { host: string; release: string } {
   if (os === 'windows') {
     const shared = joined('windows/common.ps1', 'windows/stop.ps1', 'ssh/claim.ps1');
     return {

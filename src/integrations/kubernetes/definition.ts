@@ -1,8 +1,8 @@
 import { isLoopback } from '../../config/addresses.js';
 import type { ConfigPath, Fault } from '../../config/faults.js';
-import { suggest } from '../../config/suggest.js';
 import type { Config, Pool } from '../../config/types.js';
 import type { IntegrationDefinition } from '../definition.js';
+import { unknownPool } from '../unknown-pool.js';
 import {
   isInCluster,
   KEY,
@@ -39,9 +39,7 @@ function* checkSettings(config: Config, { kubeconfig, inCluster, context, autosc
     yield { path: at('autoscaler', 'listen'), message: `has the port of server.${key}`, remedy: 'Give it its own' };
   }
   for (const [index, pool] of pools.entries()) {
-    if (config.pools.has(pool)) continue;
-    const remedy = suggest(pool, [...config.pools.keys()]);
-    yield { path: at('autoscaler', 'pools', index), message: `there is no pool named ${pool}`, remedy };
+    if (!config.pools.has(pool)) yield unknownPool(config, at('autoscaler', 'pools', index), pool);
   }
 }
 

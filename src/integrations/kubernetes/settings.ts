@@ -50,7 +50,6 @@ export const poolSchema = z.strictObject({
 });
 
 export type Settings = z.output<typeof schema>;
-export type AutoscalerSettings = z.output<typeof autoscaler>;
 export type PoolSettings = z.output<typeof poolSchema>;
 
 const POOL_DEFAULTS = poolSchema.parse({});

@@ -1,3 +1,4 @@
+import { retryAfterMs } from '../../clouds/errors.js';
 import { messageOf } from '../../domain/errors.js';
 import type { Active } from '../../fleet/configs.js';
 import { storable } from '../../fleet/core.js';
@@ -30,9 +31,9 @@ interface Failure {
   wait: number;
 }
 
-function failureOf({ status, retryAfter = '' }: Reply, now: number): Failure | undefined {
+function failureOf({ status, retryAfter }: Reply, now: number): Failure | undefined {
   if (status >= 200 && status < 300) return undefined;
-  const asked = /^\d+$/.test(retryAfter) ? Number(retryAfter) * 1000 : Date.parse(retryAfter) - now || 0;
+  const asked = retryAfterMs(retryAfter, now) ?? 0;
   const cause = `it answered ${status}${status >= 300 && status < 400 ? ', and redirects are not followed' : ''}`;
   return { cause, wait: status === GONE ? LONGEST_WAIT_MS : Math.min(asked, LONGEST_WAIT_MS) };
 }

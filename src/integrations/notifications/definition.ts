@@ -1,5 +1,5 @@
-import { suggest } from '../../config/suggest.js';
 import type { IntegrationDefinition } from '../definition.js';
+import { unknownPool } from '../unknown-pool.js';
 import { checkSigningKeys } from '../webhooks/signature.js';
 import { KEY, notificationsSchema, targetsOf } from './settings.js';
 
@@ -9,13 +9,9 @@ export const notifications: IntegrationDefinition = {
 
   check: (config) =>
     [...targetsOf(config)].flatMap(([name, { pools = [] }]) =>
-      [...pools.entries()]
-        .filter(([, pool]) => !config.pools.has(pool))
-        .map(([index, pool]) => ({
-          path: [KEY, name, 'pools', index],
-          message: `there is no pool named ${pool}`,
-          remedy: suggest(pool, [...config.pools.keys()]),
-        })),
+      pools.flatMap((pool, index) =>
+        config.pools.has(pool) ? [] : unknownPool(config, [KEY, name, 'pools', index], pool),
+      ),
     ),
 
   checkSecrets: (config, secrets) =>

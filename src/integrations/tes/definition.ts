@@ -1,8 +1,8 @@
 import { isPlainHttpOffLoopback } from '../../config/addresses.js';
 import type { Fault } from '../../config/faults.js';
-import { suggest } from '../../config/suggest.js';
 import type { Config } from '../../config/types.js';
 import type { IntegrationDefinition } from '../definition.js';
+import { unknownPool } from '../unknown-pool.js';
 import { canRunTasks, KEY, poolsOf, type Server, schema, serversOf } from './settings.js';
 
 const BUSY_REMEDY = "Set the pool's bootstrap.busyCheck, or its busyFrom to kubernetes";
@@ -21,11 +21,7 @@ function* checkServer(config: Config, name: string, server: Server): Iterable<Fa
     const path = [KEY, name, 'pools', index];
     const pool = config.pools.get(poolName);
     if (!pool) {
-      yield {
-        path,
-        message: `there is no pool named ${poolName}`,
-        remedy: suggest(poolName, [...config.pools.keys()]),
-      };
+      yield unknownPool(config, path, poolName);
     } else if (pool.owner) {
       yield { path, message: `${poolName} is sized by ${pool.owner} alone`, remedy: 'Give TES a pool of its own' };
     } else if (!canRunTasks(pool)) {

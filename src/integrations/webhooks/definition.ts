@@ -1,6 +1,6 @@
 import type { Fault } from '../../config/faults.js';
-import { suggest } from '../../config/suggest.js';
 import type { IntegrationDefinition } from '../definition.js';
+import { unknownPool } from '../unknown-pool.js';
 import { KEY, webhooksOf, webhooksSchema } from './settings.js';
 import { checkSigningKeys } from './signature.js';
 
@@ -12,10 +12,7 @@ export const webhooks: IntegrationDefinition = {
     [...webhooksOf(config)].flatMap(([name, webhook]): Fault[] => {
       const path = [KEY, name, 'pool'];
       const pool = config.pools.get(webhook.pool);
-      if (!pool) {
-        const remedy = suggest(webhook.pool, [...config.pools.keys()]);
-        return [{ path, message: `there is no pool named ${webhook.pool}`, remedy }];
-      }
+      if (!pool) return [unknownPool(config, path, webhook.pool)];
       const message = `can't be ${pool.name}, because ${pool.owner} alone sizes that pool`;
       return pool.owner ? [{ path, message, remedy: 'Give the webhook a pool of its own' }] : [];
     }),

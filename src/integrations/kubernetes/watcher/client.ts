@@ -1,14 +1,9 @@
 import { type IncomingMessage, request as plainRequest } from 'node:http';
 import { type RequestOptions, request as secureRequest } from 'node:https';
-import { dirname } from 'node:path';
 import { text as readText } from 'node:stream/consumers';
 import type { KubeConfig } from '@kubernetes/client-node';
-import { resolvePath } from '../../../config/paths.js';
-import { Secret } from '../../../config/secret.js';
 import { messageOf } from '../../../domain/errors.js';
-import type { Active } from '../../../fleet/configs.js';
 import type { Core } from '../../../fleet/core.js';
-import type { Settings } from '../settings.js';
 
 const PAGE_SIZE = 500;
 const WATCH_SECONDS = 60;
@@ -21,7 +16,7 @@ export interface WatchEvent<T> {
 }
 
 /** The API server's refusal. */
-export class KubeError extends Error {
+class KubeError extends Error {
   constructor(
     readonly status: number,
     message: string,
@@ -41,31 +36,6 @@ function refusal(status: number, body: string): KubeError {
   } catch {
     return new KubeError(status, `It answered ${status}`);
   }
-}
-
-export async function loadKubeConfig(core: Core, { config, secrets }: Active, settings: Settings): Promise<KubeConfig> {
-  const kubeConfig = new (await import('@kubernetes/client-node')).KubeConfig();
-  const { kubeconfig, context } = settings;
-  if (!kubeconfig) {
-    kubeConfig.loadFromCluster();
-    if (!kubeConfig.getCurrentCluster()?.server.includes('://undefined:')) return kubeConfig;
-    throw new Error('kubernetes.inCluster is set, but Muster does not run in a pod');
-  }
-  try {
-    kubeConfig.loadFromString(secrets.get(kubeconfig).reveal());
-  } catch {
-    // The parser's message quotes the file, credentials and all.
-    throw new Error('kubernetes.kubeconfig does not hold a valid kubeconfig');
-  }
-  const credentials = kubeConfig.users.flatMap(({ token, password, keyData }) => [token, password, keyData]);
-  core.configs.remember(credentials.flatMap((value) => (value ? [new Secret(String(value))] : [])));
-  const { baseDir } = config;
-  kubeConfig.makePathsAbsolute(kubeconfig.kind === 'file' ? dirname(resolvePath(baseDir, kubeconfig.from)) : baseDir);
-  if (context) kubeConfig.setCurrentContext(context);
-  if (kubeConfig.getCurrentCluster()) return kubeConfig;
-  throw new Error(
-    `kubernetes.kubeconfig has no cluster for ${context ? `the context ${context}` : 'its current context'}`,
-  );
 }
 
 /**

@@ -35,7 +35,7 @@ export function isOn(node: SlurmNode): boolean {
   return !hasAny(node, 'POWERED_DOWN', 'POWERING_DOWN', 'POWERING_UP', 'POWER_UP', 'DOWN', 'FUTURE', 'UNKNOWN');
 }
 
-export function parseNodes(text: string): Map<string, SlurmNode> {
+function parseNodes(text: string): Map<string, SlurmNode> {
   const nodes = new Map<string, SlurmNode>();
   for (const line of text.split('\n')) {
     const field = (key: string): string | undefined => new RegExp(`(?:^| )${key}=(\\S+)`).exec(line)?.[1];
