@@ -31,7 +31,7 @@ export async function runCli(args: string[], io: Io): Promise<number> {
   }
 }
 
-function createProgram(context: Context): Command {
+export function createProgram(context: Context): Command {
   const { stdout, stderr } = context.io;
   const program = new Command('muster')
     .description('Gives a scheduler the cloud nodes it asks for, never more than allowed, and takes them away again.')

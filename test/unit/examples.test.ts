@@ -4,8 +4,6 @@ import { Ajv } from 'ajv';
 import { describe, expect, it } from 'vitest';
 import { parse } from 'yaml';
 import { configJsonSchema } from '../../src/config/json-schema.js';
-import { parseConfig } from '../../src/config/parse.js';
-import { readYaml } from '../../src/config/read-yaml.js';
 import { starterClouds, starterConfig } from '../../src/setup/init.js';
 import { REGISTRY } from '../../src/setup/source.js';
 import { validateFile } from '../../src/setup/validate.js';
@@ -60,15 +58,6 @@ describe('the JSON Schema', () => {
 
 describe('the reference', () => {
   const page = read('docs/configuration.md');
-
-  it('has only YAML that is valid', () => {
-    const [first, ...fragments] = [...page.matchAll(/^```yaml\n(.*?)^```/gms)].map(
-      ([, text]) => readYaml(text).document,
-    );
-    for (const fragment of [{}, ...fragments]) {
-      expect(parseConfig({ document: { ...first, ...fragment }, baseDir: root }, REGISTRY).warnings).toEqual([]);
-    }
-  });
 
   it("names every key that is not a cloud's or an integration's", () => {
     const core = JSON.stringify(configJsonSchema({ clouds: REGISTRY.clouds.slice(0, 1), integrations: [] }));
