@@ -88,10 +88,12 @@ export function errorOfAnswer(origin: string, status: number, body: string, retr
 export function errorOfConnection(origin: string, error: NodeJS.ErrnoException, notSent: boolean): ClientError {
   const code = error.code ?? '';
   const reason = (error as { reason?: string }).reason ?? (error.message || code);
-  if (/CERT|SSL|TLS|SIGNATURE|^EPROTO$/.test(code)) {
+  // TLS 1.3 refuses a certificate after the handshake, with an alert. Any other fault by then may be in the answer.
+  const inHandshake = notSent || /alert (?!bad record)/i.test(reason);
+  if (inHandshake && /CERT|SSL|TLS|SIGNATURE|^EPROTO$/.test(code)) {
     return new ClientError('tls_error', `TLS with ${origin} failed: ${reason.trim()}`, { notSent: true, cause: error });
   }
-  if (code.startsWith('HPE_')) {
+  if (code === 'HPE_INVALID_CONSTANT') {
     const message = `${origin} does not speak HTTP/1.1. Is it the gRPC port?`;
     return new ClientError('bad_response', message, { notSent: true, cause: error });
   }

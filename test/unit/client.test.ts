@@ -1,3 +1,4 @@
+import type { Socket } from 'node:net';
 import { describe, expect, it } from 'vitest';
 import { type ClientOptions, createClient, type NodesProgress, WaitError } from '../../src/client/index.js';
 import { OPERATIONS } from '../../src/service/operations/index.js';
@@ -132,6 +133,19 @@ describe('retries', () => {
       .catch((thrown) => thrown);
     expect(error).toMatchObject({ code: 'unreachable', idempotencyKey: api.seen[0]?.headers['idempotency-key'] });
     expect(api.seen).toHaveLength(3);
+  });
+
+  it.each(['HTTP', 'TLS'])('takes an answer that is garbled in %s as an unknown outcome', async (layer) => {
+    const ca = layer === 'TLS' ? await makeCa() : undefined;
+    let wire: Socket;
+    const garble = () => void wire.write('HTTP/1.1 202 Accepted\r\nnot a header\r\n\r\n');
+    const api = await mockApi({ [SCALE]: garble }, await ca?.server());
+    api.server.on('connection', (socket: Socket) => (wire = socket));
+    const error = await connect(api.url, { retries: 1, failFast: true, tls: { ca: ca?.cert } })
+      .scale({ pool: 'cpu', count: 1 })
+      .catch((thrown) => thrown);
+    expect(error).toMatchObject({ notSent: false, idempotencyKey: api.seen[0].headers['idempotency-key'] });
+    expect(api.seen).toHaveLength(2);
   });
 
   it('waits for Retry-After and a little more, unless that is very long', async () => {
