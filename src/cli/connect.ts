@@ -63,16 +63,21 @@ async function fromConfig(file: string, env: Env): Promise<LocalService> {
   // A certificate is made out to the public name.
   const urls = secure ? [...publicUrls, ...own] : [...own, ...publicUrls];
 
-  const rank = (entry: unknown): number => ROLES.indexOf(String(valueAt(entry, ['role'])).toLowerCase() as Role);
   const tokens = [at('auth', 'tokens') ?? []]
     .flat()
-    .sort((a, b) => rank(b) - rank(a))
+    .sort((a, b) => strengthOf(b) - strengthOf(a))
     .flatMap((entry) => valueAt(entry, ['token']))
     .map((ref) => {
       const [variable, path] = [valueAt(ref, ['env']), valueAt(ref, ['file'])];
       return typeof path === 'string' ? readText(resolvePath(source.baseDir, path)) : env[String(variable)]?.trim();
     });
   return { urls, token: tokens.length ? tokens.find(Boolean) : state.token, source: file };
+}
+
+/** By role, and within a role, a token for every pool before one for some. */
+function strengthOf(entry: unknown): number {
+  const role = ROLES.indexOf(String(valueAt(entry, ['role'])).toLowerCase() as Role);
+  return 2 * role + Number(valueAt(entry, ['pools']) === undefined);
 }
 
 /** `localhost` is taken for 127.0.0.1. Any other spelling could be another listener. */

@@ -40,10 +40,11 @@ describe('finding the service', () => {
       auth:
         tokens:
           - { name: a, role: viewer, token: { env: VIEWER } }
+          - { name: confined, role: scheduler, token: { env: CONFINED }, pools: [cpu] }
           - { name: b, role: scheduler, token: [{ file: token.txt }] }
           - { name: c, role: admin, token: { env: UNSET } }`;
     const cwd = folderWith({ 'etc/m.yaml': config, 'etc/token.txt': '\ufeffscheduler\r\n' });
-    await muster(['--config', 'etc/m.yaml', 'pools'], { cwd, env: { VIEWER: 'viewer' } });
+    await muster(['--config', 'etc/m.yaml', 'pools'], { cwd, env: { VIEWER: 'viewer', CONFINED: 'confined' } });
     expect(tokensSeenBy(api)).toEqual(['Bearer scheduler']);
   });
 
