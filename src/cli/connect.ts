@@ -5,7 +5,7 @@ import type { Connection } from '../client/transport.js';
 import { parseListen } from '../config/addresses.js';
 import { decodeText } from '../config/encoding.js';
 import { describeFileError, resolvePath } from '../config/paths.js';
-import { ADMIN_TOKEN_FILE, DEFAULT_STATE_DIR, URL_FILE } from '../config/state-files.js';
+import { ADMIN_TOKEN_FILE, DEFAULT_STATE_DIR, stateDirOfSource, URL_FILE } from '../config/state-files.js';
 import { valueAt } from '../config/values.js';
 import { MusterError } from '../domain/errors.js';
 import { ROLES, type Role } from '../domain/states.js';
@@ -46,10 +46,7 @@ function fromStateDir(folder: string): LocalService {
 }
 
 async function fromConfig(file: string, env: Env): Promise<LocalService> {
-  const [{ readConfigFile }, { stateDirOfSource }] = await Promise.all([
-    import('../config/read-file.js'),
-    import('../debug/state-dir.js'),
-  ]);
+  const { readConfigFile } = await import('../config/read-file.js');
   const source = await readConfigFile(file);
   const at = (...path: string[]): unknown => valueAt(source.document, path);
   const state = fromStateDir(stateDirOfSource(source));

@@ -1,5 +1,5 @@
 import { Command, CommanderError, Option } from 'commander';
-import { packageVersion } from '../debug/version.js';
+import { packageVersion } from '../runtime/version.js';
 import { COMMAND_GROUPS } from './commands/index.js';
 import { Context, FORMATS, type Format, type Io } from './context.js';
 import { describeFailure, exitCodeOf } from './failure.js';

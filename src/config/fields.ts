@@ -32,6 +32,7 @@ export const name = z
 export const flag = z.boolean();
 export const amount = z.number().min(0);
 export const count = z.number().int().min(0);
+export const anyMapping = z.record(z.string(), z.unknown());
 export const stringMap = z.record(z.string(), z.string().meta({ type: ['string', 'number', 'boolean'] }));
 
 const UNIT_WORDS = /(?<=[\d ])(?:(d)ays?|(h)(?:ou)?rs?|(m)in(?:ute)?s?|(s)ec(?:ond)?s?)(?![a-z])/g;

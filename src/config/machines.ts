@@ -1,7 +1,8 @@
 import { mergeExtra } from '../clouds/requests.js';
 import type { ConfigPath } from './faults.js';
+import { anyMapping } from './fields.js';
 import { resolveMounts } from './filesystems.js';
-import { anyMapping, checkExtra, type ProvisionerEntry } from './provisioners.js';
+import { checkExtra, type ProvisionerEntry } from './provisioners.js';
 import type { Reader } from './reader.js';
 import { machineSchema } from './schema/pool.js';
 import { suggest } from './suggest.js';

@@ -1,8 +1,8 @@
 import type { z } from 'zod';
 import type { ConfigExtension } from './extension.js';
 import type { ConfigPath } from './faults.js';
+import { anyMapping } from './fields.js';
 import { type Provisioners, readMachines } from './machines.js';
-import { anyMapping } from './provisioners.js';
 import type { Reader } from './reader.js';
 import { bootstrapSchema, resolveBootstrap, type WrittenBootstrap } from './schema/bootstrap.js';
 import { poolSchema } from './schema/pool.js';

@@ -1,14 +1,13 @@
-import { z } from 'zod';
+import type { z } from 'zod';
 import type { CloudDefinition, RateLimit } from '../clouds/definition.js';
 import { isPlainHttpOffLoopback } from './addresses.js';
 import type { ConfigPath } from './faults.js';
+import { anyMapping } from './fields.js';
 import type { Reader } from './reader.js';
 import { provisionerSchema } from './schema/provisioner.js';
 import { fold, suggest } from './suggest.js';
 import type { Provisioner } from './types.js';
 import { isMapping, type Mapping, split, textOf } from './values.js';
-
-export const anyMapping = z.record(z.string(), z.unknown());
 
 /** A provisioner, with what its machines inherit. */
 export interface ProvisionerEntry {

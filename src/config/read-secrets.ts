@@ -1,7 +1,7 @@
 import { readFileSync, statSync } from 'node:fs';
 import { MusterError } from '../domain/errors.js';
 import { checkSecrets } from './check-secrets.js';
-import { ConfigError, type ConfigPath, type Fault } from './faults.js';
+import type { ConfigPath, Fault } from './faults.js';
 import { describeFileError, resolvePath } from './paths.js';
 import { findSecretRefs, MASK, Secret, type SecretRef, type Secrets } from './secret.js';
 import { isPostgresUrl } from './state-files.js';
@@ -92,11 +92,4 @@ export function gatherSecrets(config: Config, env: NodeJS.ProcessEnv): GatheredS
     all: () => [...all],
   };
   return { secrets, missing, faults: checkSecrets(config, (ref) => values.get(idOf(ref))?.reveal()) };
-}
-
-/** Reads every secret and file that the configuration names. */
-export function readSecrets(config: Config, env: NodeJS.ProcessEnv): Secrets {
-  const { secrets, missing, faults } = gatherSecrets(config, env);
-  if (missing.length || faults.length) throw new ConfigError([...missing, ...faults]);
-  return secrets;
 }

@@ -1,4 +1,6 @@
 import { dirname, join } from 'node:path';
+import type { ConfigSource } from './faults.js';
+import { resolvePath } from './paths.js';
 import type { Config } from './types.js';
 
 export const DEFAULT_STATE_DIR = '.muster';
@@ -22,4 +24,14 @@ export function sqlitePathOf({ database }: Pick<Config, 'database'>): string | u
 export function stateDirOf(config: Pick<Config, 'database' | 'baseDir'>): string {
   const ledger = sqlitePathOf(config);
   return ledger ? dirname(ledger) : join(config.baseDir, DEFAULT_STATE_DIR);
+}
+
+/**
+ * The state folder of a configuration that has not been checked.
+ * Checking is slow, and a fault elsewhere in the file must not keep an operator from the running service.
+ */
+export function stateDirOfSource({ document, baseDir }: ConfigSource): string {
+  const database = document.database ?? DEFAULT_DATABASE;
+  if (typeof database !== 'string' || isPostgresUrl(database.trim())) return resolvePath(baseDir, DEFAULT_STATE_DIR);
+  return stateDirOf({ database: resolvePath(baseDir, database.trim()), baseDir });
 }

@@ -6,10 +6,10 @@ import { readConfigFile } from '../config/read-file.js';
 import { readYaml } from '../config/read-yaml.js';
 import { messageOf } from '../domain/errors.js';
 import { systemClock } from '../runtime/clock.js';
+import { packageVersion } from '../runtime/version.js';
 import { writeArchive } from './archive.js';
 import { findLocalSecrets } from './local-secrets.js';
 import { createRedactor } from './redact.js';
-import { packageVersion } from './version.js';
 
 export interface DumpSources {
   env: NodeJS.ProcessEnv;

@@ -3,9 +3,8 @@ import { join, resolve } from 'node:path';
 import { decodeText } from '../config/encoding.js';
 import { type ConfigPath, type ConfigSource, formatPath } from '../config/faults.js';
 import { resolvePath } from '../config/paths.js';
-import { ADMIN_TOKEN_FILE, DEFAULT_STATE_DIR, SECRET_KEY_FILE } from '../config/state-files.js';
+import { ADMIN_TOKEN_FILE, DEFAULT_STATE_DIR, SECRET_KEY_FILE, stateDirOfSource } from '../config/state-files.js';
 import { isReference, isSecretName } from './redact.js';
-import { stateDirOfSource } from './state-dir.js';
 
 const MAX_BYTES = 2 ** 20;
 const SHORTEST_VARIABLE = 6;

@@ -13,7 +13,7 @@ import { inspectConfig } from '../service/load-config.js';
 import type { LoadedConfig } from '../service/muster.js';
 import { checkProvisioner } from './check-provisioner.js';
 import { checkPublicUrl } from './check-public-url.js';
-import { REGISTRY, type Surroundings, sourceOf, thisProcess } from './source.js';
+import { REGISTRY, type Surroundings, sourceOf } from './source.js';
 
 function asCheck({ path, line, message, remedy }: Fault, ok: boolean): Check {
   const detail = `${ok ? 'Warning: ' : ''}${message}${line ? ` (line ${line})` : ''}`;
@@ -58,10 +58,7 @@ async function askCloud(loaded: LoadedConfig, provisioner: Provisioner): Promise
 }
 
 /** Checks all that a first launch needs, and changes nothing. Only a file that can't be read as written throws. */
-export async function runDoctor(
-  configFile: string | undefined,
-  surroundings: Surroundings = thisProcess(),
-): Promise<Check[]> {
+export async function runDoctor(configFile: string | undefined, surroundings: Surroundings): Promise<Check[]> {
   const source = await sourceOf(configFile, surroundings);
   const { faults, missing, unusable, ...loaded } = inspectConfig(source, REGISTRY, surroundings.env);
   if (faults.length) throw new ConfigError([...faults, ...missing, ...unusable], source);

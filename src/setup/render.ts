@@ -1,14 +1,14 @@
 import { previewUserData } from '../bootstrap/render.js';
 import { suggest } from '../config/suggest.js';
 import { MusterError } from '../domain/errors.js';
-import { type Surroundings, thisProcess } from './source.js';
+import type { Surroundings } from './source.js';
 import { loadOffline } from './validate.js';
 
 /** The user data of a pool's first machine, with its secrets masked. `warn` hears of what this machine lacks. */
 export async function renderPool(
   configFile: string | undefined,
   poolName: string,
-  surroundings: Surroundings = thisProcess(),
+  surroundings: Surroundings,
   warn: (warning: string) => void = () => {},
 ): Promise<string> {
   const loaded = await loadOffline(configFile, surroundings);

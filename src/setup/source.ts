@@ -12,10 +12,6 @@ export interface Surroundings {
   env: NodeJS.ProcessEnv;
 }
 
-export function thisProcess(): Surroundings {
-  return { cwd: process.cwd(), env: process.env };
-}
-
 /** The file, or without one the set-up that `muster serve` would use. */
 export async function sourceOf(configFile: string | undefined, { cwd, env }: Surroundings): Promise<ConfigSource> {
   return configFile === undefined ? defaultSource(cwd, env) : readConfigFile(configFile);

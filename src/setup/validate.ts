@@ -1,7 +1,7 @@
 import { arrangeFaults, ConfigError, formatFault } from '../config/faults.js';
 import { inspectConfig } from '../service/load-config.js';
 import type { LoadedConfig } from '../service/muster.js';
-import { REGISTRY, type Surroundings, sourceOf, thisProcess } from './source.js';
+import { REGISTRY, type Surroundings, sourceOf } from './source.js';
 
 /** Loads a file on a machine that may lack its secrets. Each of those is a warning, and has a stand-in. */
 export async function loadOffline(
@@ -18,7 +18,7 @@ export async function loadOffline(
 /** Throws a ConfigError with every fault. It calls no cloud and no service. */
 export async function validateFile(
   configFile: string | undefined,
-  surroundings: Surroundings = thisProcess(),
+  surroundings: Surroundings,
 ): Promise<{ warnings: string[] }> {
   const { warnings } = await loadOffline(configFile, surroundings);
   return { warnings };

@@ -4,11 +4,11 @@ import { join } from 'node:path';
 import type { CloudDefinition } from '../../src/clouds/definition.js';
 import type { Provider } from '../../src/clouds/provider.js';
 import { parseConfig } from '../../src/config/parse.js';
-import { readSecrets } from '../../src/config/read-secrets.js';
 import type { Machine, Pool } from '../../src/config/types.js';
 import { type Clock, systemClock } from '../../src/runtime/clock.js';
 import type { FakeCloud } from '../fakes/http.js';
 import type { CloudModel } from '../fakes/model.js';
+import { readSecrets } from '../support/secrets.js';
 
 /** One cloud, fresh for one test. */
 export interface Harness {

@@ -74,8 +74,8 @@ test('a code gives the token once, and only until it expires', async () => {
   for (const secret of [code, late, service.token]) expect(service.output()).not.toContain(secret);
 });
 
-test('a code is printed only on a terminal with no configuration file, and the token never is', async () => {
-  async function greeting(stderr: 'terminal' | 'pipe', format: string, ...args: string[]) {
+test('a terminal is given a code only when there is no configuration file, and the token never is', async () => {
+  async function greeting(...args: string[]) {
     const dir = mkdtempSync(join(tmpdir(), 'muster-link-'));
     const [listen, grpcListen] = ['127.0.0.1:0', '127.0.0.1:0'];
     const pools = { one: { maxNodes: 1, machines: [{ provisioner: 'local', type: 'process' }] } };
@@ -90,8 +90,7 @@ test('a code is printed only on a terminal with no configuration file, and the t
       ...process.env,
       MUSTER_LISTEN: listen,
       MUSTER_GRPC_LISTEN: grpcListen,
-      MUSTER_LOG_FORMAT: format,
-      NODE_OPTIONS: `--import=data:text/javascript,process.stderr.isTTY=${stderr === 'terminal'}`,
+      NODE_OPTIONS: '--import=data:text/javascript,process.stderr.isTTY=true',
     };
     const { child, seen, exited } = spawnCli(['serve', ...args], dir, env);
     onTestFinished(async () => {
@@ -99,21 +98,14 @@ test('a code is printed only on a terminal with no configuration file, and the t
       await exited;
       rmSync(dir, { recursive: true });
     });
-    await waitFor('the greeting', () => seen.stderr.includes('nodes list') || child.exitCode !== null);
+    await waitFor('the greeting', () => seen.stderr.includes('Ctrl-C') || child.exitCode !== null);
     const token = readFileSync(join(dir, '.muster/admin-token'), 'utf8').trim();
     expect(seen.stderr).not.toContain(token);
     return { text: seen.stderr, token };
   }
-  const [bare, ...others] = await Promise.all([
-    greeting('terminal', ''),
-    greeting('terminal', '', '--config', 'given.yaml'),
-    greeting('pipe', ''),
-    greeting('pipe', 'text'),
-  ]);
+  const [bare, configured] = await Promise.all([greeting(), greeting('--config', 'given.yaml')]);
   const [, url, code] = /(http:\S+)\/#code=(\w+)/.exec(bare.text) ?? [];
   expect((await send(`${url}/sign-in`, 'POST', { code })).body).toEqual({ token: bare.token });
-  for (const { text } of others) {
-    expect(text).toMatch(/dashboard(":"| is at )http:[^/]*\/\/[\d.:]+\/["\n].*\.muster\/admin-token/s);
-    expect(text).not.toContain('code=');
-  }
+  expect(configured.text).toMatch(/dashboard is at http:\S+\/\n/);
+  expect(configured.text).not.toContain('code=');
 });

@@ -75,7 +75,13 @@ test('with no file, it makes private files, says what to type, and takes its nod
   });
   shell.kill('SIGTERM');
   await once(shell, 'exit');
-  expect((await output).join('')).toContain('Muster has stopped, and so have its local nodes');
+  const json = (await output).join('');
+  expect(json).toContain('Muster has stopped, and so have its local nodes');
+  // Neither is a terminal, so each says where the token is, and holds no code that stands for it.
+  for (const log of [first.seen.stderr, json]) {
+    expect(log).toContain('.muster/admin-token');
+    expect(log).not.toContain('code=');
+  }
 });
 
 test('taking its nodes with it ends a demand for them, so that none is replaced', async () => {

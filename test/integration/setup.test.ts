@@ -16,7 +16,7 @@ import { startEc2 } from '../fakes/ec2.js';
 import { startGcp } from '../fakes/gcp.js';
 import { startOci } from '../fakes/oci.js';
 import { startOvh } from '../fakes/ovh.js';
-import { folderWith } from '../support/config-faults.js';
+import { folderWith } from '../support/cli.js';
 import { makeCa } from '../support/tls.js';
 
 function saved(document: string | object, files = {}) {

@@ -3,11 +3,11 @@ import { afterAll, expect, it } from 'vitest';
 import { CLOUDS } from '../../src/clouds/registry.js';
 import { parseConfig } from '../../src/config/parse.js';
 import { readConfigFile } from '../../src/config/read-file.js';
-import { readSecrets } from '../../src/config/read-secrets.js';
 import { stateDirOf } from '../../src/config/state-files.js';
 import { INTEGRATIONS } from '../../src/integrations/registry.js';
 import { systemClock } from '../../src/runtime/clock.js';
 import { Driver, describeContract, type Harness } from '../contract/suite.js';
+import { readSecrets } from '../support/secrets.js';
 
 const { MUSTER_LIVE_CONFIG: path = '', MUSTER_LIVE_PROVISIONER: name, MUSTER_LIVE_TYPE: type } = process.env;
 const config = parseConfig(await readConfigFile(path), { clouds: CLOUDS, integrations: INTEGRATIONS });

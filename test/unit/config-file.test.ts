@@ -4,7 +4,8 @@ import { parseConfig } from '../../src/config/parse.js';
 import { readConfigFile } from '../../src/config/read-file.js';
 import { readYaml } from '../../src/config/read-yaml.js';
 import { REGISTRY } from '../../src/setup/source.js';
-import { folderWith, refusalOf } from '../support/config-faults.js';
+import { folderWith } from '../support/cli.js';
+import { refusalOf } from '../support/config-faults.js';
 
 const CLEAN = `bootstrap:
   mode: inline

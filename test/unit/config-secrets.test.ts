@@ -3,11 +3,12 @@ import { inspect } from 'node:util';
 import { describe, expect, it } from 'vitest';
 import { formatPath } from '../../src/config/faults.js';
 import { parseConfig } from '../../src/config/parse.js';
-import { readSecrets } from '../../src/config/read-secrets.js';
 import { readYaml } from '../../src/config/read-yaml.js';
 import { loadConfig } from '../../src/service/load-config.js';
 import { REGISTRY } from '../../src/setup/source.js';
-import { folderWith, refusalOf } from '../support/config-faults.js';
+import { folderWith } from '../support/cli.js';
+import { refusalOf } from '../support/config-faults.js';
+import { readSecrets } from '../support/secrets.js';
 import { makeCa } from '../support/tls.js';
 
 const FILE = `auth:
