@@ -81,6 +81,19 @@ describe('fallback', () => {
     expect([world.model.faults.fired.auth, world.model.all.length]).toEqual([5, 1]);
   });
 
+  it("takes a repeat's failed operation as no proof against a first attempt that comes late", async () => {
+    const world = await start({ operationMs: SECOND }, { maxNodes: 1 });
+    world.model.setStock(0, { zone: 'z1' });
+    world.model.faults.add({ kind: 'late', on: 'launch', ms: 40 * SECOND });
+    await world.call('scale', { pool, count: 1 });
+    await world.run(30 * SECOND);
+    expect(world.clouds.a.operations).toMatchObject([{ launched: { shortfall: 'capacity' } }]);
+    world.model.setStock(1, { zone: 'z1' });
+    await registered(world, 1);
+    await world.run(MINUTE);
+    expect([world.model.peak(), await places(world)]).toEqual([1, ['a on-demand z1']]);
+  });
+
   it('launches again only when a listing proves that the first call never arrived', async () => {
     const world = await start({ replay: 'never', maxBatch: 1 });
     world.model.faults.add({ kind: 'fail', on: 'launch' });

@@ -1,7 +1,7 @@
 import { MusterError } from '../../src/domain/errors.js';
 import type { Muster } from '../../src/service/muster.js';
 import type { Input, OperationName } from '../../src/service/operations/index.js';
-import type { Fault } from '../fakes/model.js';
+import type { Fault, ModelInstance } from '../fakes/model.js';
 import { ADMIN, type Document, MINUTE, SECOND, type World } from '../support/world.js';
 import type { Dice } from './dice.js';
 import type { Promises } from './promises.js';
@@ -54,12 +54,43 @@ function scale(stage: Stage) {
   const count = dice.int(1, 4);
   const names = Array.from({ length: count }, (_, index) => `n${dice.int(0, 2)}-${index}`);
   const extra = dice.pick([{}, {}, {}, { gang: true }, { allOrNothing: true }, { ttl: '1m' }, { names }]);
-  ask(stage, 'scale', { pool: anyPool(stage), count, ...extra }, ({ id }) => promises.acknowledged.add(id));
+  ask(stage, 'scale', { pool: anyPool(stage), count, ...extra }, ({ id, limitedBy }) => {
+    promises.acknowledged.add(id);
+    if (limitedBy) stage.count(`limited by ${limitedBy.replace(/\..*\./, '.')}`);
+  });
+}
+
+export function randomTasks(dice: Dice, most: number) {
+  return Array.from({ length: dice.int(0, most) }, () => ({
+    count: dice.int(1, 4),
+    cpu: dice.pick([1, 2, 6]),
+    memory: '1Gi',
+    gpu: dice.pick([0, 0, 0, 1]),
+    labels: dice.pick([undefined, undefined, undefined, { rack: 'r1' }]),
+    preemptible: dice.chance(0.5),
+    gang: dice.chance(0.2),
+  }));
+}
+
+function pauseOrResume(stage: Stage) {
+  const { dice, world } = stage;
+  const scope = dice.pick([{}, {}, { pool: anyPool(stage) }, { provisioner: dice.pick(Object.keys(world.clouds)) }]);
+  ask(stage, dice.pick(['pause', 'resume', 'resume']), scope);
+}
+
+/** Lowers or raises one of the caps that the configuration has. */
+function moveCap({ world, dice }: Stage) {
+  const { limits, pools, provisioners } = world.config;
+  const holder = dice.pick<Document>([limits, ...Object.values(pools), ...Object.values(provisioners)]);
+  if (holder.maxGpus !== undefined) holder.maxGpus = dice.int(0, 4);
+  if (holder.maxCostPerHour !== undefined) holder.maxCostPerHour = dice.int(4, 30) / 10;
 }
 
 function claim(stage: Stage) {
-  const { claims } = stage.promises;
-  const [id, name] = [anyNode(stage), `job-${stage.dice.int(0, 1e9)}`];
+  const { claims, slots } = stage.promises;
+  const registered = stage.dice.pick(slots.filter(({ state }) => state === 'registered'));
+  const id = registered && stage.dice.chance(0.7) ? registered.id : anyNode(stage);
+  const name = `job-${stage.dice.int(0, 1e9)}`;
   ask(stage, 'claimNode', { id, claim: name }, () => claims.set(id, new Set([...(claims.get(id) ?? []), name])));
 }
 
@@ -73,38 +104,45 @@ function work(stage: Stage) {
   stage.count('work');
 }
 
+/** Plays the scheduler that sees each instance come up, in the pools that wait for its word. */
+export function registerAsScheduler(stage: Stage) {
+  const { world } = stage;
+  const report = (instance: ModelInstance) => {
+    const { id, state, runningAt } = instance;
+    const node = stage.promises.slots.find(({ instanceId }) => instanceId === id);
+    if ((state !== 'starting' && state !== 'running') || (node && node.state !== 'pending')) return;
+    // A node whose boot fails never starts its worker.
+    if (world.agents.get(id)?.failingStep) return;
+    if (world.clock.now() >= runningAt) ask(stage, 'registerNode', { id });
+    world.clock.after(4 * SECOND, () => report(instance));
+  };
+  for (const { model } of Object.values(world.clouds)) {
+    model.onLaunch((instance) => {
+      if (world.config.pools[instance.tags['muster-pool']].registerOn === 'scheduler') report(instance);
+    });
+  }
+}
+
 export const CALLERS: Actor[] = [
-  ...[scale, scale, scale, scale, claim, claim, work, work, work],
+  ...[scale, scale, scale, scale, claim, claim, claim, work, work, work],
   (stage) => ask(stage, 'setSize', { pool: anyPool(stage), desired: stage.dice.int(0, 9) }),
   (stage) => ask(stage, 'setSize', { pool: anyPool(stage), desired: 0 }),
   (stage) => ask(stage, stage.dice.pick(['drainNode', 'undrainNode']), { id: anyNode(stage) }),
   (stage) => {
-    const [id, force] = [anyNode(stage), stage.dice.chance(0.3)];
+    const id = stage.dice.pick([anyNode(stage), ...stage.promises.claims.keys()]);
+    const force = stage.dice.chance(0.3);
     if (force) stage.promises.forced.add(id);
     ask(stage, 'deleteNode', { id, force, replace: stage.dice.chance(0.3) });
   },
   (stage) => {
-    const id = anyNode(stage);
+    const id = stage.dice.pick([...stage.promises.claims.keys()]);
     const held = stage.promises.claims.get(id) ?? new Set();
     for (const name of held) ask(stage, 'releaseClaim', { id, claim: name });
     held.clear();
   },
-  (stage) => {
-    const { dice } = stage;
-    const task = () => ({
-      count: dice.int(1, 4),
-      cpu: dice.pick([1, 2, 6]),
-      memory: '1Gi',
-      preemptible: dice.chance(0.5),
-      gang: dice.chance(0.2),
-    });
-    ask(stage, 'putDemand', {
-      source: dice.pick(['x', 'y']),
-      ttl: '1m',
-      tasks: Array.from({ length: dice.int(0, 2) }, task),
-    });
-  },
-  (stage) => ask(stage, stage.dice.pick(['pause', 'resume', 'resume']), {}),
+  (stage) =>
+    ask(stage, 'putDemand', { source: stage.dice.pick(['x', 'y']), ttl: '1m', tasks: randomTasks(stage.dice, 2) }),
+  pauseOrResume,
   (stage) => {
     const { world, dice } = stage;
     const pool = world.config.pools[anyPool(stage)];
@@ -113,6 +151,7 @@ export const CALLERS: Actor[] = [
       () => (pool.maxNodes = dice.int(1, 8)),
       () => (provisioner.image = `v${dice.int(0, 9)}`),
       () => pool.machines.reverse(),
+      () => moveCap(stage),
     ])();
     ask(stage, 'reloadConfig', {});
   },
@@ -174,7 +213,9 @@ export const MISHAPS: Actor[] = [
   },
   (stage) => {
     const replica = anyReplica(stage);
-    if (replica) replica.clock.offset = stage.dice.int(-2 * MINUTE, 4 * MINUTE);
+    if (!replica) return;
+    replica.clock.offset = stage.dice.int(-2 * MINUTE, 4 * MINUTE);
+    stage.promises.timers.noteClock(replica.clock.offset);
     stage.count('clock jump');
   },
   (stage) => {

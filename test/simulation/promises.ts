@@ -4,40 +4,12 @@ import { JOIN_TOKEN } from '../support/world/agent.js';
 import type { SimRequest } from '../support/world/cloud.js';
 import type { Replica } from '../support/world/replica.js';
 import type { Document, World } from '../support/world.js';
+import { type Cap, capsIn, checkBooking, checkCaps } from './caps.js';
 import { CANARY } from './scenario.js';
+import { SELECT_SLOTS, type Slot } from './slots.js';
+import { Timers } from './timers.js';
 
-interface Slot {
-  id: string;
-  pool: string;
-  provisioner: string;
-  bucket: string;
-  state: string;
-  reason: string | null;
-  launchId: string | null;
-  instanceId: string | null;
-  cpus: number | null;
-  cost: number | null;
-}
-
-/** Written apart from the gate, so that the two don't share a mistake. */
-function capsIn({ pools, provisioners, limits = {} }: Document) {
-  const caps: [name: string, limit: number | undefined, weigh: (slot: Slot) => number][] = [
-    ['limits.maxNodes', limits.maxNodes, () => 1],
-    ['limits.maxCostPerHour', limits.maxCostPerHour, (slot) => (slot.cost ?? 0) / 1e6],
-  ];
-  for (const [name, pool] of Object.entries<Document>(pools)) {
-    caps.push([`${name}.maxNodes`, pool.maxNodes, (slot) => Number(slot.pool === name)]);
-    caps.push([
-      `${name}.maxCostPerHour`,
-      pool.maxCostPerHour,
-      (slot) => (slot.pool === name ? (slot.cost ?? 0) / 1e6 : 0),
-    ]);
-  }
-  for (const [name, { maxCpus }] of Object.entries<Document>(provisioners)) {
-    caps.push([`${name}.maxCpus`, maxCpus, (slot) => (slot.provisioner === name ? (slot.cpus ?? 0) / 1000 : 0)]);
-  }
-  return caps.filter(([, limit]) => limit !== undefined);
-}
+const holdsCanary = (text: string) => text.includes(CANARY) || text.includes(btoa(CANARY));
 
 /** Holds the ledger against the clouds' own truth, after every commit and at every call that reaches a cloud. */
 export class Promises {
@@ -48,16 +20,21 @@ export class Promises {
   /** Instances that Muster did not launch, and those of them that an admin has deleted. */
   readonly planted = new Set<ModelInstance>();
   readonly condemned = new Set<string>();
+  readonly timers: Timers;
+  /** Nodes that were deleted with work on them, since their drain had timed out. */
+  readonly cutShort = new Set<string>();
   readonly #sent = new Map<string, string>();
   readonly #holders = new Map<string, Replica>();
   readonly #statements = new Map();
   #slots: Slot[] = [];
   #revision = 0;
-  #caps: ReturnType<typeof capsIn> = [];
+  #pools: Document = {};
+  #caps: Cap[] = [];
   #newestEvent = 0;
   #newestLaunch = 0;
 
   constructor(private readonly world: World) {
+    this.timers = new Timers(world);
     world.database.onCommit = (writer) => this.#guard(() => this.#afterCommit(writer));
     for (const cloud of Object.values(world.clouds)) {
       cloud.onLaunch = (request) => this.#guard(() => this.#beforeLaunch(request));
@@ -87,7 +64,7 @@ export class Promises {
     );
     assert.deepEqual(twice, [], 'Promise 2: an instance was bound to two nodes');
     const text = this.world.sqlite.serialize().toString('latin1') + JSON.stringify(this.world.logs);
-    assert(!text.includes(CANARY) && !text.includes(btoa(CANARY)), 'Promise 6: a credential is in the ledger or a log');
+    assert(!holdsCanary(text), 'Promise 6: a credential is in the ledger or a log');
     for (const agent of this.world.agents.values()) {
       assert(!agent.token || !text.includes(agent.token), 'Promise 6: a join token is in the ledger or a log');
     }
@@ -108,12 +85,13 @@ export class Promises {
       'select (select max(seq) from events) event, (select max(rowid) from launches) launch',
     );
     const before = this.#slots;
-    this.#slots = this.rows<Slot>(
-      'select id, pool, provisioner, bucket, state, reason, "launchId", "instanceId", cpus, cost from nodes where "endedAt" is null',
-    );
+    this.#slots = this.rows<Slot>(SELECT_SLOTS);
     this.#everyInstanceHasASlot();
     if (event === this.#newestEvent && launch === this.#newestLaunch) return;
-    this.#capsHold(before);
+    // Grants that share a commit with a reload may have come before it.
+    if (!this.#readNewRevision()) checkCaps(this.#caps, before, this.#slots);
+    for (const slot of this.#slots) checkBooking(slot);
+    this.timers.afterCommit(this.#pools, before, this.#slots);
     this.#countersMatchRows();
     this.#lossesAreReal();
     this.#launchesAreFenced(writer);
@@ -121,26 +99,17 @@ export class Promises {
     this.#newestLaunch = launch;
   }
 
-  /** A cap that was lowered may be exceeded, but then nothing may be added under it. */
-  #capsHold(before: Slot[]) {
-    const [revision] = this.rows('select revision, source from revisions order by revision desc limit 1');
-    if (revision && revision.revision !== this.#revision) {
-      this.#revision = revision.revision;
-      this.#caps = capsIn(JSON.parse(revision.source));
-      // Grants that share a commit with a reload may have come before it.
-      return;
-    }
-    const was = new Map(before.map((slot) => [slot.id, slot]));
-    for (const [name, limit, weigh] of this.#caps) {
-      // Learning the price of a node that is already there adds nothing.
-      const asBooked = (slot: Slot) => (was.get(slot.id)?.cost === null ? (was.get(slot.id) as Slot) : slot);
-      const total = (slots: Slot[]) => slots.reduce((sum, slot) => sum + weigh(asBooked(slot)), 0);
-      const now = total(this.#slots);
-      assert(
-        now <= Math.max(limit as number, total(before)) + 1e-9,
-        `Promise 1: ${name} is ${limit}, and ${now} are in use`,
-      );
-    }
+  #readNewRevision() {
+    const [newest] = this.rows(
+      'select revision, source from revisions where revision > ? order by 1 desc',
+      this.#revision,
+    );
+    if (!newest) return false;
+    const document = JSON.parse(newest.source);
+    this.#revision = newest.revision;
+    this.#pools = document.pools;
+    this.#caps = capsIn(document);
+    return true;
   }
 
   #everyInstanceHasASlot() {
@@ -186,12 +155,14 @@ export class Promises {
     const id = request.tags['muster-launch'];
     const [stored] = this.rows('select request from launches where id = ?', id);
     assert(stored, `Promise 2: launch ${id} was sent before it was committed`);
-    const token = JOIN_TOKEN.exec(request.userData)?.[0] as string;
-    assert(!stored.request?.includes(token), 'Promise 6: a launch is stored in clear');
-    assert(
-      !request.userData.includes(CANARY) && !request.userData.includes(btoa(CANARY)),
-      'Promise 6: a credential is in user data',
-    );
+    const inline = this.#pools[request.tags['muster-pool']].bootstrap?.mode === 'inline';
+    const secret = inline ? btoa(CANARY) : (JOIN_TOKEN.exec(request.userData)?.[0] as string);
+    assert(request.userData.includes(secret), `Launch ${id} has neither credentials nor a join token`);
+    assert(!stored.request?.includes(secret), 'Promise 6: a launch is stored in clear');
+    assert(inline || !holdsCanary(request.userData), 'Promise 6: a credential is in user data');
+    const slot = this.#slots.find(({ launchId }) => launchId === id);
+    const asBooked = !slot || (slot.type === request.type && slot.market === request.market);
+    assert(asBooked, `Promise 1: launch ${id} is for another machine than was booked`);
     const bytes = JSON.stringify(request);
     assert(bytes === (this.#sent.get(id) ?? bytes), `Promise 2: launch ${id} was repeated with other bytes`);
     this.#sent.set(id, bytes);
@@ -204,6 +175,8 @@ export class Promises {
     const node = this.#slots.find((slot) => slot.instanceId === instance.id);
     if (!node || instance.state !== 'running' || this.forced.has(node.id)) return;
     const busy = this.claims.get(node.id)?.size || this.world.agents.get(instance.id)?.busy;
-    assert(!busy, `Promise 7: ${node.id} has work, and was deleted as ${node.reason}`);
+    if (!busy) return;
+    assert(this.timers.hasRunOut(node), `Promise 7: ${node.id} has work, and was deleted as ${node.reason}`);
+    this.cutShort.add(node.id);
   }
 }

@@ -20,6 +20,11 @@ const TIMING = {
   bench: '30s',
 };
 
+export const OFFERS: Record<string, { cpu: number; memory: number; gpu: number; costPerHour: number }> = {
+  small: { cpu: 2, memory: 4096, gpu: 0, costPerHour: 0.1 },
+  large: { cpu: 8, memory: 16_384, gpu: 1, costPerHour: 0.35 },
+};
+
 const KINDS: SimCloudOptions[] = [
   { zonalKeys: true },
   { operationMs: 4000 },
@@ -38,10 +43,7 @@ function cloud(dice: Dice): SimCloudOptions {
     listLagMs: dice.pick([0, dice.int(0, LONGEST_LAG_MS)]),
     lookupLagMs: dice.pick([0, dice.int(0, LONGEST_LAG_MS)]),
     pageSize: dice.int(3, 20),
-    offers: {
-      small: { cpu: 2, memory: 4096, gpu: 0, costPerHour: 0.1 },
-      large: { cpu: 8, memory: 16_384, gpu: 1, costPerHour: 0.35 },
-    },
+    offers: OFFERS,
   };
 }
 
@@ -73,7 +75,12 @@ function pool(dice: Dice, provisioners: string[]): Document {
     ...sometimes(dice, 0.3, { maxCostPerHour: dice.int(8, 20) / 10 }),
     ...sometimes(dice, 0.3, { strategy: 'cheapest' }),
     ...sometimes(dice, 0.4, { onDrift: 'replace' }),
-    ...sometimes(dice, 0.15, { registerOn: 'running' }),
+    ...sometimes(dice, 0.25, { maxAge: dice.pick(['70s', '2m']) }),
+    ...sometimes(dice, 0.35, { drainTimeout: dice.pick(['10s', '45s']) }),
+    ...sometimes(dice, 0.25, { disruptionBudget: 2 }),
+    ...sometimes(dice, 0.3, { labels: { rack: 'r1' } }),
+    ...sometimes(dice, 0.2, { registerOn: dice.pick(['running', 'scheduler']) }),
+    ...sometimes(dice, 0.15, { bootstrap: { mode: 'inline' }, registerOn: dice.pick(['running', 'scheduler']) }),
   };
 }
 
@@ -81,7 +88,9 @@ export function randomWorld(seed: number, dice: Dice): WorldOptions {
   const names = ['a', 'b'].slice(0, dice.int(1, 2));
   const provisioner = () => ({
     zones: ['z1', 'z2'].slice(0, dice.int(1, 2)),
-    ...sometimes(dice, 0.25, { maxCpus: dice.int(24, 48) }),
+    ...sometimes(dice, 0.25, { maxCpus: dice.int(12, 40) }),
+    ...sometimes(dice, 0.3, { maxGpus: dice.int(1, 3) }),
+    ...sometimes(dice, 0.15, { maxNodes: dice.int(3, 8) }),
   });
   const { machines, maxNodes, registrationTimeout } = pool(dice, names);
   const hpc = { machines, maxNodes, registrationTimeout, slurm: { nodes: 's[1-6]' } };

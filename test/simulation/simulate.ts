@@ -2,81 +2,14 @@ import assert from 'node:assert/strict';
 import { MusterError } from '../../src/domain/errors.js';
 import { sleep } from '../../src/runtime/clock.js';
 import { ADMIN, buildWorld, type Document, HOUR, MINUTE, SECOND, type WorldOptions } from '../support/world.js';
-import { CALLERS, crash, launchFault, MISHAPS, type Stage } from './actors.js';
+import { CALLERS, crash, launchFault, MISHAPS, randomTasks, registerAsScheduler, type Stage } from './actors.js';
 import { Dice } from './dice.js';
 import { Promises } from './promises.js';
+import { converge, emptyOut, finishRolls, heal, respawn } from './recovery.js';
 import { burstWorld, randomWorld } from './scenario.js';
 import { SOURCES } from './sources.js';
 
 export type Tally = Record<string, number>;
-
-/** Starts a process for each that has died, as a supervisor would. */
-function respawn({ world }: Stage, replicas: number) {
-  for (let alive = world.replicas.length; alive < replicas; alive++) world.spawn();
-}
-
-async function heal(stage: Stage, options: WorldOptions) {
-  const { world, promises } = stage;
-  world.onAgent = () => {};
-  for (const agent of world.agents.values()) Object.assign(agent, { busy: false, silent: false });
-  for (const cloud of Object.values(world.clouds)) {
-    cloud.model.faults.clear();
-    cloud.omits = () => false;
-    for (const zone of ['z1', 'z2'])
-      for (const set of ['setStock', 'setQuota'] as const) cloud.model[set](999, { zone });
-    for (const { id } of cloud.model.live()) if (world.agents.get(id)?.noticeGiven) cloud.model.preempt(id);
-  }
-  const healthy = () => {
-    for (const replica of world.replicas) Object.assign(replica, { mishap: undefined }).clock.offset = 0;
-    respawn(stage, options.replicas ?? 1);
-    return !world.database.down && world.replicas.every((replica) => replica.started && replica.clock.running);
-  };
-  // Requests that were sent to a frozen replica arrive now.
-  await world.until('the replicas', healthy);
-  await world.run(SECOND);
-  await world.until('the replicas', healthy);
-  await world.call('resume', {});
-  promises.claims.clear();
-  for (const { nodeId, name } of promises.rows('select * from claims'))
-    await world.call('releaseClaim', { id: nodeId, claim: name });
-  for (const { id, bucket } of promises.slots) if (bucket === 'cordoned') await world.call('deleteNode', { id });
-}
-
-/** Every pool has its size, and the clouds hold exactly those nodes. */
-async function converge({ world, promises }: Stage, what: string) {
-  let pools: Document[] = [];
-  const settled = async () => {
-    for (const { instanceId } of promises.rows(
-      'select "instanceId" from orphans where kind = \'foreign\' and "removeAt" is null',
-    )) {
-      promises.condemned.add(instanceId);
-      await world.call('deleteOrphan', { instanceId });
-    }
-    if (promises.slots.some(({ state }) => state !== 'registered')) return false;
-    ({ pools } = await world.call('listPools', {}));
-    const instances = promises.liveInstances();
-    const isBound = ({ id, state }: Document) =>
-      state === 'running' && promises.slots.some(({ instanceId }) => instanceId === id);
-    const sized = pools.every(({ desired, counts, orphans }) => counts.registered === desired && !orphans);
-    return sized && instances.length === promises.slots.length && instances.every(isBound);
-  };
-  await world.until(what, settled, HOUR).catch((error) => {
-    if (!String(error).includes('Timed out')) throw error;
-    const live = promises.liveInstances().map(({ id, state }) => `${id} ${state}`);
-    throw new Error(`${error.message}: ${JSON.stringify({ slots: promises.slots, live, pools }, null, 1)}`);
-  });
-}
-
-async function emptyOut(stage: Stage) {
-  const { world, promises } = stage;
-  await world.reload(({ pools }) =>
-    Object.values<Document>(pools).map((pool) => Object.assign(pool, { minNodes: 0, minIdle: 0 })),
-  );
-  for (const pool of Object.keys(world.config.pools))
-    await world.call('setSize', { pool, desired: 0 }, { ...ADMIN, integration: 'slurm' });
-  await world.until('every instance to go', () => promises.slots.length + promises.liveInstances().length === 0);
-  promises.atTheEnd();
-}
 
 async function play(
   seed: number,
@@ -91,6 +24,7 @@ async function play(
     tally[what] = (tally[what] ?? 0) + times;
   };
   const stage: Stage = { world, dice, promises: new Promises(world), count };
+  registerAsScheduler(stage);
   try {
     await world.start();
     await script(stage, options);
@@ -105,35 +39,67 @@ async function play(
     for (const [kind, times] of Object.entries(model.faults.fired)) if (times) count(kind, times);
     count('instance', model.all.length);
   }
+  for (const [reason, times] of stage.promises.timers.departures) count(`left as ${reason}`, times);
+  count('drain cut short', stage.promises.cutShort.size);
   count('step', world.clock.steps);
   world.sqlite.close();
   return tally;
 }
 
 /** Random callers and faults; then the faults are healed, and all must come right. */
-export function simulate(seed: number) {
-  return play(seed, randomWorld, async (stage, options) => {
-    const { world, dice, promises, count } = stage;
-    world.onAgent = (agent) => {
-      if (dice.chance(0.05)) agent.failingStep = 'install';
-      else agent.silent = dice.chance(0.05);
-      agent.onDrainMs = dice.int(0, 20 * SECOND);
+async function weatherFaults(stage: Stage, options: WorldOptions) {
+  const { world, dice, promises, count } = stage;
+  world.onAgent = (agent) => {
+    if (dice.chance(0.05)) agent.failingStep = 'install';
+    else agent.silent = dice.chance(0.05);
+    agent.onDrainMs = dice.int(0, 20 * SECOND);
+  };
+  for (const cloud of Object.values(world.clouds)) {
+    // Only a known instance: for an unknown launch, a listing that succeeds is assumed to be complete.
+    cloud.omits = ({ id }) => {
+      const omitted = dice.chance(0.05) && promises.slots.some((slot) => slot.instanceId === id);
+      if (omitted) count('partial listing');
+      return omitted;
     };
-    for (const cloud of Object.values(world.clouds)) {
-      // Only a known instance: for an unknown launch, a listing that succeeds is assumed to be complete.
-      cloud.omits = ({ id }) => {
-        const omitted = dice.chance(0.05) && promises.slots.some((slot) => slot.instanceId === id);
-        if (omitted) count('partial listing');
-        return omitted;
-      };
-    }
-    for (let turn = dice.int(20, 50); turn > 0; turn--) {
-      dice.pick(dice.chance(0.55) ? [...CALLERS, ...SOURCES] : MISHAPS)(stage);
-      await world.run(dice.pick([0, 2, dice.int(0, SECOND), dice.int(0, 10 * SECOND), dice.int(0, 20 * SECOND)]));
-      if (dice.chance(0.5)) respawn(stage, options.replicas ?? 1);
-    }
-    await heal(stage, options);
-    await converge(stage, 'every pool to have its size');
+  }
+  for (let turn = dice.int(20, 50); turn > 0; turn--) {
+    dice.pick(dice.chance(0.55) ? [...CALLERS, ...SOURCES] : MISHAPS)(stage);
+    await world.run(dice.pick([0, 2, dice.int(0, SECOND), dice.int(0, 10 * SECOND), dice.int(0, 20 * SECOND)]));
+    if (dice.chance(0.5)) respawn(stage, options.replicas ?? 1);
+  }
+  await heal(stage, options);
+  await finishRolls(stage);
+  await converge(stage, 'every pool to have its size');
+}
+
+export function simulate(seed: number) {
+  return play(seed, randomWorld, weatherFaults);
+}
+
+/** After the faults, two sources renew the same demand. Once the fleet has met it, nothing may change for a day. */
+export function simulateSteadyDay(seed: number) {
+  return play(seed, randomWorld, async (stage, options) => {
+    const { world, dice, count } = stage;
+    await weatherFaults(stage, options);
+    // Slower rhythms change no decision, and make a day cheap.
+    await world.reload(({ timing, pools }) => {
+      Object.assign(timing, { poll: '5m', heartbeat: '5m', lease: '15m' });
+      for (const pool of Object.values<Document>(pools)) pool.unhealthyAfter = '20m';
+    });
+    const demands = ['x', 'y'].map((source) => ({ source, ttl: '15m', tasks: randomTasks(dice, 4) }));
+    const renewFor = async (ms: number) => {
+      for (const end = world.clock.now() + ms; world.clock.now() < end; await world.run(dice.int(1, 10) * MINUTE)) {
+        for (const demand of demands) await world.call('putDemand', demand);
+      }
+    };
+    const changes = () =>
+      Object.values(world.clouds).map(({ model }) => [model.callCount('launch'), model.callCount('remove')]);
+    await renewFor(HOUR);
+    const atRest = changes();
+    count('node at rest', stage.promises.slots.length);
+    await renewFor(24 * HOUR);
+    assert.deepEqual(changes(), atRest, 'Steady demand: something was launched or deleted');
+    for (const { source } of demands) await world.call('putDemand', { source, tasks: [] });
   });
 }
 

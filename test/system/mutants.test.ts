@@ -1,10 +1,10 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { cpSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { readFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { text } from 'node:stream/consumers';
-import { afterAll, beforeAll, expect, it } from 'vitest';
+import { build, type Plugin } from 'esbuild';
+import { expect, it } from 'vitest';
 
 /** What is broken, the file, the code and what replaces it, and the complaint that the simulation must make. */
 const MUTANTS: [string, string, string, string, RegExp][] = [
@@ -71,6 +71,24 @@ const MUTANTS: [string, string, string, string, RegExp][] = [
     'node.busy',
     /Promise 7:/,
   ],
+  ['a drain times out early', 'reconcile/drain.ts', 'duty.due(since + drainTimeout,', 'duty.due(since,', /Promise 7:/],
+  ['GPUs are not capped', 'fleet/caps.ts', "'gpus', maxGpus)", "'gpus', undefined)", /Promise 1: \S+maxGpus/],
+  [
+    'fallback passes no money cap',
+    'reconcile/launch/fallback.ts',
+    'allocate(state.caps,',
+    "allocate(state.caps.filter((cap) => cap.unit !== 'cost'),",
+    /Promise 1: \S+maxCostPerHour/,
+  ],
+  [
+    'any node falls back to spot',
+    'reconcile/launch/fallback.ts',
+    'sample[0]?.onDemandOnly === 1',
+    'false',
+    /not preemptible/,
+  ],
+  ['young nodes are rolled', 'reconcile/drift.ts', 'now - maxAge;', 'now - maxAge / 2;', /maxAge:/],
+  ['a roll ignores its budget', 'reconcile/drift.ts', 'budgetOf(pool, size);', 'size;', /Budget:/],
   ["another ledger's instances are swept", 'reconcile/sweep.ts', "orphan.kind === 'stray'", 'true', /Promise 8:/],
   [
     'there is no fencing',
@@ -81,23 +99,37 @@ const MUTANTS: [string, string, string, string, RegExp][] = [
   ],
 ];
 
-const copy = mkdtempSync(join(tmpdir(), 'muster-mutant-'));
-
-beforeAll(() => {
-  for (const part of ['src', 'test', 'templates', 'package.json']) cpSync(part, join(copy, part), { recursive: true });
-  symlinkSync(resolve('node_modules'), join(copy, 'node_modules'));
-});
-afterAll(() => rmSync(copy, { recursive: true, force: true }));
-
-it.each(MUTANTS)('the simulation fails when %s', async (_, file, code, mutation, complaint) => {
-  const path = join(copy, 'src', file);
+/** The simulation as one file, with one piece of the source replaced. */
+async function buildMutant(file: string, code: string, mutation: string) {
+  const path = resolve('src', file);
   const source = readFileSync(path, 'utf8');
   expect(source.split(code), `${file} should hold this code once`).toHaveLength(2);
-  writeFileSync(path, source.replace(code, mutation));
-  const args = ['--import', 'tsx', 'test/simulation/run.ts', '--seeds', '200'];
-  const child = spawn(process.execPath, args, { cwd: copy, stdio: ['ignore', 'ignore', 'pipe'] });
+  const mutate: Plugin = {
+    name: 'mutate',
+    setup: ({ onLoad }) =>
+      onLoad({ filter: /\.ts$/ }, (module) =>
+        module.path === path ? { contents: source.replace(code, mutation), loader: 'ts' } : undefined,
+      ),
+  };
+  // As deep as the compiled source, so that it finds the templates.
+  const outfile = join(process.env.MUSTER_TEST_BUILD as string, 'mutant', 'run.js');
+  const entryPoints = ['test/simulation/run.ts'];
+  await build({
+    entryPoints,
+    outfile,
+    bundle: true,
+    platform: 'node',
+    format: 'esm',
+    packages: 'external',
+    plugins: [mutate],
+  });
+  return outfile;
+}
+
+it.each(MUTANTS)('the simulation fails when %s', async (_, file, code, mutation, complaint) => {
+  const args = [await buildMutant(file, code, mutation), '--seeds', '1000'];
+  const child = spawn(process.execPath, args, { stdio: ['ignore', 'ignore', 'pipe'] });
   const [output, [status]] = await Promise.all([text(child.stderr), once(child, 'close')]);
-  writeFileSync(path, source);
   expect([status, output]).toEqual([1, expect.stringMatching(complaint)]);
   expect(output).toMatch(/^Seed \d+ failed/);
 });
