@@ -1,8 +1,7 @@
-import { type Allocation, allocate, type Room, used } from '../domain/caps.js';
+import { type Allocation, allocate, type Room, usageOf, used } from '../domain/caps.js';
 import { serving } from '../domain/size.js';
-import type { Tx } from '../ledger/ledger.js';
 import type { Node } from '../ledger/schema.js';
-import { insertNodes, type NewNode, type NodePatch } from '../ledger/transition.js';
+import { draftNode, type NodePatch } from '../ledger/transition.js';
 import { type Random, serialId } from '../runtime/random.js';
 import { inUserUnits } from './caps.js';
 import type { Option, PoolState } from './pool-state.js';
@@ -21,6 +20,14 @@ export function optionsFor(state: PoolState, onDemandOnly: boolean | undefined):
 /** What the gate would grant. Every way in passes here, in the write that reserves the nodes. */
 export function admit(state: PoolState, { count, gang, onDemandOnly }: Need): Allocation<Option> {
   return allocate(state.caps, state.usage, optionsFor(state, onDemandOnly), count, gang);
+}
+
+/** As the gate will see the pool once these nodes are reserved. */
+export function withGranted(state: PoolState, { picks }: Allocation<Option>): PoolState {
+  const added = picks.map(({ candidate, nodes }) =>
+    Object.assign(usageOf(candidate, nodes), { bucket: 'waiting' as const }),
+  );
+  return { ...state, usage: state.usage.concat(added) };
 }
 
 export function headroomOf(state: PoolState): Allocation<Option> {
@@ -61,22 +68,23 @@ export function newIdentity(random: Random, pool: string): Pick<Node, 'id' | 'na
   return { id: `n${unique}`, name: `${pool}-${unique.slice(-10)}` };
 }
 
-export function reserve(
-  tx: Tx,
+/** The nodes that the gate has granted. They hold their slots once they are inserted. */
+export function draftNodes(
   random: Random,
+  now: number,
   allocation: Allocation<Option>,
   { requester, names, ...common }: NodePatch & { requester: string; names?: readonly string[] },
-): Promise<Node[]> {
-  const fresh: NewNode[] = [];
+): Node[] {
+  const drafts: Node[] = [];
   for (const { candidate, nodes } of allocation.picks) {
-    const booked = booking(candidate);
+    const { pool } = candidate;
+    const shared = Object.assign(booking(candidate), { pool, requester }, common);
+    const model = draftNode(now, Object.assign(shared, { id: '', name: '' }));
     for (let made = 0; made < nodes; made++) {
-      const chosen = names?.[fresh.length];
-      const { id, name } = newIdentity(random, candidate.pool);
-      const own = { id, name: chosen ?? name, named: chosen ? 1 : 0, pool: candidate.pool, requester } as const;
-      // Spreading several objects into one is many times slower.
-      fresh.push(Object.assign({}, own, booked, common));
+      const chosen = names?.[drafts.length];
+      const { id, name } = newIdentity(random, pool);
+      drafts.push({ ...model, id, name: chosen ?? name, named: chosen ? 1 : 0 });
     }
   }
-  return insertNodes(tx, fresh, requester);
+  return drafts;
 }

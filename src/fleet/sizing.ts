@@ -7,8 +7,9 @@ import { countOnDemand, nodesIn } from '../ledger/nodes.js';
 import { updatePool } from '../ledger/pools.js';
 import type { Node } from '../ledger/schema.js';
 import type { Db } from '../ledger/sql.js';
+import { insertNodes } from '../ledger/transition.js';
 import type { Random } from '../runtime/random.js';
-import { admit, reserve } from './admission.js';
+import { admit, draftNodes } from './admission.js';
 import { undrain } from './lifecycle.js';
 import { type PoolState, readPoolState } from './pool-state.js';
 import { isReplaceable, retire } from './retire.js';
@@ -97,10 +98,8 @@ export async function resize(tx: Tx, random: Random, config: Config, pool: Pool,
     if (step.kind === 'take back') {
       for (const node of step.nodes) await undrain(tx, node, askedBy);
     } else if (step.kind === 'buy') {
-      await reserve(tx, random, admit(state, step), {
-        requester: askedBy ?? SYSTEM,
-        onDemandOnly: step.onDemandOnly ? 1 : 0,
-      });
+      const kind = { requester: askedBy ?? SYSTEM, onDemandOnly: step.onDemandOnly ? 1 : 0 } as const;
+      await insertNodes(tx, draftNodes(random, tx.now, admit(state, step), kind));
     } else {
       // What an owner's pool loses to a cap must not come back unasked when the cap is raised.
       if (pool.owner)

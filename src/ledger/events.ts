@@ -1,6 +1,6 @@
 import type { Tx } from './ledger.js';
 import type { Row } from './schema.js';
-import { type Db, run, statement } from './sql.js';
+import { bulkInserter, type Db, run, statement } from './sql.js';
 
 /** The actor of what Muster does by itself. */
 export const SYSTEM = 'muster';
@@ -30,15 +30,12 @@ export interface EventQuery {
   limit: number;
 }
 
-const insert = statement(
-  (q, { time, type, actor, message, pool, nodeId, requestId, details }: Omit<Row<'events'>, 'seq'>) =>
-    q.insertInto('events').values({ time, type, actor, message, pool, nodeId, requestId, details }),
-);
+const insert = bulkInserter('events');
 const newest = statement((q) => q.selectFrom('events').select('seq').orderBy('seq', 'desc').limit(1));
 
-export function appendEvent(tx: Tx, event: NewEvent): Promise<unknown> {
-  tx.wake('events');
-  return insert(tx, {
+export function appendEvents(tx: Tx, events: readonly NewEvent[]): Promise<void> {
+  if (events.length) tx.wake('events');
+  const rows = events.map((event) => ({
     time: tx.now,
     type: event.type,
     actor: event.actor ?? SYSTEM,
@@ -47,7 +44,12 @@ export function appendEvent(tx: Tx, event: NewEvent): Promise<unknown> {
     nodeId: event.nodeId ?? null,
     requestId: event.requestId ?? null,
     details: event.details ? JSON.stringify(event.details) : null,
-  });
+  }));
+  return insert(tx, rows);
+}
+
+export function appendEvent(tx: Tx, event: NewEvent): Promise<void> {
+  return appendEvents(tx, [event]);
 }
 
 export async function newestEventSeq(db: Db): Promise<number> {

@@ -28,17 +28,36 @@ export interface Ledger {
   read<T>(fn: (db: Db) => Promise<T>): Promise<T>;
   /** Resolves once durable. `fn` must wait for nothing but its own queries: it holds up every other write. */
   write<T>(fn: (tx: Tx) => Promise<T>): Promise<T>;
+  /**
+   * Like `write`, but items that wait for the same commit under the same key go through one `fn`, in their order, and
+   * fail together if it throws. It gives a result for each. The key must name all else that `fn` depends on.
+   */
+  writeTogether<I, T>(key: string, item: I, fn: (tx: Tx, items: I[]) => Promise<T[]>): Promise<T>;
   onWake(listener: (topics: ReadonlySet<string>) => void): Cancel;
   close(): Promise<void>;
 }
 
 interface Waiting {
-  fn: (tx: Tx) => Promise<unknown>;
+  key: string | undefined;
+  item: unknown;
+  fn(tx: Tx, items: unknown[]): Promise<unknown[]>;
   resolve(value: unknown): void;
   reject(error: unknown): void;
 }
 
+type Group = [Waiting, ...Waiting[]];
+
 const MAX_WRITES_PER_COMMIT = 500;
+
+function groupsOf(writes: readonly Waiting[]): Iterable<Group> {
+  const groups = new Map<string | Waiting, Group>();
+  for (const write of writes) {
+    const group = groups.get(write.key ?? write);
+    if (group) group.push(write);
+    else groups.set(write.key ?? write, [write]);
+  }
+  return groups.values();
+}
 
 /** Waiting writes share one transaction, a savepoint each, because a commit costs more than many writes. */
 export function createLedger(uncached: Driver, clock: Clock): Ledger {
@@ -54,7 +73,7 @@ export function createLedger(uncached: Driver, clock: Clock): Ledger {
   }
 
   /** Returns what to do once the transaction is committed. */
-  async function apply(query: Query, write: Waiting, topics: Set<string>): Promise<() => void> {
+  async function apply(query: Query, writes: Group, topics: Set<string>): Promise<() => void> {
     const tasks: (() => void)[] = [];
     const tx: Tx = {
       dialect,
@@ -66,15 +85,18 @@ export function createLedger(uncached: Driver, clock: Clock): Ledger {
     await query('savepoint one_write');
     let finish: () => void;
     try {
-      const value = await write.fn(tx);
+      const items = writes.map(({ item }) => item);
+      const values = await writes[0].fn(tx, items);
       finish = () => {
-        write.resolve(value);
+        for (const [index, write] of writes.entries()) write.resolve(values[index]);
         for (const task of tasks) task();
       };
     } catch (error) {
       // If this fails too, the transaction is lost, and the first error says why.
       await query('rollback to savepoint one_write').catch(() => Promise.reject(error));
-      finish = () => write.reject(error);
+      finish = () => {
+        for (const write of writes) write.reject(error);
+      };
     }
     await query('release savepoint one_write');
     return finish;
@@ -85,7 +107,7 @@ export function createLedger(uncached: Driver, clock: Clock): Ledger {
     const finishes: (() => void)[] = [];
     try {
       await driver.transact(async (query) => {
-        for (const write of writes) finishes.push(await apply(query, write, topics));
+        for (const group of groupsOf(writes)) finishes.push(await apply(query, group, topics));
         if (topics.size) await driver.channel?.send(query, [...topics]);
       });
     } catch (error) {
@@ -105,19 +127,23 @@ export function createLedger(uncached: Driver, clock: Clock): Ledger {
   }
 
   const refuseClosed = (): Promise<never> => Promise.reject(new MusterError('unavailable', 'The service is stopping'));
+
+  function enqueue<I, T>(key: string | undefined, item: I, fn: (tx: Tx, items: I[]) => Promise<T[]>): Promise<T> {
+    if (closed) return refuseClosed();
+    return new Promise<T>((resolve, reject) => {
+      queue.push({ key, item, fn, resolve, reject });
+      flushing ??= flush();
+    });
+  }
+
   driver.channel?.listen((topics) => announce(new Set(topics)));
 
   return {
     dialect,
     exclusive,
     read: (fn) => (closed ? refuseClosed() : driver.read((query) => fn({ dialect, query }))),
-    write<T>(fn: (tx: Tx) => Promise<T>): Promise<T> {
-      if (closed) return refuseClosed();
-      return new Promise<T>((resolve, reject) => {
-        queue.push({ fn, resolve, reject });
-        flushing ??= flush();
-      });
-    },
+    write: (fn) => enqueue(undefined, undefined, async (tx) => [await fn(tx)]),
+    writeTogether: enqueue,
     onWake(listener) {
       listeners.add(listener);
       return () => listeners.delete(listener);

@@ -1,11 +1,18 @@
-import { inserter, statement } from './sql.js';
+import type { Row } from './schema.js';
+import { bulkInserter, type Db, inChunks, run, statement } from './sql.js';
 
-export const insertRequest = inserter('requests');
+export type RequestRow = Row<'requests'>;
+
+export const insertRequests = bulkInserter('requests');
 
 export const requestById = statement((q, p: { id: string }) =>
   q.selectFrom('requests').selectAll().where('id', '=', p.id),
 );
 
-export const requestByKey = statement((q, p: { actor: string; key: string }) =>
-  q.selectFrom('requests').selectAll().where('actor', '=', p.actor).where('idempotencyKey', '=', p.key),
-);
+export function requestsByKey(db: Db, actor: string, keys: readonly string[]): Promise<RequestRow[]> {
+  return inChunks(keys, (chunk) =>
+    run(db, (q) =>
+      q.selectFrom('requests').selectAll().where('actor', '=', actor).where('idempotencyKey', 'in', chunk),
+    ),
+  );
+}

@@ -79,11 +79,6 @@ export function statement<R, P = void>(build: (q: Builder, values: P) => Compila
   };
 }
 
-/** For a statement that writes whole rows: the placeholder of each column that `example` has. */
-export function columnsOf<R extends object>(example: R, values: R): R {
-  return Object.fromEntries(Object.keys(example).map((key) => [key, values[key as keyof R]])) as R;
-}
-
 type Values = Record<string, unknown>;
 
 function slotsFor(keys: readonly string[]): never {
@@ -130,10 +125,46 @@ export function updater<T extends keyof Schema, K extends keyof Schema[T] & stri
   return async (db, values) => (Object.keys(values).length > 1 ? update(db, values) : undefined);
 }
 
-/** Runs a query for a long list in parts, to stay within the databases' limits on parameters. */
+const MOST_ROWS_PER_INSERT = 64;
+const MOST_ITEMS_PER_LIST = 1024;
+
+/** Inserts rows that have the same columns, many to a statement. Its sizes are powers of two, so few are prepared. */
+export function bulkInserter<T extends keyof Schema>(
+  table: T,
+): (db: Db, rows: readonly Insertable<Schema[T]>[]) => Promise<void> {
+  const texts = new Map<string, string>();
+  return async (db, rows) => {
+    const columns = Object.keys(rows[0] ?? {});
+    for (let start = 0; start < rows.length; ) {
+      const size = Math.min(MOST_ROWS_PER_INSERT, 2 ** Math.floor(Math.log2(rows.length - start)));
+      const shape = `${db.dialect} ${size} ${columns}`;
+      let text = texts.get(shape);
+      if (!text) {
+        text = BUILDERS[db.dialect]
+          .insertInto(table)
+          .values(Array(size).fill(slotsFor(columns)))
+          .compile().sql;
+        texts.set(shape, text);
+      }
+      const values: unknown[] = [];
+      for (const end = start + size; start < end; start++) {
+        for (const column of columns) values.push((rows[start] as Values)[column]);
+      }
+      await db.query(text, values);
+    }
+  };
+}
+
+/**
+ * Runs a query with `in` for a long list in parts, to stay within the databases' limits on parameters.
+ * Each part is filled up to a power of two with repeats, so that few statements are prepared.
+ */
 export async function inChunks<T, R>(items: readonly T[], query: (chunk: T[]) => Promise<R[]>): Promise<R[]> {
   const rows: R[] = [];
-  for (let start = 0; start < items.length; start += 1000)
-    rows.push(...(await query(items.slice(start, start + 1000))));
+  for (let start = 0; start < items.length; start += MOST_ITEMS_PER_LIST) {
+    const chunk = items.slice(start, start + MOST_ITEMS_PER_LIST);
+    while (!Number.isInteger(Math.log2(chunk.length))) chunk.push(chunk[0] as T);
+    rows.push(...(await query(chunk)));
+  }
   return rows;
 }

@@ -1,11 +1,11 @@
 import { bucketOf } from '../domain/size.js';
 import { canMove } from '../domain/states.js';
 import { dropClaims } from './claims.js';
-import { appendEvent, type NewEvent } from './events.js';
+import { appendEvents, type NewEvent } from './events.js';
 import { queueOf } from './launches.js';
 import type { Tx } from './ledger.js';
 import type { Node } from './schema.js';
-import { columnsOf, statement, updater } from './sql.js';
+import { bulkInserter, inChunks, run, updater } from './sql.js';
 import { moveUsage } from './usage.js';
 
 export type NodePatch = Partial<Omit<Node, 'id' | 'pool' | 'bucket' | 'queue'>>;
@@ -77,7 +77,7 @@ const BLANK: Node = {
   endedAt: null,
 };
 
-const insert = statement((q, node: Node) => q.insertInto('nodes').values(columnsOf(BLANK, node)));
+const insert = bulkInserter('nodes');
 const update = updater('nodes', 'id');
 
 function derive(node: Node): void {
@@ -85,16 +85,17 @@ function derive(node: Node): void {
   node.queue = node.bucket === 'waiting' ? queueOf(node) : null;
 }
 
-function record(tx: Tx, node: Node, event?: Partial<NewEvent>): Promise<unknown> {
-  return appendEvent(tx, {
+function eventFor(node: Node, more?: Partial<NewEvent>): NewEvent {
+  const event: NewEvent = {
     type: `node.${node.state}`,
     message: `${node.name} is ${node.state}${node.message ? `: ${node.message}` : ''}`,
+    actor: undefined,
     pool: node.pool,
     nodeId: node.id,
     requestId: node.requestId,
     details: node.reason ? { reason: node.reason } : undefined,
-    ...event,
-  });
+  };
+  return Object.assign(event, more);
 }
 
 function wakeFor(tx: Tx, before: Node | undefined, node: Node): void {
@@ -105,20 +106,46 @@ function wakeFor(tx: Tx, before: Node | undefined, node: Node): void {
   if (node.state !== 'pending' ? node.bucket !== before?.bucket : node.expiresAt !== null) tx.wake('timers');
 }
 
+export function draftNode(now: number, values: NewNode): Node {
+  const node: Node = Object.assign({ ...BLANK }, values);
+  node.createdAt = now;
+  derive(node);
+  return node;
+}
+
 /** Only the gate, and the adoption of an orphan that already holds a slot, may call this. */
-export async function insertNodes(tx: Tx, fresh: readonly NewNode[], actor: string): Promise<Node[]> {
-  const nodes: Node[] = [];
-  for (const values of fresh) {
-    const node: Node = Object.assign({ ...BLANK }, values);
-    node.createdAt = tx.now;
-    derive(node);
-    await insert(tx, node);
-    await record(tx, node, { actor });
-    wakeFor(tx, undefined, node);
-    nodes.push(node);
-  }
-  await moveUsage(tx, [], nodes);
-  return nodes;
+export async function insertNodes(tx: Tx, drafts: readonly Node[]): Promise<void> {
+  await insert(tx, drafts);
+  await appendEvents(
+    tx,
+    drafts.map((node) => eventFor(node, { actor: node.requester })),
+  );
+  for (const node of drafts) wakeFor(tx, undefined, node);
+  await moveUsage(tx, [], drafts);
+}
+
+/** Nodes that get the same values, and so can share a statement. */
+interface Update {
+  ids: string[];
+  patch: NodePatch;
+  /** Unset when unchanged, so that a heartbeat touches no index. */
+  derived?: Pick<Node, 'bucket' | 'queue'>;
+}
+
+function addUpdate(updates: Update[], node: Node, patch: NodePatch, { id, bucket, queue }: Node): void {
+  const derived = bucket === node.bucket && queue === node.queue ? undefined : { bucket, queue };
+  const last = updates.at(-1);
+  const alike =
+    last?.patch === patch && last.derived?.bucket === derived?.bucket && last.derived?.queue === derived?.queue;
+  if (alike) last.ids.push(id);
+  else updates.push({ ids: [id], patch, derived });
+}
+
+function apply(tx: Tx, { ids, patch, derived }: Update): Promise<unknown> {
+  const values = Object.assign({}, patch, derived);
+  if (ids.length === 1 || !Object.keys(values).length)
+    return update(tx, Object.assign(values, { id: ids[0] as string }));
+  return inChunks(ids, (chunk) => run(tx, (q) => q.updateTable('nodes').set(values).where('id', 'in', chunk)));
 }
 
 /**
@@ -127,22 +154,21 @@ export async function insertNodes(tx: Tx, fresh: readonly NewNode[], actor: stri
  */
 export async function transition(tx: Tx, changes: readonly Change[]): Promise<Node[]> {
   const changed: Node[] = [];
+  const updates: Update[] = [];
+  const events: NewEvent[] = [];
   for (const { node, patch, event } of changes) {
     const next: Node = Object.assign({ ...node }, patch);
     const moved = next.state !== node.state;
     if (moved && !canMove(node.state, next.state)) throw new Error(`${node.id} can't go ${node.state} → ${next.state}`);
     derive(next);
-    // Left out when unchanged, so that a heartbeat touches no index.
-    const { id, bucket, queue } = next;
-    await update(
-      tx,
-      bucket === node.bucket && queue === node.queue ? { id, ...patch } : { id, ...patch, bucket, queue },
-    );
+    addUpdate(updates, node, patch, next);
     if (node.claims && next.state === 'terminating') await dropClaims(tx, { nodeId: node.id });
-    if (moved || event) await record(tx, next, event);
+    if (moved || event) events.push(eventFor(next, event));
     wakeFor(tx, node, next);
     changed.push(next);
   }
+  for (const each of updates) await apply(tx, each);
+  await appendEvents(tx, events);
   await moveUsage(
     tx,
     changes.map((change) => change.node),

@@ -54,6 +54,16 @@ export function poolFor(caller: Caller, config: Config, name: string): Pool {
   throw new MusterError('pool_not_found', `There is no pool ${JSON.stringify(name)}.${hint}`);
 }
 
+export function refusalToSize(caller: Caller, { name, owner }: Pool): MusterError | undefined {
+  if (!owner || owner === caller.integration) return undefined;
+  return new MusterError('pool_owned', `The pool ${name} is sized by ${owner} alone`);
+}
+
+export function requireOwner(caller: Caller, pool: Pool): void {
+  const refusal = refusalToSize(caller, pool);
+  if (refusal) throw refusal;
+}
+
 export async function nodeFor(caller: Caller, db: Db, id: string): Promise<Node> {
   const node = await findNode(db, id);
   if (!node) throw new MusterError('node_not_found', `No node has the id, name or instance id ${JSON.stringify(id)}`);

@@ -49,7 +49,7 @@ export async function fill(database: string, mark = 1) {
   const ledger = await openForTest(database);
   await ledger.write(async (tx) => {
     const nodes = ['a', 'größe', "o'; --"].map((name) => nodeNamed(name, { cpus: 2000, cost: 2 ** 40 }));
-    await insertNodes(tx, nodes, 'test');
+    await insertNodes(tx, nodes);
     for (let key = 0; key < 260; key++) await counters.put(tx, String(key), mark);
     await putLease(tx, { name: 'cluster', holder: 'old', epoch: 3, expiresAt: tx.now });
     await markListed(tx, { provisioner: 'a', firstAt: tx.now });
@@ -86,7 +86,7 @@ export function backupSuite(newDatabase: () => Promise<string>) {
     for (const key of ['recovering', 'restoredAt'] as const) {
       expect(await ledger.read((db) => getMeta(db, key))).toMatch(/^\d+$/);
     }
-    await ledger.write((tx) => insertNodes(tx, [nodeNamed('new')], 'test'));
+    await ledger.write((tx) => insertNodes(tx, [nodeNamed('new')]));
     expect(await ledger.read((db) => listEvents(db, { direction: 'asc', limit: 9 }))).toMatchObject([
       { seq: 4, type: 'ledger.restored' },
       { seq: 5, nodeId: 'id-new' },
@@ -98,7 +98,7 @@ export function backupSuite(newDatabase: () => Promise<string>) {
     const ledger = await openForTest(database);
     let done = false;
     const writing = (async () => {
-      for (let n = 0; !done; n++) await ledger.write((tx) => insertNodes(tx, [nodeNamed(`n${n}`)], 'test'));
+      for (let n = 0; !done; n++) await ledger.write((tx) => insertNodes(tx, [nodeNamed(`n${n}`)]));
     })();
     await ledger.write((tx) => appendEvent(tx, { type: 'test', message: 'Before the backup' }));
     const { stdout } = await cli('backup', join(dir, 'live.db'), '-o', 'json').finally(() => (done = true));

@@ -9,7 +9,7 @@ import { listNodes } from '../../src/ledger/nodes.js';
 import { checkDatabase, type OpenOptions, openLedger } from '../../src/ledger/open.js';
 import { records } from '../../src/ledger/records.js';
 import { liveSpend } from '../../src/ledger/spend.js';
-import { insertNodes, type NewNode } from '../../src/ledger/transition.js';
+import { draftNode, insertNodes, type NewNode, transition } from '../../src/ledger/transition.js';
 import { readUsage } from '../../src/ledger/usage.js';
 import { systemClock } from '../../src/runtime/clock.js';
 import { folderWith } from './cli.js';
@@ -35,9 +35,9 @@ export async function ledgerOfFormat(format: number) {
   return path;
 }
 
-export function nodeNamed(name: string, more: Partial<NewNode> = {}): NewNode {
+export function nodeNamed(name: string, more: Partial<NewNode> = {}) {
   const machine = { machine: 'm', provisioner: 'a', type: 'small', market: 'spot' } as const;
-  return { id: `id-${name}`, name, pool: 'cpu', requester: 'test', ...machine, ...more };
+  return draftNode(Date.now(), { id: `id-${name}`, name, pool: 'cpu', requester: 'test', ...machine, ...more });
 }
 
 export const counters = records<number>('counter');
@@ -64,7 +64,6 @@ export function ledgerSuite(newDatabase: () => Promise<string>) {
         insertNodes(
           tx,
           names.map((name) => nodeNamed(name)),
-          'test',
         ),
       );
     const results = await Promise.allSettled([add('a'), add('b', 'a'), add('c')]);
@@ -73,6 +72,43 @@ export function ledgerSuite(newDatabase: () => Promise<string>) {
     const nodes = await ledger.read((db) => listNodes(db, { direction: 'asc', limit: 9 }));
     expect(nodes.map(({ name }) => name)).toEqual(['a', 'c']);
     expect(await ledger.read(readUsage)).toMatchObject([{ nodes: 2 }]);
+  });
+
+  it('hands waiting items of one key to one function, and fails those alone', async () => {
+    const ledger = await openForTest(await newDatabase());
+    const add = (key: string, name: string) =>
+      ledger.writeTogether(key, name, async (tx, names) => {
+        await insertNodes(
+          tx,
+          names.map((each) => nodeNamed(each)),
+        );
+        return names.map((each) => `${each} of ${names}`);
+      });
+    const results = await Promise.allSettled([add('1', 'a'), add('2', 'b'), add('1', 'c'), add('2', 'a')]);
+    expect(results.map((result) => result.status === 'fulfilled' && result.value)).toEqual([
+      'a of a,c',
+      false,
+      'c of a,c',
+      false,
+    ]);
+    expect(await ledger.read(readUsage)).toMatchObject([{ nodes: 2 }]);
+  });
+
+  it('inserts and changes thousands of nodes in their order, each with its own values', async () => {
+    const ledger = await openForTest(await newDatabase());
+    const drafts = Array.from({ length: 2099 }, (_, at) => nodeNamed(`n${at}`, { cost: at % 3 ? at : null }));
+    const patch = { launchId: 'l1' };
+    const changed = await ledger.write(async (tx) => {
+      await insertNodes(tx, drafts);
+      return transition(
+        tx,
+        drafts.map((node, at) => ({ node, patch: at === 1500 ? { zone: 'z1' } : patch })),
+      );
+    });
+    const stored = await ledger.read((db) => listNodes(db, { direction: 'asc', limit: 9999 }));
+    expect(stored.map(({ seq: _, ...node }) => node)).toEqual(changed);
+    const events = await ledger.read((db) => listEvents(db, { direction: 'asc', limit: 9999 }));
+    expect(events.map(({ nodeId }) => nodeId)).toEqual(drafts.map(({ id }) => id));
   });
 
   it('shows a read one moment, and nothing uncommitted', async () => {
@@ -96,7 +132,7 @@ export function ledgerSuite(newDatabase: () => Promise<string>) {
   it('gives 64-bit integers, counts and sums as numbers', async () => {
     const ledger = await openForTest(await newDatabase());
     const big = { cost: 2 ** 50, launchedAt: 2 ** 41 };
-    await ledger.write((tx) => insertNodes(tx, [nodeNamed('a', big), nodeNamed('b', big)], 'test'));
+    await ledger.write((tx) => insertNodes(tx, [nodeNamed('a', big), nodeNamed('b', big)]));
     expect(await ledger.read((db) => liveSpend(db, { since: 0, now: 2 ** 41 + 3_600_000 }))).toMatchObject([
       { nodes: 2, unpriced: 0, cost: 2 ** 51, spent: 2 ** 51 },
     ]);
@@ -110,9 +146,8 @@ export function ledgerSuite(newDatabase: () => Promise<string>) {
       await insertNodes(
         tx,
         names.toReversed().map((name) => nodeNamed(name)),
-        'test',
       );
-      await insertNodes(tx, [nodeNamed('odd', { pool: 'odd', message: 'a\0b', expiresAt: 1.5 })], 'test');
+      await insertNodes(tx, [nodeNamed('odd', { pool: 'odd', message: 'a\0b', expiresAt: 1.5 })]);
     });
     const list = async (search?: string) => {
       const query = { pools: ['cpu'], search, orderBy: 'name', direction: 'asc', limit: 9 } as const;

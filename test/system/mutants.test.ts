@@ -46,8 +46,8 @@ const MUTANTS: [string, string, string, string, RegExp][] = [
   [
     'an answer comes before the commit',
     'ledger/ledger.ts',
-    'const value = await write.fn(tx);',
-    'const value = await write.fn(tx); write.resolve(value);',
+    'const values = await writes[0].fn(tx, items);',
+    'const values = await writes[0].fn(tx, items); writes[0].resolve(values[0]);',
     /Promise 5:/,
   ],
   [
@@ -122,6 +122,7 @@ async function buildMutant(file: string, code: string, mutation: string) {
     format: 'esm',
     packages: 'external',
     plugins: [mutate],
+    logLevel: 'error',
   });
   return outfile;
 }

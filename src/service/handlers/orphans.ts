@@ -5,7 +5,7 @@ import { adjustRequested } from '../../fleet/retire.js';
 import { dropOrphan, listOrphans, orphanById, orphanEvent, updateOrphan } from '../../ledger/orphans.js';
 import type { Orphan } from '../../ledger/schema.js';
 import type { Db } from '../../ledger/sql.js';
-import { insertNodes, type NewNode } from '../../ledger/transition.js';
+import { draftNode, insertNodes, type NewNode } from '../../ledger/transition.js';
 import { type Handlers, poolFor, reading, requireAccess, writing } from '../context.js';
 import type { Caller } from '../muster.js';
 import { DEFAULT_PAGE_SIZE, readCursor, toPage } from '../paging.js';
@@ -62,10 +62,10 @@ export const orphanHandlers = {
         actor: caller.name,
         message: `${instanceId} is now ${adopted.name}`,
       });
-      const [node] = (await insertNodes(tx, [adopted], caller.name)).map((row) => presentNode(row));
+      const node = draftNode(tx.now, adopted);
+      await insertNodes(tx, [node]);
       await adjustRequested(tx, pool, 1);
-      if (!node) throw new Error('The adopted node was not stored');
-      return node;
+      return presentNode(node);
     }),
 
   deleteOrphan: (context, { instanceId }) =>

@@ -10,14 +10,23 @@ import type { Tx } from '../../ledger/ledger.js';
 import { nodesOfRequest } from '../../ledger/nodes.js';
 import { updatePool } from '../../ledger/pools.js';
 import { requestById } from '../../ledger/requests.js';
-import { type Context, type Handlers, mayUse, poolFor, reading, requireAccess, writing } from '../context.js';
+import {
+  type Context,
+  type Handlers,
+  mayUse,
+  poolFor,
+  reading,
+  requireAccess,
+  requireOwner,
+  writing,
+} from '../context.js';
 import { LIMITS } from '../operations/declare.js';
 import type { Input } from '../operations/index.js';
 import type { PoolView } from '../operations/views.js';
 import { readCursor, toPage } from '../paging.js';
 import { presentNodes, presentRequest } from '../present.js';
 import { presentPool } from '../present-pool.js';
-import { requireOwner, scale } from './scale.js';
+import { scale } from './scale.js';
 
 function clamp(state: PoolState, desired: number): { requested: number; limitedBy?: string } {
   const { nodes, limitedBy } = ceilingOf(state);

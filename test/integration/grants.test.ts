@@ -1,0 +1,81 @@
+import fc from 'fast-check';
+import { expect, it } from 'vitest';
+import type { Input } from '../../src/service/operations/index.js';
+import { ADMIN, buildWorld, createWorld, SECOND } from '../support/world.js';
+
+const upTo = (max: number, min = 0) => fc.integer({ min, max });
+
+const request = fc.record(
+  {
+    count: upTo(3, 1),
+    gang: fc.boolean(),
+    allOrNothing: fc.boolean(),
+    idempotencyKey: fc.constantFrom('a', 'b', 'c'),
+    ttl: fc.constant('1h'),
+    names: fc.array(fc.constantFrom('x', 'y', 'z'), { minLength: 1, maxLength: 2 }),
+  },
+  { requiredKeys: ['count'] },
+);
+
+const pool = fc.record({
+  maxNodes: upTo(14, 3),
+  minNodes: upTo(2),
+  minIdle: upTo(3),
+  maxCostPerHour: upTo(8, 2),
+});
+
+/** What callers and admins can see afterwards, without the ids. */
+async function outcomeOf(keys: object, requests: Omit<Input<'scale'>, 'pool'>[], together: boolean) {
+  const machines = ['a', 'b'].map((provisioner, at) => ({ provisioner, type: 'small', costPerHour: 0.25 * (at + 1) }));
+  const world = await buildWorld({
+    clouds: { a: {}, b: {} },
+    config: { provisioners: { a: { maxNodes: 4 } }, pools: { cpu: { ...keys, machines, busyFrom: 'claims' } } },
+  });
+  // Nothing is launched before the first listing, so no launch comes between the requests.
+  for (const { model } of Object.values(world.clouds)) model.faults.add({ kind: 'slow', on: 'list', ms: 30 * SECOND });
+  await world.start();
+  await world.run(SECOND);
+  const ask = (input: object) =>
+    world.muster.call('scale', ADMIN, { pool: 'cpu', ...input }).then(
+      ({ granted, limitedBy, nodes }) => [granted, limitedBy, nodes.map((node) => [node.provisioner, node.expiresAt])],
+      ({ code, details }) => [code, details],
+    );
+  const answers = [];
+  if (together) answers.push(...(await world.settle(Promise.all(requests.map(ask)))));
+  else for (const input of requests) answers.push(await world.settle(ask(input)));
+  const { desired, counts, headroom } = await world.pool();
+  const events = world.sqlite.prepare("select type, actor from events where type like 'scale.%'").all();
+  return { answers, desired, counts, headroom, events };
+}
+
+it('answers requests that share a commit just as it answers them one by one', async () => {
+  const property = fc.asyncProperty(pool, fc.array(request, { minLength: 2, maxLength: 9 }), async (keys, requests) => {
+    expect(await outcomeOf(keys, requests, true)).toEqual(await outcomeOf(keys, requests, false));
+  });
+  await fc.assert(property, { seed: 1, numRuns: 60 });
+});
+
+it('keeps callers and their keys apart in one commit', async () => {
+  const world = await createWorld({ config: { pools: { cpu: { maxNodes: 9 }, gpu: { maxNodes: 9 } } } });
+  const ci = { name: 'ci', role: 'scheduler', pools: ['gpu'] } as const;
+  const ask = (caller: typeof ADMIN, pool: string) =>
+    world.muster.call('scale', caller, { pool, count: 1, idempotencyKey: 'same' }).then(
+      ({ nodes }) => `${nodes[0].requester} ${nodes[0].pool}`,
+      ({ code }) => code,
+    );
+  const answers = Promise.all([
+    ask(ADMIN, 'cpu'),
+    ask(ci, 'cpu'),
+    ask(ci, 'gpu'),
+    ask(ADMIN, 'gpu'),
+    ask(ADMIN, 'cpu'),
+  ]);
+  expect(await world.settle(answers)).toEqual([
+    'admin cpu',
+    'forbidden',
+    'ci gpu',
+    'idempotency_mismatch',
+    'admin cpu',
+  ]);
+  expect(await world.nodes()).toHaveLength(2);
+});
