@@ -91,19 +91,19 @@ class Grants {
     // What the pool already owes, such as a replacement, comes first.
     this.#state ??= await resize(tx, asker.core.random, config, pool);
     const allocation = decide(this.#state, input);
-    const refused = allocation instanceof MusterError;
-    if (this.#nodes.length && (refused || allocation.limit)) {
-      // The grants before it may have made spare nodes needless, and so made room.
-      await this.write();
-      return this.answer(input, key);
-    }
-    if (refused) return this.#refuse(input, allocation);
+    if (allocation instanceof MusterError) return this.#refuse(input, allocation);
     this.#state = withGranted(this.#state, allocation);
-    return this.#grant(input, key, allocation);
+    const answer = this.#grant(input, key, allocation);
+    if (pool.minIdle) {
+      // A spare node that this grant stands in for goes before it is launched, which also makes room.
+      await this.write();
+      this.#state = await resize(tx, asker.core.random, config, pool);
+    }
+    return answer;
   }
 
   async write(): Promise<void> {
-    const { asker, tx, config, pool } = this;
+    const { tx, pool } = this;
     await appendEvents(tx, this.#events.splice(0));
     if (!this.#state || !this.#nodes.length) return;
     const requested = Math.max(this.#state.row.requested, pool.minNodes) + this.#nodes.length;
@@ -111,8 +111,6 @@ class Grants {
     await insertNodes(tx, this.#nodes.splice(0));
     await insertRequests(tx, this.#requests.splice(0));
     await updatePool(tx, { name: pool.name, requested });
-    // A spare node that these stand in for should go before it is launched.
-    if (pool.minIdle) await resize(tx, asker.core.random, config, pool);
   }
 
   #refuse({ count }: Scale, refusal: MusterError): MusterError {

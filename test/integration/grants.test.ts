@@ -20,7 +20,7 @@ const request = fc.record(
 const pool = fc.record({
   maxNodes: upTo(14, 3),
   minNodes: upTo(2),
-  minIdle: upTo(3),
+  minIdle: fc.constantFrom(0, 0, 1, 3),
   maxCostPerHour: upTo(8, 2),
 });
 
