@@ -10,6 +10,8 @@ case ${RIG_STAGE:-} in
     group=$(mktemp -d /sys/fs/cgroup/muster-test-XXXXXX)
     # Control groups outlive their processes, so this shell stays to remove them.
     trap 'until find "$group" -depth -type d -delete 2>/dev/null; do sleep 0.2; done' EXIT
+    # A shell that a signal ends, as Ctrl-C does, runs no EXIT trap.
+    trap 'exit 1' HUP INT TERM
     (
       echo 0 >"$group/cgroup.procs"
       RIG_STAGE=inside exec unshare --cgroup --net --uts --ipc --pid --fork --kill-child --mount-proc sh "$0" "$@"
