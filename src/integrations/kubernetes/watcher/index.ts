@@ -103,12 +103,8 @@ export class Watcher implements Reconciler {
     return failure === undefined ? NEVER : clock.now() + AFTER_FAILURE_MS;
   }
 
-  async finish(): Promise<void> {
-    await this.#disconnect();
-    const { configs, ledger } = this.duty.core;
-    const config = configs.lastGood?.config;
-    // With the key gone there is no lease to write under, and no later pass to clear the problems.
-    if (config && !settingsOf(config)) await publish({ ...this.duty, write: (fn) => ledger.write(fn) }, []);
+  finish(): Promise<void> {
+    return this.#disconnect();
   }
 
   async #connect(active: Active, settings: Settings): Promise<Cluster> {
