@@ -8,6 +8,26 @@ import { AMI, startEc2 } from '../fakes/ec2.js';
 
 const HOUR_MS = 3_600_000;
 
+describe.each(['describe', 'remove'] as const)('%s, when it finds none of the instances', (method) => {
+  const ref = 'i-0ffffffffffffffff';
+  const open = async (subnets: string[]) => {
+    const { driver, ec2 } = await openAws({ provisioner: { subnets } });
+    return { ec2, ask: async () => (await driver.provider[method]([ref], driver.call)).get(ref) };
+  };
+
+  it("does not call them absent with another account's credentials", async () => {
+    const { ask } = await open(['subnet-0e', 'subnet-0f']);
+    await expect(ask()).rejects.toMatchObject({ kind: 'auth', code: 'OtherAccount' });
+  });
+
+  it('calls them absent while one subnet is left, or if it may not look at subnets', async () => {
+    expect(await (await open(['subnet-0f', 'subnet-0a'])).ask()).toBe('absent');
+    const { ec2, ask } = await open(['subnet-0f']);
+    ec2.denied.add('DescribeSubnets');
+    expect(await ask()).toBe('absent');
+  });
+});
+
 describe('removal', () => {
   it('sets a protected instance aside, and removes its neighbours', async () => {
     const { driver, ec2, model } = await openAws();

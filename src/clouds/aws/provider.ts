@@ -3,6 +3,7 @@ import type { ProviderContext } from '../definition.js';
 import { asCloudError, CloudError } from '../errors.js';
 import { launchOnce } from '../kit/launch.js';
 import { type Call, type Instance, type Outcome, type Provider, TAGS } from '../provider.js';
+import { inOwnAccount } from './account.js';
 import { Api } from './api.js';
 import { attest } from './attest.js';
 import { Catalog } from './catalog.js';
@@ -58,8 +59,8 @@ export function createProvider(context: ProviderContext<AwsSettings>): Provider<
     launch: (request, call) => launchOnce(call, (watched) => launch(api, images, request, watched)),
     settle: (request, _handle, call) => settle(api, request, call),
     list: (call) => search(api, { [`tag:${TAGS.cluster}`]: [context.cluster] }, call),
-    describe: (refs, call) => describe(api, refs, call),
-    remove: (refs, call) => remove(api, refs, call),
+    describe: async (refs, call) => inOwnAccount(api, await describe(api, refs, call), call),
+    remove: async (refs, call) => inOwnAccount(api, await remove(api, refs, call), call),
     catalog: (machines, call) => catalog.offers(machines, call),
     console: (ref, call) => readConsole(api, ref, call),
     attest: async (proof, { id }) => attest(context, proof, id),
