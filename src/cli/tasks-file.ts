@@ -12,7 +12,7 @@ import type { Io } from './context.js';
 type Tasks = Input<'putDemand'>['tasks'];
 
 /** Takes a list of tasks, or the body of a demand. The service checks the tasks themselves. */
-export async function readTasks(io: Io, file: string): Promise<Tasks> {
+export async function readTasks(io: Io, file: string, { dryRun }: { dryRun: boolean }): Promise<Tasks> {
   const refusal = (problem: string): MusterError =>
     new MusterError('invalid_argument', `${file === '-' ? 'The input' : file} ${problem}`);
   const bytes = await (file === '-' ? buffer(io.stdin()) : readFile(resolve(io.cwd, file))).catch((error: unknown) => {
@@ -24,6 +24,10 @@ export async function readTasks(io: Io, file: string): Promise<Tasks> {
   } catch (error) {
     throw refusal(`is neither YAML nor JSON: ${messageOf(error)}`);
   }
+  // Ignoring `dryRun` or `ttl` would buy what the file's author did not mean to.
+  const ignored =
+    isMapping(document) && !dryRun && Object.keys(document).find((key) => key === 'dryRun' || key === 'ttl');
+  if (ignored) throw refusal(`sets ${ignored}. Remove it, and use ${ignored === 'ttl' ? '--ttl' : '`muster plan`'}`);
   const tasks = isMapping(document) ? document.tasks : document;
   if (!Array.isArray(tasks))
     throw refusal('must hold a list of tasks, such as "tasks: [{ count: 4, cpu: 2, memory: 4Gi }]"');

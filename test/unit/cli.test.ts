@@ -29,6 +29,8 @@ describe('usage', () => {
     ['nodes list --state up', /pending, registered/],
     ['pause cpu', /too many arguments/],
     ['pols', /Did you mean pools/],
+    ['demand ci', /either a file or --clear/],
+    ['demand ci tasks.yaml --clear', /either a file or --clear/],
     ['plan absent.yaml', /absent.yaml does not exist/],
   ])('refuses `%s` with 2, and calls nothing', async (line, message) => {
     const { run, seen } = await against({});
@@ -231,6 +233,19 @@ describe('planning', () => {
     expect(stdout).toMatch(/cpu +3\n\nCost per hour: +0.255\n.*tasks\[0\] +1 +No machine is that large/s);
     await run('plan -', { stdin: text });
     expect(seen.map(({ body }) => body)).toEqual([1, 2].map(() => ({ tasks, dryRun: true })));
+  });
+
+  it('sets and withdraws a demand, but not from a file that asks for a dry run', async () => {
+    const { run, seen } = await against({
+      'PUT /v1/demands/ci': { plan: [{ pool: 'cpu', nodes: 3 }], costPerHour: 0.255, unplaced: [], explanation: [] },
+    });
+    expect((await run('demand ci - --ttl 1h', { stdin: JSON.stringify(tasks) })).stdout).toMatch(/cpu +3/);
+    await run('demand ci --clear');
+    expect(await run('demand ci -', { stdin: JSON.stringify({ tasks, dryRun: true }) })).toMatchObject({
+      code: 2,
+      stderr: expect.stringContaining('muster plan'),
+    });
+    expect(seen.map(({ body }) => body)).toEqual([{ tasks, ttl: '1h' }, { tasks: [] }]);
   });
 
   it('shows spend, and says what it leaves out', async () => {
