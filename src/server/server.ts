@@ -36,6 +36,7 @@ export interface ServerOptions {
   /** Gives up a start that is waiting for the database. */
   signal?: AbortSignal;
   clouds?: readonly CloudDefinition[];
+  openLedger?: typeof openLedger;
   plugins?: readonly HttpPlugin[];
   limits?: Partial<ApiLimits>;
 }
@@ -54,7 +55,7 @@ export interface RunningServer {
 
 /** Opens the ledger and the ports, and starts the service. It handles no signals, so a test can run it in process. */
 export async function startServer(options: ServerOptions): Promise<RunningServer> {
-  const { readConfig, env, signal, clouds = CLOUDS, plugins = [] } = options;
+  const { readConfig, env, signal, clouds = CLOUDS, openLedger: open = openLedger, plugins = [] } = options;
   const { log, lines: recentLogs } = keepRecent(options.logger.log, clock);
   const logger: Logger = { ...options.logger, log };
   const registry = { clouds, integrations: INTEGRATIONS };
@@ -85,7 +86,7 @@ export async function startServer(options: ServerOptions): Promise<RunningServer
   async function openService(): Promise<void> {
     if (muster.hasService) return;
     const { database } = config;
-    ledger = await openLedger(typeof database === 'string' ? database : secrets.get(database).reveal(), clock);
+    ledger = await open(typeof database === 'string' ? database : secrets.get(database).reveal(), clock);
     const fallback = await keepFallback(config, random);
     adminToken = fallback.adminToken;
     const { telemetry } = metrics;

@@ -202,7 +202,7 @@ export async function startService(options: ServiceOptions = {}) {
 
 /** The same service on real ports, inside the test's own process. It starts in a fraction of the time. */
 export async function startInProcess(
-  options: Omit<ServiceOptions, 'args'> & Pick<ServerOptions, 'clouds' | 'plugins' | 'limits'> = {},
+  options: Omit<ServiceOptions, 'args'> & Pick<ServerOptions, 'clouds' | 'openLedger' | 'plugins' | 'limits'> = {},
 ) {
   const { cleanUp, ...site } = await prepare(options);
   const { startServer } = await import('../../src/server/server.js');
