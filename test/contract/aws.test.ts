@@ -12,7 +12,6 @@ describeContract('aws', {
     paging: true,
     lookupLag: true,
     retryAfter: true,
-    doubtsEmptyReplies: false,
     catalog: true,
     console: true,
     check: true,

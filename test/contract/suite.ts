@@ -28,8 +28,6 @@ export interface Capabilities {
   tags?: boolean;
   /** Set to false where nodes take no user data. */
   userData?: boolean;
-  /** Set to false where the SDK reads a success without a body as an empty listing. */
-  doubtsEmptyReplies?: boolean;
   catalog?: boolean;
   console?: boolean;
   check?: boolean;

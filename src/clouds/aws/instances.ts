@@ -1,4 +1,5 @@
 import { DescribeInstancesCommand, type Instance as Ec2Instance } from '@aws-sdk/client-ec2';
+import { CloudError } from '../errors.js';
 import { chunks } from '../kit/calls.js';
 import { NO_OWNER } from '../kit/tags.js';
 import type { Call, Instance, InstanceState, Missing, Ownership } from '../provider.js';
@@ -39,7 +40,9 @@ export async function* search(api: Api, filters: Record<string, string[]>, call:
   const pages = api.pages(call, (NextToken, options) =>
     api.ec2.send(new DescribeInstancesCommand({ Filters, MaxResults: 1000, NextToken }), options),
   );
-  for await (const { Reservations = [] } of pages) {
+  for await (const { Reservations } of pages) {
+    // EC2 always sends the set, empty or not, so this came from something in between.
+    if (!Reservations) throw new CloudError('unknown', 'EmptyReply', 'The reply to DescribeInstances is not a listing');
     for (const found of Reservations.flatMap(({ Instances = [] }) => Instances)) {
       const tags = Object.fromEntries((found.Tags ?? []).map(({ Key, Value }) => [Key, Value]));
       yield toInstance(found, readOwner(tags, api.context.cluster) ?? NO_OWNER);

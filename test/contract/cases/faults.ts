@@ -118,8 +118,7 @@ export const faultCases: Cases = ({ can }, start) => {
     },
   );
 
-  const statuses = can.doubtsEmptyReplies === false ? [404] : [200, 404];
-  const hollow = statuses.flatMap((status) =>
+  const hollow = [200, 404].flatMap((status) =>
     ['', '<html><body>Sign in</body></html>'].map((body) => ({ status, body })),
   );
   it.each(hollow)('learns nothing from a gateway that answers %j', async (reply) => {
