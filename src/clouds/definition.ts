@@ -50,6 +50,8 @@ export interface CloudDefinition<Settings = unknown> {
   userData: Partial<Record<Pool['os'], UserDataFormat>>;
   /** The core pays `launch` once for each launch, and `instances` once for each node, where they exist. */
   rateLimits: Record<string, RateLimit>;
+  /** How the names of its SDK's environment variables start, for a debug dump. */
+  variablePrefixes?: readonly string[];
   /** Commented YAML for `muster init`: the provisioner's keys, unindented, and a small instance type. */
   starter?: { provisioner: string; type: string };
   /** Where a machine can be launched, in order of preference. Never empty. */

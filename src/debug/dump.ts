@@ -2,6 +2,7 @@ import { arch, platform, release } from 'node:os';
 import { stringify } from 'yaml';
 import { parseObject } from '../client/errors.js';
 import type { MusterClient } from '../client/index.js';
+import { CLOUDS } from '../clouds/registry.js';
 import { readConfigFile } from '../config/read-file.js';
 import { readYaml } from '../config/read-yaml.js';
 import { messageOf } from '../domain/errors.js';
@@ -24,8 +25,9 @@ export interface Dump {
   missing: { what: string; why: string }[];
 }
 
+const PREFIXES = ['MUSTER', 'NODE', ...CLOUDS.flatMap((cloud) => cloud.variablePrefixes ?? [])];
 /** The variables that change what Muster or a cloud's SDK does. No other is collected. */
-const RELEVANT_VARIABLE = /^(MUSTER|AWS|AZURE|GOOGLE|GCLOUD|OCI|OVH|NODE)_|^(https?|no|all)_proxy$/i;
+const RELEVANT_VARIABLE = new RegExp(`^(${PREFIXES.join('|')})_|^(https?|no|all)_proxy$`, 'i');
 
 /** Collects what it can, and lists the rest under `missing`. */
 export async function writeDump(file: string, { env, cwd, configFile, connect }: DumpSources): Promise<Dump> {

@@ -95,6 +95,7 @@ export const aws: CloudDefinition<AwsSettings> = {
   ],
   locationKeys: ['region'],
   hasPrices: true,
+  variablePrefixes: ['AWS'],
   hasSpot: true,
   protectedExtra: [
     'MinCount',

@@ -37,6 +37,7 @@ export const azure: CloudDefinition<AzureSettings> = {
   ],
   locationKeys: ['subscription', 'resourceGroup', 'region'],
   hasPrices: true,
+  variablePrefixes: ['AZURE'],
   hasSpot: true,
   protectedExtra: [
     'name',

@@ -87,6 +87,7 @@ export const gcp: CloudDefinition<GcpSettings> = {
   machineKeys: Object.keys(schema.shape).filter((key) => !['project', 'auth'].includes(key)),
   requiresSharedFs: true,
   locationKeys: ['project'],
+  variablePrefixes: ['GOOGLE', 'GCLOUD'],
   hasSpot: true,
   protectedExtra: [
     'count',

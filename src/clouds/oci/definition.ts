@@ -93,6 +93,7 @@ export const oci: CloudDefinition<OciSettings> = {
   machineKeys: Object.keys(schema.shape).filter((key) => !['region', 'compartment', 'auth'].includes(key)),
   requiresSharedFs: true,
   locationKeys: ['region', 'compartment'],
+  variablePrefixes: ['OCI'],
   hasSpot: true,
   protectedExtra: [
     'compartmentId',

@@ -40,6 +40,7 @@ export const ovh: CloudDefinition<OvhSettings> = {
     'accelerators',
   ],
   locationKeys: ['project', 'region'],
+  variablePrefixes: ['OVH'],
   hasSpot: false,
   protectedExtra: ['name', 'region', 'availabilityZone', 'number', 'flavorId', 'userData', 'volumeId', 'autobackup'],
   // 65,535 bytes once OVHcloud has encoded it. It travels as JSON text, which rules out gzip.
