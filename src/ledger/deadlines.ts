@@ -48,6 +48,19 @@ export const silentNodes = statement((q, p: { pool: string; since: number }) =>
     .where('heartbeatAt', '<=', p.since),
 );
 
+/** Registered by other means than their bootstrap, which has not got as far as their `busyCheck`. */
+export const uncheckedNodes = statement((q, p: { pool: string; launchedBy: number }) =>
+  q
+    .selectFrom('nodes')
+    .select('name')
+    .where('bucket', 'in', ['idle', 'busy'])
+    .where('pool', '=', p.pool)
+    .where('hasBusyCheck', '=', 1)
+    .where((e) => e.or([e('boot', 'is', null), e('boot', '=', 'booting')]))
+    .where('launchedAt', '<=', p.launchedBy)
+    .orderBy('seq'),
+);
+
 /** Stops the `ttl` of nodes that have ended from lowering a pool's size later. */
 export const dropEndedTtls = statement((q, p: { pool: string }) =>
   q

@@ -3,7 +3,7 @@ import { formatDuration } from '../domain/units.js';
 import { awaitedReport } from '../fleet/busy.js';
 import { readPoolState } from '../fleet/pool-state.js';
 import { retire } from '../fleet/retire.js';
-import { silentNodes } from '../ledger/deadlines.js';
+import { silentNodes, uncheckedNodes } from '../ledger/deadlines.js';
 import { type ProblemText, problemDiffers, setProblem } from '../ledger/problems.js';
 import type { Db } from '../ledger/sql.js';
 import type { Reconciler } from '../runtime/loop.js';
@@ -12,6 +12,13 @@ import type { Duty } from './duty.js';
 
 /** More silent nodes than both of these point at the network, not at the nodes. */
 const MANY = { nodes: 2, share: 0.2 };
+
+function someNames(nodes: readonly { name: string }[]): string {
+  return nodes
+    .slice(0, 5)
+    .map((node) => node.name)
+    .join(', ');
+}
 
 async function inspect(duty: Duty, db: Db, config: Config, pool: Pool, now: number): Promise<Finding> {
   const { unhealthyAfter } = pool;
@@ -26,6 +33,11 @@ async function inspect(duty: Duty, db: Db, config: Config, pool: Pool, now: numb
     due.length > 0 && quiet.length > Math.max(MANY.nodes, (counts.idle + counts.busy + counts.leaving) * MANY.share);
   const stuck = due.filter((node) => node.bucket === 'leaving' && (node.claims || awaitedReport(node) === 'idle'));
   const failing = stopped ? [] : due.filter((node) => node.state === 'registered' && !pauses.covers(node));
+  // Only reported, since whatever registered them may have given them work.
+  const unchecked =
+    pool.registerOn === 'bootstrap'
+      ? []
+      : await uncheckedNodes(db, { pool: pool.name, launchedBy: now - pool.registrationTimeout });
 
   const problems: Record<string, ProblemText | false> = {
     repair_stopped: stopped && {
@@ -33,11 +45,12 @@ async function inspect(duty: Duty, db: Db, config: Config, pool: Pool, now: numb
       remedy: 'Check that nodes can reach server.publicUrl. Delete those that are really dead.',
     },
     silent_and_draining: stuck.length > 0 && {
-      message: `${stuck.length} silent node(s) may still have work, so they stay: ${stuck
-        .slice(0, 5)
-        .map((node) => node.name)
-        .join(', ')}`,
+      message: `${stuck.length} silent node(s) may still have work, so they stay: ${someNames(stuck)}`,
       remedy: "Run `muster nodes delete NAME --force --replace`, or set the pool's drainTimeout.",
+    },
+    boot_unfinished: unchecked.length > 0 && {
+      message: `${unchecked.length} registered node(s) have not finished their bootstrap, so they never count as idle: ${someNames(unchecked)}`,
+      remedy: 'See `muster nodes console NAME`. Run `muster nodes delete NAME --force --replace` if it has no work.',
     },
   };
   let changed = failing.length > 0;

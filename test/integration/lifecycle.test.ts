@@ -335,6 +335,21 @@ describe('health', () => {
     expect([await states(world, [nodes[1]]), world.model.liveCount()]).toEqual([['registered'], 4]);
   });
 
+  it('reports, and keeps, a registered node whose busyCheck never starts', async () => {
+    const world = await start({ ...checked, registerOn: 'running', idleTimeout: '1h' });
+    world.onAgent = (agent) => (agent.silent = world.agents.size === 1);
+    const [mute] = await world.grow(pool, 2);
+    await world.run(14 * MINUTE);
+    expect((await world.pool()).problems).toEqual([]);
+    await world.run(HOUR);
+    expect(await world.nodes()).toMatchObject([{ id: mute.id, state: 'registered' }]);
+    expect((await world.pool()).problems).toMatchObject([
+      { code: 'boot_unfinished', message: expect.stringMatching(`^1 .*: ${mute.name}$`) },
+    ]);
+    await world.call('deleteNode', { id: mute.id });
+    await world.until('the problem to go', async () => (await world.pool()).problems.length === 0, MINUTE);
+  });
+
   it('does not count the time that Muster was away', async () => {
     const world = await start();
     const nodes = await world.grow(pool, 2);

@@ -40,13 +40,17 @@ export async function heal(stage: Stage, options: WorldOptions) {
   for (const { id, bucket } of promises.slots) if (bucket === 'cordoned') await world.call('deleteNode', { id });
 }
 
-/** They hold slots until an admin deletes them. */
-async function deleteForeignOrphans({ world, promises }: Stage) {
-  for (const { instanceId } of promises.rows(
-    'select "instanceId" from orphans where kind = \'foreign\' and "removeAt" is null',
-  )) {
+/** Does what Muster leaves to an admin, going only by what it reports. */
+async function attend({ world, promises }: Stage) {
+  const problems = promises.rows('select code, message from problems');
+  const sweepStopped = problems.some(({ code }) => code === 'sweep_stopped');
+  for (const { instanceId, kind } of promises.rows('select * from orphans where "removeAt" is null')) {
+    if (kind !== 'foreign' && !sweepStopped) continue;
     promises.condemned.add(instanceId);
     await world.call('deleteOrphan', { instanceId });
+  }
+  for (const { message } of problems.filter(({ code }) => code === 'boot_unfinished')) {
+    for (const id of message.split(': ')[1].split(', ')) await world.call('deleteNode', { id });
   }
 }
 
@@ -60,7 +64,7 @@ export async function finishRolls(stage: Stage) {
   const isOutdated = ({ id, pool, drifted, launchId, named, gang }: Slot) =>
     launchId !== null && (ageing.has(id) || (drifted && !named && !gang && pools[pool].onDrift === 'replace'));
   await world.until('every roll to end', async () => {
-    await deleteForeignOrphans(stage);
+    await attend(stage);
     // A node from before the healing may still fail to boot, which halts a roll.
     if (promises.rows('select 1 from pools where "rollHalted"').length) await world.call('resume', {});
     return !promises.slots.some(isOutdated);
@@ -74,7 +78,7 @@ export async function converge(stage: Stage, what: string) {
   const { world, promises } = stage;
   let pools: Document[] = [];
   const settled = async () => {
-    await deleteForeignOrphans(stage);
+    await attend(stage);
     if (promises.slots.some(({ state }) => state !== 'registered')) return false;
     ({ pools } = await world.call('listPools', {}));
     const instances = promises.liveInstances();
@@ -97,6 +101,9 @@ export async function emptyOut(stage: Stage) {
   );
   for (const pool of Object.keys(world.config.pools))
     await world.call('setSize', { pool, desired: 0 }, { ...ADMIN, integration: 'slurm' });
-  await world.until('every instance to go', () => promises.slots.length + promises.liveInstances().length === 0);
+  await world.until('every instance to go', async () => {
+    await attend(stage);
+    return promises.slots.length + promises.liveInstances().length === 0;
+  });
   promises.atTheEnd();
 }
