@@ -79,3 +79,14 @@ it('keeps callers and their keys apart in one commit', async () => {
   ]);
   expect(await world.nodes()).toHaveLength(2);
 });
+
+it('writes huge requests as it goes, since PostgreSQL ends a transaction that stays silent', async () => {
+  const world = await buildWorld({ config: { pools: { cpu: { maxNodes: 10_002 } } } });
+  world.model.faults.add({ kind: 'slow', on: 'list', ms: 30 * SECOND });
+  await world.start();
+  const ask = async (count: number) => (await world.muster.call('scale', ADMIN, { pool: 'cpu', count })).granted;
+  expect(await world.settle(Promise.all([10_000, 1, 10_000].map(ask)))).toEqual([10_000, 1, 1]);
+  const types = world.sqlite.prepare('select type from events order by seq desc limit 5').pluck().all();
+  expect(types).toEqual(['node.pending', 'node.pending', 'scale.granted', 'scale.granted', 'node.pending']);
+  expect(await world.pool()).toMatchObject({ desired: 10_002, counts: { pending: 10_002 } });
+});
