@@ -2,7 +2,7 @@ import { ConfigError, type ConfigSource, type Fault } from '../config/faults.js'
 import type { Config } from '../config/types.js';
 import type { Scope } from '../domain/caps.js';
 import { canonicalJson } from '../domain/hash.js';
-import { type Active, type Loaded, sharedPart } from '../fleet/configs.js';
+import { type Active, type Configs, type Loaded, sharedPart } from '../fleet/configs.js';
 import type { Core } from '../fleet/core.js';
 import { forgiveFailures } from '../fleet/lifecycle.js';
 import { bookUnknowns } from '../fleet/pricing.js';
@@ -64,6 +64,13 @@ async function dismiss(tx: Tx, lease: string, owns: (problem: Problem) => boolea
     await setProblem(tx, scope as Scope, code, undefined);
 }
 
+async function dismissIntegrations(configs: Configs, tx: Tx, config: Config): Promise<void> {
+  // The code of an integration's problem starts with its key.
+  for (const key of configs.options.unusedIntegrations(config)) {
+    await dismiss(tx, `integration:${key}`, ({ code }) => code.split(/[._]/)[0] === key);
+  }
+}
+
 /** Forgets what was known about a provisioner's old place, so that the new one is listed before any launch. */
 async function forgetPlaces(tx: Tx, before: Config, after: Config): Promise<void> {
   for (const provisioner of relocations(before, after).keys()) {
@@ -112,10 +119,7 @@ async function writeRevision({ configs }: Core, tx: Tx, { source, loaded, actor 
   // A restart that changes nothing fixes nothing.
   if (changed || configs.lastGood) for (const pool of config.pools.keys()) await forgiveFailures(tx, pool);
   await bookUnknowns(tx, config);
-  // The code of an integration's problem starts with its key.
-  for (const key of configs.options.unusedIntegrations(config)) {
-    await dismiss(tx, `integration:${key}`, ({ code }) => code.split(/[._]/)[0] === key);
-  }
+  await dismissIntegrations(configs, tx, config);
   await endRecovery(tx, config);
   const message = changed
     ? `Revision ${next.revision} is in force`
@@ -161,7 +165,11 @@ export async function openConfiguration(core: Core, source: ConfigSource, actor:
     const published = await ledger.write(async (tx) => {
       if (!(await getMeta(tx, 'ledgerId'))) await setMeta(tx, 'ledgerId', randomId(core.random, 12));
       const publishes = ledger.exclusive || (await newestRevision(tx)).length === 0;
-      return publishes ? writeRevision(core, tx, { source, loaded, actor }) : undefined;
+      if (publishes) return writeRevision(core, tx, { source, loaded, actor });
+      // An earlier version left their problems behind.
+      const active = await configs.current(tx).catch(() => undefined);
+      if (active) await dismissIntegrations(configs, tx, active.config);
+      return undefined;
     });
     if (published) configs.adopt(published.active);
   } finally {

@@ -76,8 +76,8 @@ it.each<[string, (config: Document) => unknown]>([
   expect([(await world.node(node.id)).drifted ?? false, world.logs]).toEqual([false, []]);
 });
 
-it('a start clears the problems of integrations that have left the file, and no others', async () => {
-  const world = await createWorld({ config, integrations: INTEGRATIONS });
+it.each([1, 2])('a start of %i clears the problems of integrations that have left, and no others', async (replicas) => {
+  const world = await createWorld({ config, replicas, integrations: INTEGRATIONS });
   const codes = ['kubernetes_unreachable', 'notifications.chat', 'tes_unreachable:tes:funnel', 'test_of.another'];
   await world.settle(
     world.muster.core.ledger.write(async (tx) => {
