@@ -34,6 +34,8 @@ export interface PoolState {
   wanted: number;
   /** In the order of the pool's `strategy`, and those that are blocked last. */
   options: Option[];
+  /** What the catalog last said, by machine, also of those that have left the pool. */
+  listed: ReadonlyMap<string, Offer>;
   benches: Bench[];
   pauses: Pauses;
 }
@@ -57,18 +59,18 @@ export async function readPoolState(db: Db, config: Config, pool: Pool, now: num
   const holds = pool.owner ? [] : await holdsOf(db, key);
   const benches = await benchesOf(db, key);
   const pauses = await Pauses.read(db);
-  const offers = new Map((await offersOf(db, key)).map((row) => [row.machine, JSON.parse(row.offer) as Offer]));
+  const listed = new Map((await offersOf(db, key)).map((row) => [row.machine, JSON.parse(row.offer) as Offer]));
 
   const resting = benches.filter((bench) => bench.until > now);
   const price = (option: Option): number =>
     pool.strategy === 'cheapest' ? (option.cost ?? Number.MAX_SAFE_INTEGER) : 0;
   const options = pool.machines
-    .map((machine) => toOption(pool, machine, offers.get(machine.key), resting, pauses))
+    .map((machine) => toOption(pool, machine, listed.get(machine.key), resting, pauses))
     .sort((a, b) => Number(!!a.blocked) - Number(!!b.blocked) || price(a) - price(b));
 
   const counts = countsOf(usage, pool.name);
   const held = holds.reduce((sum, hold) => sum + hold.nodes, 0);
   const heldOnDemand = holds.reduce((sum, hold) => sum + hold.onDemand, 0);
   const wanted = wantedSize(pool, counts, row.requested, held);
-  return { pool, row, caps, usage, counts, held, heldOnDemand, wanted, options, benches, pauses };
+  return { pool, row, caps, usage, counts, held, heldOnDemand, wanted, options, listed, benches, pauses };
 }

@@ -8,6 +8,7 @@ import { type Db, statement } from './sql.js';
 export interface NodeGroup {
   pool: string;
   provisioner: string;
+  machine: string;
   bucket: Bucket | null;
   reason: Reason | null;
   market: Market;
@@ -22,7 +23,18 @@ export interface NodeGroup {
   nodes: number;
 }
 
-const COLUMNS = ['pool', 'provisioner', 'bucket', 'reason', 'market', 'onDemandOnly', 'cpus', 'gpus', 'cost'] as const;
+const COLUMNS = [
+  'pool',
+  'provisioner',
+  'machine',
+  'bucket',
+  'reason',
+  'market',
+  'onDemandOnly',
+  'cpus',
+  'gpus',
+  'cost',
+] as const;
 const requested = sql<number>`case when "requestId" is null then 0 else 1 end`;
 const tied = sql<number>`case when claims + busy + "hasOnDrain" + named + gang = 0 then 0 else 1 end`;
 

@@ -132,6 +132,32 @@ describe('a demand', () => {
     expect(await tally(world, 'provisioner')).toEqual({ a: 2, b: 1 });
   });
 
+  it('promises no more of a cheaper machine than a money cap leaves after the dearer one before it', async () => {
+    const machines = [machine('dear', 2, 0.3), machine('cheap', 2, 0.1)];
+    const world = await worldOf({ small: small({ machines, maxCostPerHour: 1 }) });
+    expect(await put(world, tasks(10, { gang: true }))).toMatchObject({ plan: [], unplaced: [{ count: 10 }] });
+    expect(await world.nodes()).toEqual([]);
+    expect(await put(world, tasks(10))).toMatchObject({
+      plan: [{ pool: 'small', nodes: 4 }],
+      unplaced: [{ count: 6, reason: 'No room for another node: limited by pools.small.maxCostPerHour' }],
+    });
+    expect((await world.nodes()).map(({ type }) => type)).toEqual(['dear', 'dear', 'dear', 'cheap']);
+  });
+
+  it('gives true reasons for what it passes over', async () => {
+    const machines = [machine('small', 2, 0.1), machine('small', 2, 0.03, { market: 'spot' })];
+    const world = await worldOf({ small: small({ machines, maxNodes: 3 }) });
+    const reasons = async (list: Tasks, more = {}) =>
+      (await put(world, list, more)).explanation.map(({ reason }) => reason);
+    expect(await reasons(tasks(2))).toEqual(['New, for 2 tasks, at the lowest cost found']);
+    expect(await reasons(tasks(4, { gang: true }), { dryRun: true })).toContain(
+      'Passed over: its idle and pending nodes have no room for a whole gang',
+    );
+    expect(await reasons(tasks(1), { source: 'later' })).toContain(
+      'Passed over: its idle and pending nodes are taken by other tasks',
+    );
+  });
+
   it('leaves a pool that is out of capacity for another, and stays there', async () => {
     const world = await worldOf({ small: small(), large: large() });
     world.model.setStock(0, { type: 'small' });
@@ -198,6 +224,47 @@ describe('existing nodes', () => {
     await world.grow('small', 1);
     await world.run(5 * MINUTE);
     expect([await tally(world), world.model.all.length]).toEqual([{ small: 4 }, 4]);
+  });
+
+  it.each([
+    ['CPUs', { cpu: 8 }, {}, 0],
+    ['memory', { memory: '12Gi' }, { idleTimeout: '5m' }, 0],
+    ['CPUs', { cpu: 8 }, { minNodes: 2 }, 0],
+    ['CPUs', { cpu: 8 }, {}, 2],
+  ])('of a former machine are not counted on for %s that they lack (%j, %j, %i)', async (_, size, keys, scaled) => {
+    const clouds = { a: { offers: { old: { cpu: 2, memory: 4096, gpu: 0, costPerHour: 0.1 } } } };
+    const pool = small({ machines: [{ provisioner: 'a', type: 'old' }], ...keys });
+    const world = await worldOf({ small: pool }, {}, { clouds });
+    const types = async () => (await world.nodes()).map(({ type }) => type);
+    await world.run(MINUTE);
+    if (scaled) await world.grow('small', scaled);
+    await put(world, tasks(2));
+    await world.run(2 * MINUTE);
+    await world.reload((config) => (config.pools.small.machines = large().machines));
+    await put(world, tasks(2));
+    await world.run(10 * MINUTE);
+    expect(await types()).toEqual(['old', 'old']);
+    await put(world, tasks(2, size));
+    await world.run(30 * MINUTE);
+    expect(await types()).toEqual([...Array(scaled).fill('old'), 'large', 'large']);
+    expect(world.model.all).toHaveLength(4);
+  });
+
+  it.each([
+    ['spot', 'on-demand', ['on-demand', 'on-demand', 'on-demand']],
+    ['on-demand', 'spot', ['on-demand', 'on-demand', 'spot']],
+  ])('on %s hold up no task once their pool has moved to %s', async (before, market, after) => {
+    const world = await worldOf({
+      small: small({ minNodes: 2, machines: [machine('small', 2, 0.1, { market: before })] }),
+    });
+    await world.run(2 * MINUTE);
+    await world.reload((config) => (config.pools.small.machines[0].market = market));
+    await put(world, tasks(3, { preemptible: market === 'spot' }));
+    await world.run(10 * MINUTE);
+    expect((await world.nodes()).map((node) => node.market)).toEqual(after);
+    const { explanation } = await put(world, tasks(3, { preemptible: market === 'spot' }));
+    expect(explanation.filter(({ reason }) => reason.startsWith('New'))).toEqual([]);
+    expect(await world.nodes({ state: 'all' })).toHaveLength(market === 'spot' ? 3 : 5);
   });
 
   it('that become busy buy nothing until the source says that more tasks wait', async () => {

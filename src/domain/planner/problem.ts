@@ -111,12 +111,13 @@ function kindsOf({ offers, room }: PlanInput): Pick<Problem, 'kinds' | 'limits'>
   const costOf = costScale(offers);
   const limits: Problem['limits'] = Object.entries(room).map(([path, left]) => ({ path, room: Math.max(0, left) }));
   const limitAt = new Map(limits.map(({ path }, index) => [path, index]));
-  const chargesOf = ({ existing, charges = {} }: Offer): Kind['charges'] => {
+  const chargesOf = ({ existing, most, charges = {} }: Offer): Kind['charges'] => {
     if (existing !== undefined) return [{ limit: limits.push({ room: existing }) - 1, amount: 1 }];
-    return Object.entries(charges).flatMap(([path, amount]) => {
+    const shared = Object.entries(charges).flatMap(([path, amount]) => {
       const limit = limitAt.get(path);
       return limit === undefined || amount <= 0 ? [] : [{ limit, amount }];
     });
+    return most ? [...shared, { limit: limits.push({ path: most.path, room: most.nodes }) - 1, amount: 1 }] : shared;
   };
   const kinds = offers
     .toSorted((a, b) => costOf(a) - costOf(b))

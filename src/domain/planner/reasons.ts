@@ -92,12 +92,14 @@ function whyPassedOver(packing: Packing, kind: Kind, shapes: readonly Shape[]): 
     const lacking = RESOURCES.filter((resource) => suited.some((shape) => shape[resource] > kind[resource]));
     return `no task fits in its ${sizeOf(kind, lacking)}`;
   }
-  if (offer.existing !== undefined) return 'its idle and pending nodes are not needed for these tasks';
+  const allWait = shapes.every((shape) => packing.left(shape) > 0 || !shape.allowed[kind.index] || !fits(shape, kind));
+  if (offer.existing !== undefined) {
+    if (packing.supply(kind) < 1) return 'its idle and pending nodes are taken by other tasks';
+    return `its idle and pending nodes ${allWait ? 'have no room for a whole gang' : 'are not needed for these tasks'}`;
+  }
   const caps = capsAgainst(packing, kind, 1);
   if (caps.length > 0) return `limited by ${listed(caps)}`;
-  if (shapes.every((shape) => packing.left(shape) > 0 || !shape.allowed[kind.index] || !fits(shape, kind))) {
-    return 'it has no room for a whole gang';
-  }
+  if (allWait) return 'it has no room for a whole gang';
   return (
     offer.stalled ?? (offer.price === undefined ? 'its price is unknown' : 'other nodes run these tasks for no more')
   );

@@ -34,6 +34,8 @@ export interface Offer {
   existing?: number;
   /** What one new node takes from each cap, by the cap's path. */
   charges?: Readonly<Record<string, number>>;
+  /** No more than so many can be bought, whatever room there is, because of the cap at this path. */
+  most?: { nodes: number; path: string };
   /** Why nothing can be placed here. */
   closed?: string;
   /** Why it can't launch now. It is then bought only for tasks that have nowhere else to go. */

@@ -1,7 +1,7 @@
 import type { Plan, Share } from '../../domain/planner/types.js';
 import { MARKETS, type Market } from '../../domain/states.js';
 import type { PoolState } from '../pool-state.js';
-import type { PoolOffer } from './offers.js';
+import type { PoolOffer, Supply } from './offers.js';
 import { busyNodes, placeOf, type Snapshot, sumOf } from './snapshot.js';
 import type { NodeCounts, PoolPlan } from './store.js';
 
@@ -13,9 +13,29 @@ interface Taken extends Share<PoolOffer> {
   strict: boolean;
 }
 
+/**
+ * A former machine's nodes that get no task still make up the pool's size, so the new ones must come on top of them.
+ * Once those are up, the old ones are a surplus like any other, unless a caller asked for them.
+ */
+function inTheWay(
+  { counts }: PoolState,
+  former: readonly PoolOffer[],
+  shares: readonly Taken[],
+  market: Market,
+): number {
+  if (shares.every(({ offer }) => offer.former)) return 0;
+  const growing = counts.waiting + counts.booting > 0 || shares.some(({ offer }) => offer.existing === undefined);
+  const staying = former.filter((offer) => offer.market === market && (growing || offer.former?.requested));
+  return (
+    sumOf(staying, ({ existing = 0 }) => existing) -
+    sumOf(shares, ({ offer, owned }) => (staying.includes(offer) ? owned : 0))
+  );
+}
+
 function planPool(
   state: PoolState,
   shares: Taken[],
+  former: readonly PoolOffer[],
   busy: NodeCounts,
   started: NodeCounts,
   before?: PoolPlan,
@@ -25,7 +45,11 @@ function planPool(
   const on = (market: Market): Taken[] => shares.filter(({ offer }) => offer.market === market);
   const needed = (market: Market): number => {
     const place = placeOf({ pool: pool.name, market });
-    return (busy[place] ?? 0) + Math.max(0, owned(on(market)) - (started[place] ?? 0));
+    return (
+      (busy[place] ?? 0) +
+      Math.max(0, owned(on(market)) - (started[place] ?? 0)) +
+      inTheWay(state, former, shares, market)
+    );
   };
   const planned = owned(shares);
   const target = sumOf(MARKETS, needed) + counts.cordoned;
@@ -46,7 +70,7 @@ function planPool(
 }
 
 /** The hold that each pool needs for a plan's nodes to stand beside the busy ones. */
-export function planPools(snapshot: Snapshot, { shares }: Plan<PoolOffer>, started: NodeCounts): PoolPlan[] {
+export function planPools(snapshot: Snapshot, { shares }: Plan<PoolOffer>, { offers, started }: Supply): PoolPlan[] {
   if (snapshot.demands.length === 0) return [];
   const busy = busyNodes(snapshot.groups);
   const taken = snapshot.demands.flatMap(({ source, tasks }) => {
@@ -58,7 +82,8 @@ export function planPools(snapshot: Snapshot, { shares }: Plan<PoolOffer>, start
     .map((state) => {
       const here = taken.filter(({ offer }) => offer.pool === state.pool.name);
       const before = snapshot.inForce.pools.find(({ pool }) => pool === state.pool.name);
-      return planPool(state, here, busy, started, before);
+      const former = offers.filter((offer) => offer.former && offer.pool === state.pool.name);
+      return planPool(state, here, former, busy, started, before);
     })
     .filter(({ planned, held }) => planned > 0 || held > 0);
 }

@@ -14,6 +14,8 @@ export interface PoolOffer extends Offer {
   option?: Option;
   /** What one node costs for an hour, in millionths. `price` also carries the order of the pool's machines. */
   cost?: number;
+  /** These existing nodes are of a machine that has left the pool, and can't stand in for those that it buys now. */
+  former?: NodeGroup;
 }
 
 export interface Supply {
@@ -72,7 +74,7 @@ function forSale(state: PoolState, options: readonly Option[], usage: Usage[], b
   const { picks } = allocate(state.caps, usage, options, Number.MAX_SAFE_INTEGER);
   const granted = picks.filter(({ nodes }) => nodes > 0);
   let floor = 0;
-  return (granted.length > 0 ? granted : picks.slice(0, 1)).map(({ candidate: option, room }) => {
+  return (granted.length > 0 ? granted : picks.slice(0, 1)).map(({ candidate: option, nodes, room }, at) => {
     const each = usageOf(option, 1);
     const caps = state.caps.filter((cap) => covers(cap.scope, option));
     const price = option.cost === null ? undefined : Math.max(option.cost, floor);
@@ -80,12 +82,20 @@ function forSale(state: PoolState, options: readonly Option[], usage: Usage[], b
     const unknown = room.unknown
       ? `${room.cap?.path} counts something that is not known of ${option.machine.key}`
       : undefined;
+    // A dearer machine before it spends their common cap first, and this one gets only the change.
+    const { cap } = room;
+    const getsChange =
+      cap &&
+      granted
+        .slice(0, at)
+        .some(({ candidate }) => covers(cap.scope, candidate) && usageOf(candidate, 1)[cap.unit] > each[cap.unit]);
     return {
       ...base,
       option,
       price,
       cost: option.cost ?? undefined,
       charges: Object.fromEntries(caps.map((cap) => [cap.path, each[cap.unit]])),
+      most: getsChange ? { nodes, path: cap.path } : undefined,
       closed: base.closed ?? unknown,
       stalled: base.stalled ?? option.blocked,
     };
@@ -95,6 +105,23 @@ function forSale(state: PoolState, options: readonly Option[], usage: Usage[], b
 function isFree({ bucket, reason, tied }: NodeGroup): boolean {
   if (bucket === 'leaving') return !tied && GIVEN_UP_FREELY.includes(reason);
   return bucket === 'waiting' || bucket === 'booting' || bucket === 'idle';
+}
+
+/** What tasks can count on, if these nodes are smaller than the pool's machines of today, or of another market. */
+function formerCapacity(
+  { pool, listed }: PoolState,
+  group: NodeGroup,
+  usual: Offer['capacity'],
+): Offer['capacity'] | undefined {
+  if (group.bucket === 'waiting' || pool.machines.some(({ key }) => key === group.machine)) return undefined;
+  const { memory = Infinity } = listed.get(group.machine) ?? {};
+  const own = {
+    cpu: Math.min(usual.cpu, (group.cpus ?? Infinity) / 1000 - pool.reserved.cpu),
+    memory: Math.min(usual.memory, memory - pool.reserved.memory),
+    gpu: Math.min(usual.gpu, group.gpus ?? Infinity),
+  };
+  const smaller = own.cpu < usual.cpu || own.memory < usual.memory || own.gpu < usual.gpu;
+  return smaller || pool.machines.every(({ market }) => market !== group.market) ? { ...usual, ...own } : undefined;
 }
 
 function meanCost(groups: readonly NodeGroup[]): number | undefined {
@@ -124,15 +151,27 @@ export function supplyOf(snapshot: Snapshot): Supply {
     for (const market of MARKETS) {
       // A spot node may fall back to any of the pool's machines.
       const options = optionsFor(state, market === 'on-demand');
-      if (options.length === 0) continue;
-      const base = { pool: pool.name, market, labels: pool.labels, ...smallestOf(state, options) };
+      const base = {
+        pool: pool.name,
+        market,
+        labels: pool.labels,
+        ...smallestOf(state, options.length > 0 ? options : state.options),
+      };
       const here = groups.filter((group) => group.pool === pool.name && group.market === market);
-      const free = here.filter((group) => isFree(group) || (group.bucket === 'busy' && startedOn(market) > 0));
-      const existing = Math.min(allowed, sumOf(here.filter(isFree), ({ nodes }) => nodes) + startedOn(market));
-      if (existing > 0 && !base.closed) {
-        supply.offers.push({ ...base, existing, price: meanCost(free), cost: meanCost(free) });
+      const offerExisting = (nodes: number, priced: readonly NodeGroup[], more?: Partial<PoolOffer>): void => {
+        const existing = Math.min(allowed, nodes);
+        if (existing <= 0 || base.closed) return;
+        supply.offers.push({ ...base, existing, price: meanCost(priced), cost: meanCost(priced), ...more });
         allowed -= existing;
-      }
+      };
+      const free = here
+        .filter(isFree)
+        .map((group) => ({ group, capacity: formerCapacity(state, group, base.capacity) }));
+      const usual = free.flatMap(({ group, capacity }) => (capacity ? [] : group));
+      const started = here.filter(({ bucket }) => bucket === 'busy' && startedOn(market) > 0);
+      offerExisting(sumOf(usual, ({ nodes }) => nodes) + startedOn(market), [...usual, ...started]);
+      for (const { group, capacity } of free)
+        if (capacity) offerExisting(group.nodes, [group], { capacity, former: group });
       if (!options.some(({ machine }) => machine.market === market)) continue;
       const stalled = whyStalled(state, market === 'on-demand', snapshot);
       supply.offers.push(...forSale(state, options, usage, { ...base, stalled }));

@@ -28,7 +28,8 @@ export async function propose(clock: Clock, snapshot: Snapshot): Promise<Proposa
   const { inForce, changes } = snapshot;
   const demands = snapshot.demands.toSorted((a, b) => a.since - b.since || (a.source < b.source ? -1 : 1));
   const tasks = demands.flatMap(({ source, pools, tasks }) => tasks.map((task) => ({ ...task, source, pools })));
-  const { offers, room, started } = supplyOf(snapshot);
+  const supply = supplyOf(snapshot);
+  const { offers, room } = supply;
   const result = await runInSlices(clock, plan({ tasks, offers, room, previous: inForce.layout }));
   const shares = demands.map(({ source }): [string, NodeCounts] => {
     const counts: NodeCounts = {};
@@ -41,7 +42,7 @@ export async function propose(clock: Clock, snapshot: Snapshot): Promise<Proposa
     serial: inForce.serial,
     changes,
     layout: tasks.length > 0 ? result.layout : undefined,
-    pools: planPools(snapshot, result, started),
+    pools: planPools(snapshot, result, supply),
     shares,
     unplaced: sumOf(result.unplaced, ({ task, count }) => (tasks[task]?.running ? 0 : count)),
   };

@@ -45,7 +45,11 @@ async function answer(core: Core, source: string, { plan, tasks }: Proposal): Pr
   const shares = plan.shares.get(source) ?? [];
   const first = tasks.findIndex((task) => task.source === source);
   const pools = [...new Set(shares.map(({ offer }) => offer.pool))].sort();
-  const choices = await runInSlices(core.clock, plan.explain(source));
+  // Where a pool would book an on-demand machine even for preemptible tasks, that machine has a verdict of its own.
+  const choices = (await runInSlices(core.clock, plan.explain(source))).filter(
+    ({ offer: { option, market }, nodes }) =>
+      nodes > 0 || market === 'on-demand' || option?.machine.market !== 'on-demand',
+  );
   return {
     plan: pools.map((pool) => ({
       pool,
