@@ -1,5 +1,6 @@
 import { defineConfig } from 'vitest/config';
 import { isolatedEnv } from './test/support/isolation.js';
+import { slowestFirst } from './test/support/sequencer.js';
 
 export default defineConfig({
   test: {
@@ -8,6 +9,9 @@ export default defineConfig({
     globalSetup: 'test/support/build.ts',
     // Many tests mostly wait, so even two cores have room for four.
     maxWorkers: 4,
+    // Loading the service and the SDKs anew for each file costs more than most files' tests. So none may mock a module.
+    isolate: false,
+    sequence: { sequencer: slowestFirst('simulation', 'burst', 'clouds', 'clouds-process', 'drift') },
     testTimeout: 120_000,
     hookTimeout: 120_000,
   },
