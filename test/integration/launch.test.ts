@@ -67,6 +67,22 @@ describe('fallback', () => {
     expect(new Set(world.model.all.map(({ key }) => key)).size).toBe(4);
   });
 
+  it('moves waiting nodes from under a lowered cap, and has those that cannot move say why', async () => {
+    const on = (type: string, gpu: number, cpu: number) => ({ provisioner: 'a', type, gpu, cpu });
+    const world = await start({}, { machines: [on('gpu', 1, 2), on('plain', 0, 4)] });
+    await world.call('pause', {});
+    await world.call('scale', { pool, count: 2 });
+    await world.reload(({ provisioners }) => Object.assign(provisioners.a, { maxGpus: 0, maxCpus: 6 }));
+    await world.call('resume', {});
+    await world.run(MINUTE);
+    expect(await world.nodes()).toMatchObject([
+      { state: 'registered', type: 'plain' },
+      { state: 'pending', message: expect.stringMatching(/^provisioners.a.maxGpus leaves no room .*maxCpus/) },
+    ]);
+    await world.reload(({ provisioners }) => (provisioners.a.maxGpus = 1));
+    await registered(world, 2, MINUTE);
+  });
+
   it('settles an unknown launch before it falls back', async () => {
     const world = await start({ listLagMs: 4 * MINUTE, replay: 'never', maxBatch: 1 }, { machines, maxNodes: 1 });
     world.model.faults.add({ kind: 'lost-reply', on: 'launch' });

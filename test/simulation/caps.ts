@@ -51,6 +51,11 @@ export function checkCaps(caps: Cap[], before: Slot[], after: Slot[]) {
   }
 }
 
+export function isOverCap(caps: Cap[], slots: Slot[], slot: Slot) {
+  const total = (weigh: Weigh) => slots.reduce((sum, each) => sum + weigh(each), 0);
+  return caps.some(({ limit, weigh }) => weigh(slot) > 0 && total(weigh) > limit + 1e-9);
+}
+
 /** The caps add up bookings, so each must be what the cloud sells, and on a market that its tasks allow. */
 export function checkBooking({ id, type, market, onDemandOnly, cpus, gpus, cost }: Slot) {
   assert(!onDemandOnly || market !== 'spot', `${id} is for tasks that are not preemptible, and is on spot`);

@@ -4,7 +4,7 @@ import { JOIN_TOKEN } from '../support/world/agent.js';
 import type { SimRequest } from '../support/world/cloud.js';
 import type { Replica } from '../support/world/replica.js';
 import type { Document, World } from '../support/world.js';
-import { type Cap, capsIn, checkBooking, checkCaps } from './caps.js';
+import { type Cap, capsIn, checkBooking, checkCaps, isOverCap } from './caps.js';
 import { CANARY } from './scenario.js';
 import { SELECT_SLOTS, type Slot } from './slots.js';
 import { Timers } from './timers.js';
@@ -50,6 +50,11 @@ export class Promises {
 
   get slots() {
     return this.#slots;
+  }
+
+  /** Nodes that can't be launched, since a cap was lowered after they were granted. */
+  get overCap() {
+    return this.#slots.filter((slot) => slot.bucket === 'waiting' && isOverCap(this.#caps, this.#slots, slot));
   }
 
   liveInstances() {

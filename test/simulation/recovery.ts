@@ -49,6 +49,9 @@ async function attend({ world, promises }: Stage) {
     promises.condemned.add(instanceId);
     await world.call('deleteOrphan', { instanceId });
   }
+  for (const { id } of promises.overCap) {
+    if ((await world.node(id)).message?.includes('leaves no room')) await world.call('deleteNode', { id });
+  }
   for (const { message } of problems.filter(({ code }) => code === 'boot_unfinished')) {
     for (const id of message.split(': ')[1].split(', ')) await world.call('deleteNode', { id });
   }

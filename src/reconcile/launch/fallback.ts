@@ -1,5 +1,5 @@
 import type { CloudError } from '../../clouds/errors.js';
-import { type Allocation, allocate, usageOf } from '../../domain/caps.js';
+import { type Allocation, allocate, type Cap, usageOf } from '../../domain/caps.js';
 import { booking, optionsFor } from '../../fleet/admission.js';
 import type { Option, PoolState } from '../../fleet/pool-state.js';
 import { putBench } from '../../ledger/brakes.js';
@@ -75,19 +75,24 @@ function allocateMoves(state: PoolState, open: readonly Option[], nodes: readonl
   return granted === 0 || granted === nodes.length ? allocation : allocateMoves(state, open, nodes.slice(0, granted));
 }
 
-/** Moves a group's nodes, through the gate, to machines that can be launched. If none can move, they say why. */
-export async function planFallback(db: Db, state: PoolState, group: Group): Promise<Change[]> {
+/**
+ * Moves a group's nodes, through the gate, to other machines that can be launched. If none can move, they say why.
+ * `full` is the cap that holds them back, where it is not their machine that does.
+ */
+export async function planFallback(db: Db, state: PoolState, group: Group, full?: Cap): Promise<Change[]> {
   // One node shows whether any can move, which spares reading thousands on each pass of a stockout.
   const sample = await waitingNodes(db, { ...group, limit: group.gangId ? EVERY_ROW : 1 });
   const options = optionsFor(state, sample[0]?.onDemandOnly === 1);
-  const open = options.filter((option) => !option.blocked);
-  const cause =
-    options.find((option) => option.machine.key === group.machine)?.blocked ??
-    `${group.machine} is no longer in the pool`;
+  const own = options.find((option) => option.machine.key === group.machine);
+  const open = options.filter((option) => option !== own && !option.blocked);
+  const cause = full
+    ? `${full.path} leaves no room for ${group.machine}`
+    : (own?.blocked ?? `${group.machine} is no longer in the pool`);
 
   const { granted, limit } = allocateMoves(state, open, sample);
   if (!granted) {
-    const message = limit?.cap ? `${cause}; ${limit.cap.path} leaves no room on the other machines` : cause;
+    const cap = limit?.cap === full ? undefined : limit?.cap;
+    const message = cap ? `${cause}; ${cap.path} leaves no room on the other machines` : cause;
     return (await nodesNotSaying(db, { ...group, message })).map((node) => ({
       node,
       patch: { message },

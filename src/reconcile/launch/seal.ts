@@ -2,7 +2,7 @@ import { renderUserData } from '../../bootstrap/render.js';
 import { CloudError } from '../../clouds/errors.js';
 import type { Provider } from '../../clouds/provider.js';
 import type { Timing } from '../../config/types.js';
-import { roomFor } from '../../domain/caps.js';
+import { type Cap, roomFor } from '../../domain/caps.js';
 import { messageOf } from '../../domain/errors.js';
 import { sha256 } from '../../domain/hash.js';
 import { nextProbeAt } from '../../fleet/boot-brake.js';
@@ -80,10 +80,11 @@ export async function decide(
   if (group.gangId && !(await gangMayGo(db, site, group, members, begun))) return idle;
   if (begun && !option?.zones.includes(pinned)) return { kind: 'restart', nodes: members };
 
-  if (!option || (option.blocked && !begun)) {
-    const changes = await planFallback(db, state, group);
+  const fallBack = async (full?: Cap): Promise<Decision> => {
+    const changes = await planFallback(db, state, group, full);
     return changes.length ? { kind: 'move', changes } : { kind: 'wait', until: earliestBenchEnd(state, now) };
-  }
+  };
+  if (!option || (option.blocked && !begun)) return fallBack();
   if (!provider || state.pauses.covers(option) || !(await hasSeenCloud(db, site.name))) return idle;
 
   const probeAt = begun ? undefined : nextProbeAt(state, active.config.timing);
@@ -99,10 +100,11 @@ export async function decide(
     limit: group.gangId ? EVERY_ROW : Math.min(perLaunch, allowed, mostNodes),
   });
   const [first] = waiting;
+  if (!first) return idle;
   // Orphans, or a cap that was lowered, may have taken the room that these nodes were granted.
   const existing = state.usage.filter((row) => row.bucket !== 'waiting');
-  const room = first ? roomFor(state.caps, existing, first).nodes : 0;
-  if (room < (group.gangId ? Math.max(1, waiting.length) : 1)) return idle;
+  const { nodes: room, cap } = roomFor(state.caps, existing, first);
+  if (room < (group.gangId ? waiting.length : 1)) return begun ? idle : fallBack(cap);
 
   const nodes = waiting.slice(0, Math.min(perLaunch, room));
   const wait = Math.max(limiter.waitFor('launch'), limiter.waitFor('instances', nodes.length));
