@@ -18,6 +18,8 @@ Address=${GUEST}/24
 LinkLocalAddressing=no
 IPv6AcceptRA=no
 `,
+  // Indexing all the public ones again would take a third of a boot.
+  'etc/ca-certificates.conf': 'mozilla/ISRG_Root_X1.crt\n',
   'etc/hostname': 'image\n',
   'etc/resolv.conf': '',
   'etc/machine-id': '',
