@@ -22,6 +22,14 @@ export interface Tx extends Db {
   afterCommit(task: () => void): void;
 }
 
+export interface SharedWrite<I> {
+  /** Names all that the write depends on, besides its item. */
+  key: string;
+  item: I;
+  /** How many ordinary writes it is worth. */
+  weight: number;
+}
+
 export interface Ledger {
   dialect: Dialect;
   exclusive: boolean;
@@ -30,9 +38,9 @@ export interface Ledger {
   write<T>(fn: (tx: Tx) => Promise<T>): Promise<T>;
   /**
    * Like `write`, but items that wait for the same commit under the same key go through one `fn`, in their order, and
-   * fail together if it throws. It gives a result for each. The key must name all else that `fn` depends on.
+   * fail together if it throws. It gives a result for each.
    */
-  writeTogether<I, T>(key: string, item: I, fn: (tx: Tx, items: I[]) => Promise<T[]>): Promise<T>;
+  writeTogether<I, T>(write: SharedWrite<I>, fn: (tx: Tx, items: I[]) => Promise<T[]>): Promise<T>;
   onWake(listener: (topics: ReadonlySet<string>) => void): Cancel;
   close(): Promise<void>;
 }
@@ -40,6 +48,7 @@ export interface Ledger {
 interface Waiting {
   key: string | undefined;
   item: unknown;
+  weight: number;
   fn(tx: Tx, items: unknown[]): Promise<unknown[]>;
   resolve(value: unknown): void;
   reject(error: unknown): void;
@@ -47,7 +56,14 @@ interface Waiting {
 
 type Group = [Waiting, ...Waiting[]];
 
-const MAX_WRITES_PER_COMMIT = 500;
+/** A commit holds up every other write, on every replica, so it takes no more once it has this much. */
+const WEIGHT_PER_COMMIT = 500;
+
+function takeCommit(queue: Waiting[]): Waiting[] {
+  let [count, weight] = [0, 0];
+  while (count < queue.length && weight < WEIGHT_PER_COMMIT) weight += (queue[count++] as Waiting).weight;
+  return queue.splice(0, count);
+}
 
 function groupsOf(writes: readonly Waiting[]): Iterable<Group> {
   const groups = new Map<string | Waiting, Group>();
@@ -121,17 +137,20 @@ export function createLedger(uncached: Driver, clock: Clock): Ledger {
   async function flush(): Promise<void> {
     while (queue.length) {
       await new Promise<void>((resolve) => clock.after(0, resolve));
-      await commit(queue.splice(0, MAX_WRITES_PER_COMMIT));
+      await commit(takeCommit(queue));
     }
     flushing = undefined;
   }
 
   const refuseClosed = (): Promise<never> => Promise.reject(new MusterError('unavailable', 'The service is stopping'));
 
-  function enqueue<I, T>(key: string | undefined, item: I, fn: (tx: Tx, items: I[]) => Promise<T[]>): Promise<T> {
+  function enqueue<I, T>(
+    { key, item, weight }: Omit<SharedWrite<I>, 'key'> & { key?: string },
+    fn: (tx: Tx, items: I[]) => Promise<T[]>,
+  ): Promise<T> {
     if (closed) return refuseClosed();
     return new Promise<T>((resolve, reject) => {
-      queue.push({ key, item, fn, resolve, reject });
+      queue.push({ key, item, weight, fn, resolve, reject });
       flushing ??= flush();
     });
   }
@@ -142,7 +161,7 @@ export function createLedger(uncached: Driver, clock: Clock): Ledger {
     dialect,
     exclusive,
     read: (fn) => (closed ? refuseClosed() : driver.read((query) => fn({ dialect, query }))),
-    write: (fn) => enqueue(undefined, undefined, async (tx) => [await fn(tx)]),
+    write: (fn) => enqueue({ item: undefined, weight: 1 }, async (tx) => [await fn(tx)]),
     writeTogether: enqueue,
     onWake(listener) {
       listeners.add(listener);

@@ -25,9 +25,6 @@ export type Asker = Pick<Context, 'caller' | 'core'>;
 /** A refusal is returned rather than thrown, so that its audit event and the other grants are committed. */
 export type Answer = RequestView | MusterError;
 
-/** Drafting sends no query, and PostgreSQL ends a transaction that stays silent. */
-const MOST_UNWRITTEN_NODES = 10_000;
-
 /** A name is free again as soon as its node has been deleted, even while that node's instance is still going. */
 export async function refusalOfNames(db: Db, { names, count }: Scale): Promise<MusterError | undefined> {
   if (!names) return undefined;
@@ -101,7 +98,7 @@ class Grants {
       // A spare node that this grant stands in for goes before it is launched, which also makes room.
       await this.write();
       this.#state = await resize(tx, asker.core.random, config, pool);
-    } else if (this.#nodes.length >= MOST_UNWRITTEN_NODES) await this.write();
+    }
     return answer;
   }
 

@@ -80,13 +80,23 @@ it('keeps callers and their keys apart in one commit', async () => {
   expect(await world.nodes()).toHaveLength(2);
 });
 
-it('writes huge requests as it goes, since PostgreSQL ends a transaction that stays silent', async () => {
-  const world = await buildWorld({ config: { pools: { cpu: { maxNodes: 10_002 } } } });
+it('ends a commit after a huge request, so that it holds up the other writers no longer', async () => {
+  const world = await buildWorld({ config: { pools: { cpu: { maxNodes: 5002 } } } });
   world.model.faults.add({ kind: 'slow', on: 'list', ms: 30 * SECOND });
   await world.start();
+  const committed = new Set();
+  world.database.onCommit = () => committed.add(world.sqlite.prepare('select count(*) from nodes').pluck().get());
   const ask = async (count: number) => (await world.muster.call('scale', ADMIN, { pool: 'cpu', count })).granted;
-  expect(await world.settle(Promise.all([10_000, 1, 10_000].map(ask)))).toEqual([10_000, 1, 1]);
-  const types = world.sqlite.prepare('select type from events order by seq desc limit 5').pluck().all();
-  expect(types).toEqual(['node.pending', 'node.pending', 'scale.granted', 'scale.granted', 'node.pending']);
-  expect(await world.pool()).toMatchObject({ desired: 10_002, counts: { pending: 10_002 } });
+  expect(await world.settle(Promise.all([5000, 1, 5000].map(ask)))).toEqual([5000, 1, 1]);
+  expect([...committed].filter(Boolean)).toEqual([5000, 5002]);
+});
+
+it('refuses annotations that would be too much for all the nodes together', async () => {
+  const world = await createWorld({ config: { pools: { cpu: { maxNodes: 1 } } } });
+  const annotations = { first: 'x'.repeat(4096), second: 'x'.repeat(4096) };
+  await expect(world.call('scale', { pool: 'cpu', count: 10_000, annotations })).rejects.toMatchObject({
+    code: 'invalid_argument',
+    message: expect.stringContaining('over 10000 nodes'),
+  });
+  expect(await world.call('scale', { pool: 'cpu', count: 5000, annotations })).toMatchObject({ granted: 1 });
 });

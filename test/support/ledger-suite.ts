@@ -77,7 +77,7 @@ export function ledgerSuite(newDatabase: () => Promise<string>) {
   it('hands waiting items of one key to one function, and fails those alone', async () => {
     const ledger = await openForTest(await newDatabase());
     const add = (key: string, name: string) =>
-      ledger.writeTogether(key, name, async (tx, names) => {
+      ledger.writeTogether({ key, item: name, weight: 1 }, async (tx, names) => {
         await insertNodes(
           tx,
           names.map((each) => nodeNamed(each)),

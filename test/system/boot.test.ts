@@ -153,6 +153,14 @@ describe.each(CLOUDS)('on $cloud', ({ cloud, rebootsIn, twin }) => {
       expect((await service.node(nodeId)).state).toBe('pending');
     });
 
+    // cloud-init only warns of a fault in it.
+    if (cloud !== 'gcp' && cloud !== 'oci') {
+      it("has user data that cloud-init's schema accepts", async () => {
+        const check = 'zcat -f /var/lib/cloud/seed/nocloud/user-data | cloud-init schema --config-file /dev/stdin';
+        expect(await guest.exec(check)).toContain('Valid cloud-config');
+      });
+    }
+
     const interrupted = joins && cloud === 'gcp';
     if (interrupted) {
       it('takes a shutdown during a step for no failure', async () => {

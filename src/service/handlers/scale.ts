@@ -8,8 +8,12 @@ import type { Tx } from '../../ledger/ledger.js';
 import type { Db } from '../../ledger/sql.js';
 import { type Context, type Handler, poolFor, reading, requireOwner } from '../context.js';
 import { type Answer, type Asker, decide, grantAll, refusalOfNames, type Scale } from '../grants.js';
+import { LIMITS } from '../operations/declare.js';
 import type { ChoiceView, RequestView } from '../operations/views.js';
 import { presentRequest } from '../present.js';
+
+/** Reserving this many nodes takes about as long as a write of another kind. */
+const NODES_PER_WRITE = 10;
 
 function explain(state: PoolState, allocation: Allocation<Option>): ChoiceView[] {
   const after = withGranted(state, allocation);
@@ -64,13 +68,23 @@ export async function grant(asker: Asker, tx: Tx, config: Config, input: Scale):
   return answer;
 }
 
+/** Each node gets a copy of the annotations, in the ledger and in the answer. */
+function checkAnnotations({ annotations, count }: Scale): void {
+  if (!annotations || JSON.stringify(annotations).length * count <= LIMITS.annotationText) return;
+  throw new MusterError(
+    'invalid_argument',
+    `annotations come to more than ${LIMITS.annotationText} characters over ${count} nodes. Shorten them, or ask for fewer at once`,
+  );
+}
+
 export const scale: Handler<'scale'> = async (context, input) => {
+  checkAnnotations(input);
   if (input.dryRun) return reading(context, (db, config) => rehearse(context, db, config, input));
   const { core, caller } = context;
-  const answer = await core.ledger.writeTogether(
-    JSON.stringify(['scale', caller, input.pool]),
-    input,
-    async (tx, all) => grantAll(context, tx, (await core.configs.current(tx)).config, all),
+  const key = JSON.stringify(['scale', caller, input.pool]);
+  const weight = Math.ceil(input.count / NODES_PER_WRITE);
+  const answer = await core.ledger.writeTogether({ key, item: input, weight }, async (tx, inputs) =>
+    grantAll(context, tx, (await core.configs.current(tx)).config, inputs),
   );
   if (answer instanceof MusterError) throw answer;
   return answer;

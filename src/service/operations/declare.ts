@@ -18,7 +18,14 @@ export interface Operation {
   output: z.ZodObject;
 }
 
-export const LIMITS = { count: 10_000, size: 1_000_000, pageSize: 1000, annotations: 64, taskGroups: 20_000 } as const;
+export const LIMITS = {
+  count: 10_000,
+  size: 1_000_000,
+  pageSize: 1000,
+  annotations: 64,
+  annotationText: 64_000_000,
+  taskGroups: 20_000,
+} as const;
 
 /** Control characters have no use in a name, and PostgreSQL can't store NUL. */
 export function plainText(maxLength: number): z.ZodString {
