@@ -96,6 +96,35 @@ describe('in simulated time', () => {
     expect(taken('a').map(({ type }) => type)).toEqual(['scale.granted', 'node.registered']);
   });
 
+  it.each(['reload', 'restart'])('sends a target nothing from the time that a %s left it out', async (how) => {
+    const { world, taken } = await start({ a: target('a', { events: ['scale.*'] }) });
+    const { notifications: section } = world.config;
+    async function change(to?: object) {
+      if (to) world.config.notifications = to;
+      else delete world.config.notifications;
+      await (how === 'reload' ? world.reload(() => {}) : world.restart());
+    }
+    await world.grow('cpu', 1);
+    await change();
+    await world.grow('cpu', 1);
+    await change(section);
+    await world.run(MINUTE);
+    expect(taken('a')).toHaveLength(1);
+    await world.grow('cpu', 1);
+    expect(taken('a')).toHaveLength(2);
+  });
+
+  it('keeps what a target is owed across a restart with another configuration', async () => {
+    const { world, replies, taken } = await start({ a: target('a', { events: ['scale.*'] }) });
+    replies.a = { status: 500 };
+    await world.grow('cpu', 1);
+    await world.reload((config) => Object.assign(config.notifications, { b: target('b') }));
+    delete replies.a;
+    await world.restart();
+    await world.run(MINUTE);
+    expect(taken('a')).toHaveLength(1);
+  });
+
   it.each(['target', 'section'])('drops the problem with its %s', async (what) => {
     const { world, replies, tried, problems } = await start({ a: target('a') });
     replies.a = { status: 500 };
