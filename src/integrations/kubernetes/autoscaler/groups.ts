@@ -82,15 +82,20 @@ export async function listInstances(
   });
 }
 
-/** All or none. A node that has already gone counts as deleted. */
-export async function deleteNodes(tx: Tx, pool: Pool, providerIds: readonly string[]): Promise<void> {
-  const live = indexByKey((await liveNodes(tx, pool.name)).reverse());
+/** Refuses an id that no node of the pool has or had. It may read the whole history, so it stays out of writes. */
+export async function checkMembers(db: Db, pool: Pool, providerIds: readonly string[]): Promise<void> {
+  const live = indexByKey(await liveNodes(db, pool.name));
   const others = providerIds.map(keyOf).filter((key) => !live.has(key));
-  const ended = await endedNodes(tx, others);
+  const ended = await endedNodes(db, others);
   const stranger = others.find((key) => ended.get(key)?.pool !== pool.name);
   if (stranger !== undefined) {
     throw new MusterError('node_not_found', `${JSON.stringify(stranger)} is not a node of the group ${pool.name}`);
   }
+}
+
+/** A node that has already gone counts as deleted. */
+export async function deleteNodes(tx: Tx, pool: Pool, providerIds: readonly string[]): Promise<void> {
+  const live = indexByKey((await liveNodes(tx, pool.name)).reverse());
   const nodes = new Set(providerIds.flatMap((id) => live.get(keyOf(id)) ?? []));
   await retire(tx, pool, [...nodes], { reason: 'deleted', size: 'lower', actor: AUTOSCALER.name });
 }

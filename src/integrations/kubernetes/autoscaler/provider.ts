@@ -12,7 +12,16 @@ import type { Muster } from '../../../service/muster.js';
 import { POOL_LABEL } from '../labels.js';
 import { KEY, settingsOf } from '../settings.js';
 import type { Directory } from './directory.js';
-import { AUTOSCALER, cancelNodes, deleteNodes, groupPool, groupPools, listInstances, presentGroup } from './groups.js';
+import {
+  AUTOSCALER,
+  cancelNodes,
+  checkMembers,
+  deleteNodes,
+  groupPool,
+  groupPools,
+  listInstances,
+  presentGroup,
+} from './groups.js';
 import { hoursOf, machinePrice, podPrice } from './prices.js';
 import { templateOf } from './template.js';
 
@@ -91,8 +100,9 @@ export function createProvider(muster: Muster, directory: Directory): ServiceImp
       return {};
     },
 
-    nodeGroupDeleteNodes({ id, nodes }) {
+    async nodeGroupDeleteNodes({ id, nodes }) {
       const providerIds = nodes.map((node) => node.providerId);
+      await reading((config, db) => checkMembers(db, groupPool(config, id), providerIds));
       return changeGroup(id, (tx, pool) => deleteNodes(tx, pool, providerIds));
     },
 
