@@ -55,3 +55,8 @@ export function duration(ms: number): string {
 export function words(code: string): string {
   return code.charAt(0).toUpperCase() + code.slice(1).replaceAll('_', ' ');
 }
+
+/** A code may end in the name of its source, which the message gives too. */
+export function problemTitle(code: string): string {
+  return words(code.replace(/[:.].*/, '').replace(/^tes_/, 'TES_'));
+}

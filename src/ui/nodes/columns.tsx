@@ -1,21 +1,13 @@
 import { REASONS, type Reason } from '../../domain/states.js';
 import type { NodeView, PoolView } from '../../service/operations/views.js';
-import { price, words } from '../format.js';
+import { price } from '../format.js';
 import { StateBadge, Time } from '../parts/status.js';
 import type { Column } from '../parts/table.js';
 import { nodeHref } from '../route.js';
+import { whyOf } from './why.js';
 
 export function isLost({ reason }: NodeView): boolean {
   return REASONS[reason as Reason]?.lost ?? false;
-}
-
-/** Why a node is not simply there and free, in words. */
-export function whyOf(node: NodeView, pools: readonly PoolView[] = []): string | undefined {
-  if (node.message) return node.message;
-  if (node.state !== 'pending') return node.reason ? words(node.reason) : node.busy ? 'Busy' : undefined;
-  if (node.instanceId) return 'Launched, and waiting to register';
-  const pool = pools.find(({ name }) => name === node.pool);
-  return pool?.paused ? 'Its pool is paused' : (pool?.problems[0]?.message ?? 'Waiting for the cloud to launch it');
 }
 
 export function whyColumn(pools?: readonly PoolView[]): Column<NodeView> {

@@ -8,8 +8,9 @@ import { Loaded, StateBadge, Time } from '../parts/status.js';
 import { href, type Route } from '../route.js';
 import { useQuery } from '../service/session.js';
 import { NodeActions } from './actions.js';
-import { isLost, whyOf } from './columns.js';
+import { isLost } from './columns.js';
 import { Timeline } from './timeline.js';
+import { whyOf } from './why.js';
 
 /** Colours and cursor movements, which a step may have written for a terminal. */
 const TERMINAL_CODES = new RegExp(`${String.fromCharCode(27)}\\[[0-9;?]*[A-Za-z]`, 'g');

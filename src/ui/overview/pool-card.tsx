@@ -1,7 +1,7 @@
 import type { JSX } from 'preact';
 import { LIVE_STATES } from '../../domain/states.js';
 import type { PoolView } from '../../service/operations/views.js';
-import { counted, money, number, words } from '../format.js';
+import { counted, money, number, problemTitle } from '../format.js';
 import { Button } from '../parts/controls.js';
 import { Card } from '../parts/layout.js';
 import { href } from '../route.js';
@@ -49,7 +49,7 @@ export function PoolCard({ pool, onScale }: { pool: PoolView; onScale(): void })
     held && `${counted(held, 'node')} held by demand`,
     owner && `sized by ${owner}`,
   ];
-  const troubles = new Set(pool.problems.map(({ code }) => words(code)));
+  const troubles = new Set(pool.problems.map(({ code }) => problemTitle(code)));
   const aside = (
     <>
       {troubles.size > 0 && <span class="dot lost">{[...troubles].join(', ')}</span>}

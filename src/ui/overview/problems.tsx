@@ -1,6 +1,6 @@
 import type { JSX } from 'preact';
 import type { PoolView } from '../../service/operations/views.js';
-import { words } from '../format.js';
+import { problemTitle } from '../format.js';
 import { Prose } from '../parts/status.js';
 
 interface Problem {
@@ -33,7 +33,7 @@ export function Problems({ pools }: { pools: readonly PoolView[] }): JSX.Element
       {problems.map(({ code, remedy, pools, messages }) => (
         <div key={`${code} ${remedy}`} class="callout bad">
           <strong>
-            {words(code)} in {[...pools].join(', ')}
+            {problemTitle(code)} in {[...pools].join(', ')}
           </strong>
           {[...messages].map((message) => (
             <p key={message}>{message}</p>
