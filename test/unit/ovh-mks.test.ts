@@ -129,6 +129,7 @@ it.each([
   [{ pool: { bootstrap: { env: { A: 'b' } } } }, /can't run a `bootstrap`/],
   [{ provisioner: { sharedFs: { uri: 'a:/b', type: 'nfs', opts: 'hard' } } }, /can't mount a `sharedFs`/],
   [{ pool: { sharedFs: { uri: 'a:/b', type: 'nfs', opts: 'hard' } } }, /can't mount a `sharedFs`/],
+  [{ pool: { os: 'windows' } }, /has no windows nodes/],
   [{ machine: { tags: { team: 'two words' } } }, /Kubernetes label/],
   [{ machine: { extra: { autoscale: true } } }, /extra\.autoscale/],
 ])('refuses %j', async (overrides, message) => {

@@ -54,6 +54,10 @@ function checkMachine({ tags, sharedFs, mounts, provisioner }: Machine<MksSettin
     refuse("they can't run a `bootstrap`", 'Set `bootstrap` only on the pools of other clouds, and use a DaemonSet');
   }
   if (sharedFs || mounts.length) refuse("they can't mount a `sharedFs`", 'Remove it, and use a PersistentVolume');
+  if (pool.os !== 'linux') {
+    const remedy = "Use another provisioner, or set the pool's os to linux";
+    faults.push({ path: ['provisioner'], message: `Managed Kubernetes has no ${pool.os} nodes`, remedy });
+  }
   return [...faults, ...tagFaults(tags, TAG_RULES)];
 }
 
