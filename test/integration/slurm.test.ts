@@ -252,6 +252,11 @@ describe('the command line', () => {
     expect(calls).toContain('update NodeName=n3 NodeAddr=127.0.0.1\n');
     expect((await muster(['slurm', 'suspend', 'n[1-3]'], { env })).code).toBe(0);
     expect((await service.request('GET', '/v1/nodes/n3')).body.reason).toBe('deleted');
+    const json = async (...args: string[]) =>
+      JSON.parse((await muster(['slurm', ...args, '-o', 'json'], { env })).stdout);
+    expect(await json('suspend', 'n[1-2]')).toEqual({ names: ['n1', 'n2'], ok: true });
+    expect(await json('resume', 'other')).toEqual({ names: ['other'], ok: false });
+    expect(await json('sync')).toEqual({ ok: true });
     expect((await muster(['slurm', 'resume', 'n[3-1]'], { env })).code).toBe(2);
     expect((await muster(['slurm', 'config'], { env })).stdout).toMatch(/^NodeName=n\[1-3\] .*State=CLOUD$/m);
     expect((await service.request('POST', '/v1/slurm/resume', { names: ['n1'] }, { token: null })).status).toBe(401);

@@ -27,6 +27,7 @@ export const slurmCommands: CommandGroup = (program, context) => {
         const names = expandHostlist(hostlist);
         if (!names.length) throw new MusterError('invalid_argument', 'The hostlist has no names');
         await controlling(context, (controller) => run(controller, names, parseDuration(options.timeout ?? '')));
+        await context.print({ names, ok: context.exitCode === 0 }, () => '');
       });
   }
 
@@ -53,6 +54,7 @@ export const slurmCommands: CommandGroup = (program, context) => {
     .action(async ({ retryAfter }: { retryAfter: string }) => {
       const { sync } = await import('../../integrations/slurm/controller/sync.js');
       await controlling(context, (controller) => sync(controller, parseDuration(retryAfter) ?? 0));
+      await context.print({ ok: context.exitCode === 0 }, () => '');
     });
 
   slurm
