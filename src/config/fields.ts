@@ -19,6 +19,8 @@ export function parsedText<T>(parse: (value: string) => T | undefined, message: 
   return z.string({ error: message }).transform((value, context) => parse(value.trim()) ?? refuse(context, message));
 }
 
+export const PRIVATE_KEY = /PRIVATE KEY-|^PuTTY-User-Key-File/;
+
 export const text = z.string().min(1);
 
 /** Safe in every cloud's names and tags. */
@@ -70,7 +72,7 @@ const referenceJsonSchema = (key: string): Record<string, unknown> => ({
 });
 export const SECRET_JSON_SCHEMAS = [referenceJsonSchema('env'), referenceJsonSchema('file')];
 
-function toFileRef(path: string, context: z.RefinementCtx): SecretRef {
+export function toFileRef(path: string, context: z.RefinementCtx): SecretRef {
   if (path.trim() === '') return refuse(context, 'is an empty path. Name a file');
   if (!/\n|^\s*(\{|-----)/.test(path) && path.length <= 1024) return new SecretRef('file', path);
   return refuse(context, "holds a file's content, where its path belongs. Save it in a file, and name that file");

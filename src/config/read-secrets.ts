@@ -2,6 +2,7 @@ import { readFileSync, statSync } from 'node:fs';
 import { MusterError } from '../domain/errors.js';
 import { checkSecrets } from './check-secrets.js';
 import type { ConfigPath, Fault } from './faults.js';
+import { PRIVATE_KEY } from './fields.js';
 import { describeFileError, resolvePath } from './paths.js';
 import { findSecretRefs, MASK, Secret, type SecretRef, type Secrets } from './secret.js';
 import { isPostgresUrl } from './state-files.js';
@@ -70,6 +71,7 @@ export function gatherSecrets(config: Config, env: NodeJS.ProcessEnv): GatheredS
   const values = new Map<string, Secret>();
   const absent = new Set<string>();
   const missing: Fault[] = [];
+  const faults: Fault[] = [];
   for (const [ref, path] of referencesOf(config)) {
     const mayBeEmpty = path.at(-3) === 'files' && path.at(-1) === 'source';
     const result =
@@ -78,6 +80,10 @@ export function gatherSecrets(config: Config, env: NodeJS.ProcessEnv): GatheredS
     else {
       absent.add(idOf(ref));
       missing.push({ path, ...result });
+    }
+    // A public key goes to the cloud, which shows it to every node and to whoever may list them.
+    if (result instanceof Secret && /PublicKey$/.test(String(path.at(-1))) && PRIVATE_KEY.test(result.reveal())) {
+      faults.push({ path, message: 'names a private key', remedy: 'Name its .pub file' });
     }
   }
   const all = [...values.values()];
@@ -91,5 +97,6 @@ export function gatherSecrets(config: Config, env: NodeJS.ProcessEnv): GatheredS
     },
     all: () => [...all],
   };
-  return { secrets, missing, faults: checkSecrets(config, (ref) => values.get(idOf(ref))?.reveal()) };
+  faults.push(...checkSecrets(config, (ref) => values.get(idOf(ref))?.reveal()));
+  return { secrets, missing, faults };
 }

@@ -261,7 +261,7 @@ describe('the catalog', () => {
 });
 
 it('checks image, subnet, key and zone, each with a remedy', async () => {
-  const provisioner = { image: 'No:such:image:latest', subnet: 'hpc/none', sshPublicKey: 'id_rsa.pub', zones: [1, 3] };
+  const provisioner = { image: 'No:such:image:latest', subnet: 'hpc/none', sshPublicKey: 'ssh-dss AA', zones: [1, 3] };
   const { driver, machine } = await start({ provisioner, machine: { type: 'Standard_NC24ads_A100_v4' } });
   const [credentials, ...rest] = await driver.provider.check([machine], driver.call);
   expect(credentials.ok).toBe(true);

@@ -1,6 +1,8 @@
 import { createHash } from 'node:crypto';
 import { inspect } from 'node:util';
 import { describe, expect, it } from 'vitest';
+import { parse, stringify } from 'yaml';
+import { readText } from '../../src/clouds/kit/settings.js';
 import { formatPath } from '../../src/config/faults.js';
 import { parseConfig } from '../../src/config/parse.js';
 import { readYaml } from '../../src/config/read-yaml.js';
@@ -30,6 +32,28 @@ const ENV = { NEW: 'canary-new', OLD: 'canary-old', AWS: 'canary-aws', DEPOT: 'c
 const sourceOf = (text, files = {}) => ({ ...readYaml(text), baseDir: folderWith({ token: 'canary-file', ...files }) });
 const load = (text, env = {}, files = {}) => loadConfig(sourceOf(text, files), REGISTRY, { ...ENV, ...env });
 const placesOf = (action) => refusalOf(action).faults.map(({ path, line }) => `${formatPath(path)}@${line}`);
+
+describe.each(['azure', 'gcp', 'oci'])('sshPublicKey on %s', (cloud) => {
+  const PRIVATE = '-----BEGIN OPENSSH PRIVATE KEY-----\ncanary\n-----END OPENSSH PRIVATE KEY-----\n';
+  const starter = parse(REGISTRY.clouds.find(({ name }) => name === cloud).starter.provisioner);
+  const withKey = (sshPublicKey) =>
+    load(
+      stringify({ provisioners: { a: { ...starter, cloud, sshPublicKey } } }),
+      {},
+      { id: PRIVATE, 'id.pub': 'ssh-rsa AA\n' },
+    );
+
+  it.each(['id.pub', { file: 'id.pub' }, 'ssh-rsa AA'])('is read from %j', (written) => {
+    const { config, secrets } = withKey(written);
+    expect(readText(config.provisioners.get('a').settings.sshPublicKey, secrets)).toBe('ssh-rsa AA');
+  });
+
+  it.each(['id', { file: 'id' }, PRIVATE])('refuses the private key in %j', (written) => {
+    const { message } = refusalOf(() => withKey(written));
+    expect(message).toMatch(/provisioners.a.sshPublicKey \(line \d+\): \w+ a private key/);
+    expect(message).not.toContain('canary');
+  });
+});
 
 describe('secrets', () => {
   it.each([

@@ -57,7 +57,7 @@ describe('settings', () => {
   });
 
   it('leave room for the longest script beside the longest SSH key', async () => {
-    const { driver } = await start({ provisioner: { sshPublicKey: 'k'.repeat(1900) } });
+    const { driver } = await start({ provisioner: { sshPublicKey: 'ssh-rsa '.padEnd(1900, 'k') } });
     await driver.launch(driver.spec(1, { userData: '#'.repeat(USER_DATA.maxBytes) }));
   });
 

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { choice, file, flag, httpUrl, secret, size, text } from '../../config/fields.js';
-import { lacking, textOrSecret } from '../kit/settings.js';
+import { lacking, publicKey, textOrSecret } from '../kit/settings.js';
 
 const RESOURCE_ID = /^\/subscriptions\/[^/]+\/resourceGroups\/[^/]+\/providers\/[^/]+(\/[^/]+\/[^/]+)+$/i;
 const IMAGE_URN = /^[^:/]+(:[^:/]+){3}$/;
@@ -35,7 +35,7 @@ export const schema = z.strictObject({
     .optional(),
   image,
   subnet,
-  sshPublicKey: textOrSecret,
+  sshPublicKey: publicKey(),
   adminUsername: text
     .regex(/^[a-z_][a-z0-9_-]{0,19}$/, 'must be at most 20 lowercase letters, digits, `_` and `-`')
     .refine((user) => !RESERVED_USERS.test(user), 'is a name that Azure reserves')

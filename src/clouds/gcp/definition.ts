@@ -3,7 +3,7 @@ import type { Fault } from '../../config/faults.js';
 import { choice, count, file, flag, secret, size, stringMap, text } from '../../config/fields.js';
 import type { Machine, Pool } from '../../config/types.js';
 import type { CloudDefinition } from '../definition.js';
-import { reservationFaults, textOrSecret } from '../kit/settings.js';
+import { publicKey, reservationFaults } from '../kit/settings.js';
 import { type TagRules, tagFaults } from '../kit/tags.js';
 
 const NAME = /^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$/;
@@ -29,7 +29,7 @@ const schema = z.strictObject({
   networkTags: z.array(resourceName).max(64).optional(),
   identity: text.regex(/^(default|\S+@\S+)$/, "must be a service account's email, or default").optional(),
   scopes: z.array(text).optional(),
-  sshPublicKey: textOrSecret.optional(),
+  sshPublicKey: publicKey().optional(),
   adminUsername: text.regex(/^[a-z_][\w.-]{0,31}$/, 'must be a user name').optional(),
   metadata: stringMap.optional(),
   publicAddress: flag.optional(),

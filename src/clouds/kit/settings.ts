@@ -1,11 +1,20 @@
 import { z } from 'zod';
 import type { Fault } from '../../config/faults.js';
-import { secret, text } from '../../config/fields.js';
+import { PRIVATE_KEY, refuse, secret, text, toFileRef } from '../../config/fields.js';
 import type { SecretRef, Secrets } from '../../config/secret.js';
 import type { Machine } from '../../config/types.js';
 
 /** A value that is no secret, but is often kept beside one, or in a file. */
 export const textOrSecret = z.union([text, secret]);
+
+/** A key has a space after its type, so a text without one is the path of a key. */
+export function publicKey(written: z.ZodString = text): z.ZodType<string | SecretRef> {
+  return z.union([written, secret]).transform((value, context) => {
+    if (typeof value !== 'string') return value;
+    if (PRIVATE_KEY.test(value)) return refuse(context, 'is a private key. Give the line of its .pub file');
+    return /\s/.test(value.trim()) ? value : toFileRef(value.trim(), context);
+  });
+}
 
 export function readText(value: string | SecretRef, secrets: Secrets): string {
   return typeof value === 'string' ? value : secrets.get(value).reveal();

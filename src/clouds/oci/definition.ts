@@ -3,7 +3,7 @@ import type { Fault } from '../../config/faults.js';
 import { count, file, flag, secret, size, text } from '../../config/fields.js';
 import type { Machine } from '../../config/types.js';
 import type { CloudDefinition, UserDataFormat } from '../definition.js';
-import { lacking, reservationFaults } from '../kit/settings.js';
+import { lacking, publicKey, reservationFaults } from '../kit/settings.js';
 import { type TagRules, tagFaults } from '../kit/tags.js';
 import { isFlexible, vcpusPerOcpu } from './shapes.js';
 
@@ -50,7 +50,7 @@ const schema = z.strictObject({
     })
     .optional(),
   securityGroups: z.array(ocid('networksecuritygroup')).max(5).optional(),
-  sshPublicKey: z.union([text.max(MAX_SSH_KEY_BYTES), secret]).optional(),
+  sshPublicKey: publicKey(text.max(MAX_SSH_KEY_BYTES)).optional(),
   publicAddress: flag.optional(),
   faultDomain: text.regex(/^FAULT-DOMAIN-[1-3]$/, 'must be FAULT-DOMAIN-1, -2 or -3').optional(),
   placement: text
