@@ -94,6 +94,7 @@ describe('settings', () => {
     [{ machine: { tags: { Team: 'physics' } } }, 'tags.Team'],
     [{ machine: { market: 'spot', reservation: 'gpus' } }, 'spot machine'],
     [{ machine: { zones: ['europe-west4-a'] } }, "not among the provisioner's"],
+    [{ provisioner: { zones: ['us-central1'] } }, 'is a region'],
     [{ machine: { networkInterfaces: [{}, {}] } }, 'networkInterfaces[1].subnet'],
     [{ machine: { metadata: { 'startup-script-url': 'gs://x' } } }, 'bootstrap.steps'],
     [{ machine: { extra: { minCount: 5 } } }, 'minCount'],

@@ -63,6 +63,7 @@ describe('settings', () => {
 
   it.each<[Overrides['machine'], string]>([
     [{ accelerators: [{ type: 'a10' }] }, 'GPU shape'],
+    [{ subnet: 'ocid1.vcn.oc1.phx.a' }, 'starts with ocid1.subnet'],
     [{ networkInterfaces: [{}] }, 'compute cluster'],
     [{ identity: 'nodes' }, 'dynamic group'],
     [{ cpu: 3 }, 'whole number of OCPUs'],

@@ -17,11 +17,14 @@ const TAG_RULES: TagRules = {
 const MAX_SCRIPT_BYTES = 256 * 1024;
 
 const resourceName = text.regex(NAME, 'must be at most 63 lowercase letters, digits and dashes, first a letter');
+const zone = text
+  .regex(/^[a-z][a-z0-9-]*-[a-z0-9]+$/, 'must be a zone, such as us-central1-a')
+  .refine((name) => !/^[a-z]+-[a-z]+\d+$/.test(name), 'is a region. Name its zones, such as us-central1-a');
 const resource = text.regex(/^[\w.:/-]+$/, "must be a resource's name, path or URL");
 
 const schema = z.strictObject({
   project: text.regex(/^[a-z0-9][a-z0-9.:-]*$/, 'must be a project id, such as my-project'),
-  zones: z.array(text.regex(/^[a-z][a-z0-9-]*-[a-z0-9]+$/, 'must be a zone, such as us-central1-a')).min(1),
+  zones: z.array(zone).min(1),
   image: resource,
   subnet: resource,
   auth: z.union([z.strictObject({ keyFile: file }), z.strictObject({ accessToken: secret })]).optional(),

@@ -25,11 +25,15 @@ export const USER_DATA: UserDataFormat = {
   gzip: true,
 };
 
-const ocid = (kind: string): z.ZodString => text.regex(/^ocid1\.[\w.-]+$/, `must be an OCID, as in ocid1.${kind}.oc1…`);
+/** OCI answers an id of the wrong kind, such as a VCN's for a subnet's, as if permission were lacking. */
+function ocid(...kinds: [string, ...string[]]): z.ZodString {
+  const form = new RegExp(`^ocid1\\.(${kinds.join('|')})\\.[\\w.-]+$`);
+  return text.regex(form, `must be an OCID that starts with ocid1.${kinds.join(' or ocid1.')}`);
+}
 
 const schema = z.strictObject({
   region: text.regex(/^[a-z][a-z0-9-]*$/, 'must be a region, such as us-ashburn-1'),
-  compartment: ocid('compartment'),
+  compartment: ocid('compartment', 'tenancy'),
   availabilityDomains: z.array(text).min(1),
   image: ocid('image'),
   subnet: ocid('subnet'),
