@@ -44,7 +44,7 @@ function checkAgent(reader: Reader, pool: Pool, at: BootstrapPath): void {
 }
 
 /** Nodes on this host, or behind an API on this host, can reach a loopback address. */
-function isNearby({ provisioner: { cloud, endpoint }, settings }: Machine): boolean {
+export function isNearby({ provisioner: { cloud, endpoint }, settings }: Machine): boolean {
   // Settings that were refused can't tell, and have a fault of their own.
   if (cloud.isNearby) return settings === undefined || cloud.isNearby(settings);
   return !!endpoint && isLoopbackUrl(endpoint);

@@ -1,8 +1,11 @@
 import { isLoopback, isPlainHttpOffLoopback } from './addresses.js';
+import { isNearby } from './check-pool.js';
 import type { Reader } from './reader.js';
 import { sqlitePathOf } from './state-files.js';
 import { suggest } from './suggest.js';
 import type { Config, ServerConfig } from './types.js';
+
+const SHORT_SETTLE_MS = 60_000;
 
 function checkServer(reader: Reader, server: ServerConfig): void {
   const { listen, grpcListen, publicUrl, allowInsecureHttp, tls } = server;
@@ -52,6 +55,11 @@ export function checkService(reader: Reader, config: Config, poolNames: string[]
       'has no admin, so nobody can pause, reload by command or read the audit log',
       remedy,
     );
+  }
+  const machines = [...config.pools.values()].flatMap((pool) => pool.machines);
+  if (config.timing.settle < SHORT_SETTLE_MS && !machines.every(isNearby)) {
+    const message = 'is under a minute, and an instance that its cloud lists later than that can exceed the caps';
+    reader.warn(['timing', 'settle'], message, 'Raise it, or leave it out for 5m');
   }
   if (poolNames.length === 0) reader.warn(['pools'], 'is empty, so nothing can be launched', 'Add a pool');
   const floor = [...config.pools.values()].reduce((sum, pool) => sum + pool.minNodes, 0);

@@ -47,6 +47,12 @@ const pathsOf = (patch) => refusalOf(() => parse(patch)).faults.map(({ path }) =
 const token = (keys = {}) => ({ name: 'a', role: 'admin', token: { env: 'A' }, ...keys });
 
 describe('defaults and overrides', () => {
+  it('warns of a short settle, unless every cloud is on this host', () => {
+    const timing = { settle: '5s' };
+    expect(parse({ timing }).warnings).toMatchObject([{ path: ['timing', 'settle'] }]);
+    expect(parse({ timing, ...on({ cloud: 'local' }) }).warnings).toEqual([]);
+  });
+
   it('applies every default', () => {
     const config = parse();
     expect(config).toMatchObject({
