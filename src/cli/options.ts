@@ -33,6 +33,19 @@ export interface PageOptions {
   all?: boolean;
 }
 
+/** What a group such as `nodes` runs when no command is named. A mistyped command ends up here too, as an argument. */
+export function defaultList(group: Command): Command {
+  return withPaging(group.command('list', { isDefault: true }))
+    .allowExcessArguments()
+    .hook('preAction', (list) => {
+      const [word] = list.args;
+      if (word === undefined) return;
+      if (group.args[0] === 'list') list.error("error: 'list' takes no arguments, only the flags that --help shows");
+      const known = group.commands.map((command) => command.name()).join(', ');
+      list.error(`error: unknown command '${word}'. Those of '${group.name()}' are: ${known}`);
+    });
+}
+
 export function withPaging(command: Command): Command {
   return command
     .option('--page-size <n>', 'show one page of this many, up to 1000', wholeNumber(1))

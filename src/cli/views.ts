@@ -37,9 +37,12 @@ export function explanationTable(choices: ChoiceView[]): string {
   });
 }
 
-export function poolNote({ paused, limitedBy, owner, orphans }: PoolView): string {
+export function poolNote({ paused, limitedBy, owner, orphans, machines }: PoolView): string {
+  const unpriced = machines.some((machine) => machine.costPerHour === undefined);
   const notes = [paused && 'paused', limitedBy && `limited by ${limitedBy}`, owner && `sized by ${owner}`];
-  return [...notes, orphans > 0 && `orphans: ${orphans}`].filter(Boolean).join(', ');
+  return [...notes, orphans > 0 && `orphans: ${orphans}`, unpriced && 'cost omits unpriced machines']
+    .filter(Boolean)
+    .join(', ');
 }
 
 export function poolProblems({ name, problems }: PoolView): string {

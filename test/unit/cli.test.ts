@@ -29,6 +29,10 @@ describe('usage', () => {
     ['nodes list --state up', /pending, registered/],
     ['pause cpu', /too many arguments/],
     ['pols', /Did you mean pools/],
+    ['nodes remove n1', /unknown command 'remove'.*list, show, /],
+    ['orphans rm', /unknown command 'rm'.*list, adopt, delete/],
+    ['audit ls', /unknown command 'ls'.*list/],
+    ['nodes list cpu', /takes no arguments/],
     ['demand ci', /either a file or --clear/],
     ['demand ci tasks.yaml --clear', /either a file or --clear/],
     ['plan absent.yaml', /absent.yaml does not exist/],
@@ -143,6 +147,13 @@ describe('output', () => {
   it("shows a node's claims, failing step and timeline, oldest first", async () => {
     const { stdout } = await (await against(routes)).run('nodes show n');
     expect(stdout).toMatch(/Claims: +job-1\n.*exit code 7:\n {2}E: no space\n.*Timeline:.*event 9\n.*forged/s);
+  });
+
+  it('says when the cost of a pool leaves out a machine', async () => {
+    const machine = { provisioner: 'east', cloud: 'gcp', type: 'n2', market: 'on-demand' as const };
+    const pools = [aPool({ machines: [machine] }), aPool({ name: 'free', machines: [{ ...machine, costPerHour: 0 }] })];
+    const { run } = await against({ 'GET /v1/pools': { pools } });
+    expect((await run('pools')).stdout).toMatch(/^cpu .* 0.00 +cost omits unpriced machines\nfree .* 0.00 +-$/m);
   });
 
   it("shows a pool's problems with their remedies", async () => {

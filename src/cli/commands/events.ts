@@ -2,7 +2,7 @@ import { Option } from 'commander';
 import type { EventView } from '../../client/index.js';
 import type { CommandGroup, Context } from '../context.js';
 import { table } from '../format.js';
-import { type PageOptions, printList, withPaging } from '../options.js';
+import { defaultList, type PageOptions, printList } from '../options.js';
 import { safeLine, toYaml } from '../terminal.js';
 import { EVENT_COLUMNS } from '../views.js';
 
@@ -11,7 +11,7 @@ const RECENT_EVENTS = 50;
 
 export const eventCommands: CommandGroup = (program, context) => {
   const audit = program.command('audit').description('see who asked for what, and what was granted or refused');
-  withPaging(audit.command('list', { isDefault: true }))
+  defaultList(audit)
     .description('list the audit log, newest first')
     .option(
       '--filter <terms>',

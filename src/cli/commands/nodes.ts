@@ -4,7 +4,7 @@ import { NODE_STATES } from '../../domain/states.js';
 import type { CommandGroup } from '../context.js';
 import { actOnEach } from '../each.js';
 import { age, facts, money, paragraphs, section, table } from '../format.js';
-import { type PageOptions, printList, withPaging } from '../options.js';
+import { defaultList, type PageOptions, printList } from '../options.js';
 import { plainOutput } from '../terminal.js';
 import { EVENT_COLUMNS, machineOf, NODE_COLUMNS } from '../views.js';
 
@@ -16,7 +16,7 @@ type Change = 'registerNode' | 'drainNode' | 'undrainNode' | 'deleteNode' | 'for
 export const nodeCommands: CommandGroup = (program, context) => {
   const nodes = program.command('nodes').description('list, inspect, drain and delete nodes');
 
-  withPaging(nodes.command('list', { isDefault: true }))
+  defaultList(nodes)
     .description('list nodes: the live ones, unless --state asks for others')
     .option('--pool <name>', 'only those of this pool')
     .addOption(new Option('--state <state>', 'only those in this state').choices([...NODE_STATES, 'all']))

@@ -2,7 +2,7 @@ import type { OrphanView } from '../../client/index.js';
 import type { CommandGroup } from '../context.js';
 import { actOnEach } from '../each.js';
 import { age, type Columns } from '../format.js';
-import { type PageOptions, printList, withPaging } from '../options.js';
+import { defaultList, type PageOptions, printList } from '../options.js';
 import { NODE_COLUMNS } from '../views.js';
 
 const ORPHAN_COLUMNS: Columns<OrphanView> = {
@@ -23,7 +23,7 @@ export const orphanCommands: CommandGroup = (program, context) => {
     .command('orphans')
     .description("deal with instances that have this cluster's tag and no node");
 
-  withPaging(orphans.command('list', { isDefault: true }))
+  defaultList(orphans)
     .description('list orphans; only strays are deleted by themselves')
     .action((options: PageOptions) => printList(context, ORPHAN_LIST, options));
 
