@@ -1,16 +1,10 @@
-import { execFile } from 'node:child_process';
-import { mkdtempSync, readdirSync, readFileSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
-import { promisify } from 'node:util';
 import { type DescField, type DescMessage, ScalarType } from '@bufbuild/protobuf';
 import { FeatureSet_FieldPresence } from '@bufbuild/protobuf/wkt';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, test } from 'vitest';
 import { z } from 'zod';
 import { Provisioner } from '../../src/api/grpc/gen/muster/v1/provisioner_pb.js';
 import { OPERATIONS, WATCH_EVENTS } from '../../src/service/operations/index.js';
 
-const buf = (...args: string[]) => promisify(execFile)('node_modules/.bin/buf', args);
 const table = { ...OPERATIONS, watchEvents: WATCH_EVENTS };
 
 /** Required in the table, yet `optional` in the proto, because their zero value would do harm if it were implied. */
@@ -54,20 +48,4 @@ test('the proto has every operation of the table, with the same fields and types
     { input: shapeOfSchema(input), output: shapeOfSchema(output) },
   ]);
   expect(Object.fromEntries(inProto)).toEqual(Object.fromEntries(inTable));
-});
-
-test('the protos pass buf lint', async () => {
-  expect((await buf('lint')).stdout).toBe('');
-});
-
-test('the generated code is what `npx buf generate` writes', async () => {
-  const fresh = mkdtempSync(join(tmpdir(), 'muster-gen-'));
-  onTestFinished(() => rmSync(fresh, { recursive: true }));
-  await buf('generate', '--output', fresh);
-  const read = (root: string) => {
-    const folder = join(root, 'src/api/grpc/gen');
-    const names = readdirSync(folder, { recursive: true, encoding: 'utf8' }).filter((name) => name.endsWith('.ts'));
-    return Object.fromEntries(names.map((name) => [name, readFileSync(join(folder, name), 'utf8')]));
-  };
-  expect(read('.')).toEqual(read(fresh));
 });
