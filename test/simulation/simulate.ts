@@ -11,6 +11,9 @@ import { SOURCES } from './sources.js';
 
 export type Tally = Record<string, number>;
 
+/** A seed takes about a thousand, and a steady day some fifteen thousand. */
+const MOST_STEPS = 60_000;
+
 async function play(
   seed: number,
   build: typeof randomWorld,
@@ -19,6 +22,7 @@ async function play(
   const dice = new Dice(`${build.name} ${seed}`);
   const options = build(seed, dice);
   const world = await buildWorld(options);
+  world.clock.mostSteps = MOST_STEPS;
   const tally: Tally = {};
   const count = (what: string, times = 1) => {
     tally[what] = (tally[what] ?? 0) + times;

@@ -3,7 +3,8 @@ import type { Driver } from '../../../src/ledger/driver.js';
 import type { Muster } from '../../../src/service/muster.js';
 import { ProcessClock, type Timeline } from './time.js';
 
-const never = new Promise<never>(() => {});
+/** A new one each time: one that was shared would keep every dead process in memory. */
+const never = () => new Promise<never>(() => {});
 
 /** What the replicas of one world share. */
 export interface Database {
@@ -43,15 +44,15 @@ export class Replica {
     const { database, timeline } = this;
     const away = () => new MusterError('unavailable', 'The database is away');
     const guarded = <T>(work: () => Promise<T>): Promise<T> => {
-      if (this.clock.dead) return never;
+      if (this.clock.dead) return never();
       if (database.down) return Promise.reject(away());
       const result = work();
       const done = () => timeline.busy.delete(result);
       if (database.driver.dialect !== 'sqlite') timeline.busy.add(result);
       result.then(done, done);
       return result.then(
-        (value) => (this.clock.dead ? never : value),
-        (error) => (this.clock.dead ? never : Promise.reject(error)),
+        (value) => (this.clock.dead ? never() : value),
+        (error) => (this.clock.dead ? never() : Promise.reject(error)),
       );
     };
     return {

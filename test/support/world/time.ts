@@ -12,6 +12,8 @@ export class Timeline implements Clock {
   /** Real input and output, which time waits for. */
   readonly busy = new Set<Promise<unknown>>();
   steps = 0;
+  /** Catches a loop that lets a little time pass on each turn. */
+  mostSteps = Number.POSITIVE_INFINITY;
   #now = 0;
   /** Latest first; of equals, the one set first is last. */
   readonly #timers: Timer[] = [];
@@ -46,7 +48,7 @@ export class Timeline implements Clock {
       if (sameInstant > 200_000) throw new Error('Something loops without letting time pass');
       this.#timers.pop();
       this.#now = next.at;
-      this.steps++;
+      if (++this.steps > this.mostSteps) throw new Error('Something loops without rest');
       next.task?.();
     }
     this.#now = end;
