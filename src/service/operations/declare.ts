@@ -37,15 +37,20 @@ export function plainText(maxLength: number): z.ZodString {
 
 export const identifier = plainText(255).min(1);
 
-export const durationText = z
-  .string()
-  .max(32)
-  .refine((text) => (parseDuration(text) ?? 0) > 0, 'must be a duration such as 30s, 15m or 2h');
+/** A number with its unit. A bare JSON number, the usual mistake, gets the same example as a bad text. */
+function textWithUnit(isValid: (text: string) => boolean, message: string): z.ZodString {
+  return z
+    .string({ error: ({ input }) => (typeof input === 'number' ? message : undefined) })
+    .max(32)
+    .refine(isValid, message);
+}
 
-export const sizeText = z
-  .string()
-  .max(32)
-  .refine((text) => parseSize(text) !== undefined, 'must be a size such as 512Mi or 4Gi');
+export const durationText = textWithUnit(
+  (text) => (parseDuration(text) ?? 0) > 0,
+  'must be a duration such as 30s, 15m or 2h',
+);
+
+export const sizeText = textWithUnit((text) => parseSize(text) !== undefined, 'must be a size such as 512Mi or 4Gi');
 
 export const stringMap = z
   .record(plainText(255).min(1), z.string().max(4096))
