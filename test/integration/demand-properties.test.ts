@@ -7,24 +7,27 @@ const upTo = (max: number, min = 0) => fc.integer({ min, max });
 const machine = fc.record({
   provisioner: fc.constantFrom('a', 'b'),
   cpu: fc.constantFrom(4, 8),
+  gpu: fc.constantFrom(0, 0, 1),
   market: fc.constantFrom('on-demand', 'spot'),
   costPerHour: upTo(9, 1).map((tenths) => tenths / 10),
 });
 
 const pool = fc.record({
   minNodes: fc.constantFrom(0, 0, 2),
+  minIdle: fc.constantFrom(0, 0, 0, 1),
   maxNodes: upTo(10, 2),
   idleTimeout: fc.constantFrom(undefined, '3m'),
   strategy: fc.constantFrom('ordered', 'cheapest'),
   machines: fc
     .array(machine, { minLength: 1, maxLength: 3 })
-    .map((list) => list.map((one, at) => ({ ...one, type: `t${at}`, memory: '16Gi', gpu: 0 }))),
+    .map((list) => list.map((one, at) => ({ ...one, type: `t${at}`, memory: '16Gi' }))),
 });
 
 const task = fc.record({
   count: upTo(8, 1),
   cpu: upTo(6, 1),
   memory: fc.constantFrom('1Gi', '6Gi'),
+  gpu: fc.constantFrom(0, 0, 0, 1),
   preemptible: fc.boolean(),
   gang: fc.constantFrom(false, false, true),
 });
@@ -33,6 +36,7 @@ const scenario = fc.record({
   pools: fc.array(pool, { minLength: 1, maxLength: 3 }),
   maxCostPerHour: fc.constantFrom(4, 100),
   maxCpus: fc.constantFrom(24, 1000),
+  requested: fc.constantFrom(0, 0, 2),
   calls: fc.array(fc.record({ source: fc.constantFrom('x', 'y'), tasks: fc.array(task, { maxLength: 3 }) }), {
     minLength: 1,
     maxLength: 3,
@@ -40,7 +44,7 @@ const scenario = fc.record({
 });
 
 it('comes to rest with every planned node there, whatever the pools, caps and demands', async () => {
-  const property = fc.asyncProperty(scenario, async ({ pools, maxCostPerHour, maxCpus, calls }) => {
+  const property = fc.asyncProperty(scenario, async ({ pools, maxCostPerHour, maxCpus, requested, calls }) => {
     const world = await createWorld({
       clouds: { a: {}, b: {} },
       config: JSON.parse(
@@ -52,6 +56,8 @@ it('comes to rest with every planned node there, whatever the pools, caps and de
         }),
       ),
     });
+    world.clock.mostSteps = 20_000;
+    await world.call('setSize', { pool: 'p0', desired: requested });
     for (const call of calls) {
       await world.call('putDemand', { ...call, ttl: '1d' });
       await world.run(MINUTE);
@@ -64,5 +70,9 @@ it('comes to rest with every planned node there, whatever the pools, caps and de
     await world.run(15 * MINUTE);
     expect(await everyNode()).toEqual(before);
   });
-  await fc.assert(property, { seed: 6, numRuns: 8, endOnFailure: true });
+  await fc.assert(property, {
+    seed: 6,
+    numRuns: 40,
+    endOnFailure: true,
+  });
 });

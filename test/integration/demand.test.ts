@@ -348,6 +348,17 @@ describe('many sources', () => {
     expect(world.model.all).toHaveLength(12);
   });
 
+  it('keep the on-demand nodes that preemptible tasks need, beside a spot node that is too small', async () => {
+    const machines = [machine('small', 2, 0.03, { market: 'spot' }), machine('large', 8, 0.32)];
+    const world = await worldOf({ cpu: small({ machines, minNodes: 1, idleTimeout: '5m' }) });
+    world.clock.mostSteps = 20_000;
+    await world.run(MINUTE);
+    await put(world, tasks(3, { cpu: 6, preemptible: true }));
+    await world.run(10 * MINUTE);
+    expect(await tally(world, 'market')).toEqual({ 'on-demand': 3 });
+    expect(await world.nodes({ state: 'all' })).toHaveLength(4);
+  });
+
   it('launch and delete nothing in a day of steady demand', async () => {
     const pools = { mixed: mixed({ idleTimeout: '10m', minNodes: 1 }), large: large({ maxNodes: 3 }) };
     const timing = { poll: '5m', heartbeat: '5m', lease: '15m' };

@@ -1,4 +1,5 @@
 import type { Plan, Share } from '../../domain/planner/types.js';
+import { SERVING } from '../../domain/size.js';
 import { MARKETS, type Market } from '../../domain/states.js';
 import type { PoolState } from '../pool-state.js';
 import type { PoolOffer, Supply } from './offers.js';
@@ -38,6 +39,7 @@ function planPool(
   former: readonly PoolOffer[],
   busy: NodeCounts,
   started: NodeCounts,
+  spotNodes: number,
   before?: PoolPlan,
 ): PoolPlan {
   const { pool, row, counts } = state;
@@ -63,7 +65,9 @@ function planPool(
 
   const mixed = pool.machines.some(({ market }) => market === 'spot');
   const buysOnDemand = on('on-demand').some(({ offer }) => offer.existing === undefined);
-  const onDemand = mixed && (buysOnDemand || on('on-demand').some(({ strict }) => strict)) ? needed('on-demand') : 0;
+  // Spot nodes that are of no use to the plan must not stand in for its on-demand ones when the pool sheds a surplus.
+  const pinned = buysOnDemand || spotNodes > needed('spot') || on('on-demand').some(({ strict }) => strict);
+  const onDemand = mixed && pinned && on('on-demand').length ? needed('on-demand') : 0;
   // Only a hold can ask for on-demand nodes, so there must be one even if spot nodes make up the pool's size.
   if (mixed && buysOnDemand) held = Math.max(held, 1);
   return { pool: pool.name, planned, target, held, onDemand };
@@ -83,7 +87,19 @@ export function planPools(snapshot: Snapshot, { shares }: Plan<PoolOffer>, { off
       const here = taken.filter(({ offer }) => offer.pool === state.pool.name);
       const before = snapshot.inForce.pools.find(({ pool }) => pool === state.pool.name);
       const former = offers.filter((offer) => offer.former && offer.pool === state.pool.name);
-      return planPool(state, here, former, busy, started, before);
+      const spot = snapshot.groups.filter(
+        ({ pool, market, bucket }) =>
+          pool === state.pool.name && market === 'spot' && SERVING.some((one) => one === bucket),
+      );
+      return planPool(
+        state,
+        here,
+        former,
+        busy,
+        started,
+        sumOf(spot, ({ nodes }) => nodes),
+        before,
+      );
     })
     .filter(({ planned, held }) => planned > 0 || held > 0);
 }
