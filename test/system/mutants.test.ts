@@ -99,6 +99,15 @@ const MUTANTS: [string, string, string, string, RegExp][] = [
   ],
 ];
 
+/** Where the search starts for the mutants that few seeds catch. If that seed no longer does, it only takes longer. */
+const FIRST_SEEDS: Record<string, number> = {
+  'an answer comes before the commit': 156,
+  'a drain trusts an old idle report': 143,
+  'a drain times out early': 67,
+  'fallback passes no money cap': 433,
+  'any node falls back to spot': 238,
+};
+
 /** The simulation as one file, with one piece of the source replaced. */
 async function buildMutant(file: string, code: string, mutation: string) {
   const path = resolve('src', file);
@@ -127,8 +136,8 @@ async function buildMutant(file: string, code: string, mutation: string) {
   return outfile;
 }
 
-it.each(MUTANTS)('the simulation fails when %s', async (_, file, code, mutation, complaint) => {
-  const args = [await buildMutant(file, code, mutation), '--seeds', '1000'];
+it.each(MUTANTS)('the simulation fails when %s', async (name, file, code, mutation, complaint) => {
+  const args = [await buildMutant(file, code, mutation), '--seeds', '1000', '--from', String(FIRST_SEEDS[name] ?? 1)];
   const child = spawn(process.execPath, args, { stdio: ['ignore', 'ignore', 'pipe'] });
   const [output, [status]] = await Promise.all([text(child.stderr), once(child, 'close')]);
   expect([status, output]).toEqual([1, expect.stringMatching(complaint)]);
