@@ -5,7 +5,7 @@ import { buildCopy, CHECKOUT, expectMainJob, scratchFolder } from '../support/pa
 import { requirePrograms, requireRoot } from '../support/programs.js';
 import { waitFor } from '../support/wait.js';
 import { rootfs } from './rig/layout.js';
-import { launch, run, sh } from './rig/shell.js';
+import { launch, runInGuest, sh } from './rig/shell.js';
 
 const scratch = scratchFolder('unit');
 let guest: ReturnType<typeof launch> | undefined;
@@ -34,7 +34,7 @@ function initOf(pid = guest?.child.pid): number {
 
 function exec(script: string, ...args: string[]) {
   const env = ['env', '-i', 'PATH=/usr/local/bin:/usr/sbin:/usr/bin'];
-  return run('nsenter', ['--all', '--target', String(initOf()), ...env, 'sh', '-ec', script, 'sh', ...args]);
+  return runInGuest(initOf(), [...env, 'sh', '-ec', script, 'sh', ...args]);
 }
 
 const muster = (...args: string[]) =>

@@ -5,7 +5,7 @@ import { filesWithCanary, holdsCanary } from './canary.js';
 import { type Image, makeDisk } from './disk.js';
 import { BRIDGE, PATIENCE_MS } from './layout.js';
 import type { Instance } from './metadata.js';
-import { launch, run, sh } from './shell.js';
+import { launch, runInGuest, sh } from './shell.js';
 
 /** How systemd-nspawn exits when its guest reboots. */
 const REBOOTED = 133;
@@ -43,8 +43,7 @@ export async function makeContainer(folder: string, instance: Instance, image?: 
   }
 
   /** Runs a script as root. */
-  const exec = (script: string) =>
-    run('nsenter', ['--all', '--target', init(), 'env', '-i', PATH, 'sh', '-ec', script]);
+  const exec = (script: string) => runInGuest(init(), ['env', '-i', PATH, 'sh', '-ec', script]);
 
   /** Waits until a script succeeds, through any reboots. */
   async function until(script: string) {

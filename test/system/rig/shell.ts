@@ -19,3 +19,10 @@ export async function run(program: string, args: string[]) {
 }
 
 export const sh = (script: string, ...args: string[]) => run('sh', ['-ec', script, 'sh', ...args]);
+
+/**
+ * Runs a command in the guest whose first process is `init`. A guest that shuts down stops and then kills all its
+ * processes. nsenter would stop along with its child and never reap it, which hangs the guest, so a shell waits instead.
+ */
+export const runInGuest = (init: string | number, command: string[]) =>
+  run('nsenter', ['--all', '--no-fork', '--target', String(init), 'sh', '-c', '"$@"; exit $?', 'sh', ...command]);
