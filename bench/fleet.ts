@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { promisify } from 'node:util';
 import Database from 'better-sqlite3';
-import { sha256 } from '../src/domain/hash.js';
+import { sha256 } from '../src/model/hash.js';
 import { scale } from './launch.js';
 import { type Call, Connection, sendAll, withConnections } from './rig/http.js';
 import { type Figure, median, now, timed } from './rig/measure.js';

@@ -1,4 +1,4 @@
-import type { Offer, PlanInput, Task } from '../../src/domain/planner/types.js';
+import type { Offer, PlanInput, Task } from '../../src/model/planner/types.js';
 
 /** Seeded draws (mulberry32). */
 class Dice {

@@ -1,6 +1,6 @@
 // The yardsticks. They share nothing with the planner but its input.
 import loadHighs from 'highs';
-import type { Offer, PlanInput, Task } from '../../src/domain/planner/types.js';
+import type { Offer, PlanInput, Task } from '../../src/model/planner/types.js';
 
 export interface Outcome {
   placed: number;

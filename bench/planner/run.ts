@@ -1,7 +1,7 @@
 // Usage: npm run bench:planner -- [speed | quality] [FIRST_SEED]
-import { runToEnd } from '../../src/domain/planner/effort.js';
-import { plan } from '../../src/domain/planner/plan.js';
-import type { Plan, PlanInput } from '../../src/domain/planner/types.js';
+import { runToEnd } from '../../src/model/planner/effort.js';
+import { plan } from '../../src/model/planner/plan.js';
+import type { Plan, PlanInput } from '../../src/model/planner/types.js';
 import { FAMILIES, largeCase, smallCase } from './cases.js';
 import { exactSolver, firstFitDecreasing, type Outcome, priceToBuy, TOLERANCE } from './rivals.js';
 

@@ -1,6 +1,6 @@
 import type { Socket } from 'node:net';
 import type { TLSSocket } from 'node:tls';
-import { MusterError } from '../domain/errors.js';
+import { MusterError } from '../model/errors.js';
 import type { Clock } from '../runtime/clock.js';
 import { keyedRateLimiter, type RateLimiter } from '../runtime/rate-limit.js';
 import type { Caller, EventStream, Muster } from '../service/muster.js';

@@ -1,4 +1,4 @@
-import { ERRORS, MusterError } from '../domain/errors.js';
+import { ERRORS, MusterError } from '../model/errors.js';
 import type { Log } from '../runtime/log.js';
 import type { Metrics } from '../runtime/metrics.js';
 

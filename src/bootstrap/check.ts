@@ -3,7 +3,7 @@ import { packUserData } from '../clouds/user-data.js';
 import type { ConfigPath, Fault } from '../config/faults.js';
 import type { Secrets } from '../config/secret.js';
 import type { Config, Machine, Pool } from '../config/types.js';
-import { messageOf } from '../domain/errors.js';
+import { messageOf } from '../model/errors.js';
 import { certificatesIn } from './certificates.js';
 import type { Identity } from './input.js';
 import { previewInput, renderUserData } from './render.js';

@@ -1,4 +1,4 @@
-import type { UserDataFormat } from '../clouds/definition.js';
+import type { UserDataFormat } from '../config/cloud.js';
 import type { Secrets } from '../config/secret.js';
 import type { Config, Machine, Pool } from '../config/types.js';
 import type { Identity, RenderInput } from './input.js';

@@ -7,8 +7,8 @@ import { decodeText } from '../config/encoding.js';
 import { describeFileError, resolvePath } from '../config/paths.js';
 import { ADMIN_TOKEN_FILE, DEFAULT_STATE_DIR, stateDirOfSource, URL_FILE } from '../config/state-files.js';
 import { valueAt } from '../config/values.js';
-import { MusterError } from '../domain/errors.js';
-import { ROLES, type Role } from '../domain/states.js';
+import { MusterError } from '../model/errors.js';
+import { ROLES, type Role } from '../model/states.js';
 import type { Env, Io } from './context.js';
 
 /** The service that this machine's files describe. */

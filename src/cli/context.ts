@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { resolve } from 'node:path';
 import type { Command } from 'commander';
 import type { MusterClient } from '../client/index.js';
-import { formatDuration } from '../domain/units.js';
+import { formatDuration } from '../model/units.js';
 import { safeLine, safeText, toYaml } from './terminal.js';
 
 export const FORMATS = ['table', 'json', 'yaml'] as const;

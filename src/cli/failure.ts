@@ -1,5 +1,5 @@
 import { ClientError, type ClientErrorCode } from '../client/errors.js';
-import { ERRORS, type ErrorCode, MusterError, messageOf } from '../domain/errors.js';
+import { ERRORS, type ErrorCode, MusterError, messageOf } from '../model/errors.js';
 
 const HINTS: Partial<Record<ClientErrorCode, string>> = {
   unreachable: 'Is it running? Start it with `muster serve`, or name another with MUSTER_URL or --config.',

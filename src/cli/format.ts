@@ -1,4 +1,4 @@
-import { formatDuration } from '../domain/units.js';
+import { formatDuration } from '../model/units.js';
 import { systemClock } from '../runtime/clock.js';
 import { safeLine } from './terminal.js';
 

@@ -1,6 +1,6 @@
 import { type Command, InvalidArgumentError } from 'commander';
 import type { Item, ListName } from '../client/index.js';
-import { parseDuration } from '../domain/units.js';
+import { parseDuration } from '../model/units.js';
 import type { Context } from './context.js';
 import { type Columns, table } from './format.js';
 

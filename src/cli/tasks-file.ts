@@ -6,7 +6,7 @@ import type { Input } from '../client/index.js';
 import { decodeText } from '../config/encoding.js';
 import { describeFileError } from '../config/paths.js';
 import { isMapping } from '../config/values.js';
-import { MusterError, messageOf } from '../domain/errors.js';
+import { MusterError, messageOf } from '../model/errors.js';
 import type { Io } from './context.js';
 
 type Tasks = Input<'putDemand'>['tasks'];

@@ -1,4 +1,4 @@
-import { ERRORS, type ErrorCode } from '../domain/errors.js';
+import { ERRORS, type ErrorCode } from '../model/errors.js';
 
 /** The service's own codes, and those for what can go wrong on the way to it. */
 export type ClientErrorCode = ErrorCode | 'unreachable' | 'tls_error' | 'timeout' | 'bad_response' | 'nodes_failed';

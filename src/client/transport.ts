@@ -1,5 +1,5 @@
 import type { Agent, IncomingMessage } from 'node:http';
-import { messageOf } from '../domain/errors.js';
+import { messageOf } from '../model/errors.js';
 import type { Clock } from '../runtime/clock.js';
 import { ClientError, errorOfAnswer, errorOfConnection, parseObject } from './errors.js';
 

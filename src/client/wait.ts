@@ -1,4 +1,4 @@
-import { formatDuration } from '../domain/units.js';
+import { formatDuration } from '../model/units.js';
 import { type Clock, sleep } from '../runtime/clock.js';
 import type { NodeView, PoolView, ProblemView, RequestView } from '../service/operations/views.js';
 import { ClientError, isTransient } from './errors.js';

@@ -1,5 +1,5 @@
 import { setMaxListeners } from 'node:events';
-import { formatDuration } from '../domain/units.js';
+import { formatDuration } from '../model/units.js';
 import { type Cancel, type Clock, sleep } from '../runtime/clock.js';
 import { CloudError } from './errors.js';
 import type { Limiter } from './limiter.js';

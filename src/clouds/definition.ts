@@ -1,22 +1,8 @@
-import type { z } from 'zod';
-import type { Fault } from '../config/faults.js';
+import type { CloudFacts } from '../config/cloud.js';
 import type { Secrets } from '../config/secret.js';
-import type { Machine, Pool, Provisioner } from '../config/types.js';
+import type { Provisioner } from '../config/types.js';
 import type { Clock } from '../runtime/clock.js';
 import type { Provider } from './provider.js';
-
-export interface RateLimit {
-  burst: number;
-  perSecond: number;
-}
-
-export interface UserDataFormat {
-  format: 'cloud-config' | 'script' | 'powershell';
-  /** Before base64. */
-  maxBytes: number;
-  /** Whether the node unpacks gzip, which is used only when the text is too long. */
-  gzip: boolean;
-}
 
 export interface ProviderContext<Settings = unknown> {
   cluster: string;
@@ -27,38 +13,11 @@ export interface ProviderContext<Settings = unknown> {
   stateDir: string;
 }
 
-/** What Muster knows about a cloud without loading its SDK. */
-export interface CloudDefinition<Settings = unknown> {
-  /** The value of `cloud:`, and the name of its part under `templates/`. */
-  name: string;
-  /** A strict object of the cloud's own keys. Those that every provisioner has are not in it. */
-  schema: z.ZodObject & z.ZodType<Settings>;
-  /** The keys that a machine may override. */
-  machineKeys: readonly string[];
-  /** The keys that say where its instances are. They can't change while it has nodes, which would be lost. */
-  locationKeys?: readonly string[];
-  /** Leaving `sharedFs` out is an error. */
-  requiresSharedFs?: boolean;
-  hasSpot: boolean;
-  /** Its machines outlive their nodes, so user data also carries the `teardown` steps. */
-  reusesHosts?: boolean;
-  /** Its catalog has prices. Elsewhere a money cap needs `costPerHour`. */
-  hasPrices?: boolean;
-  /** Paths in the cloud's launch request that `extra` can't set: count, tags, key and user data. */
-  protectedExtra: readonly string[];
-  /** For each operating system that it runs. With none, nodes get no bootstrap. */
-  userData: Partial<Record<Pool['os'], UserDataFormat>>;
-  /** The core pays `launch` once for each launch, and `instances` once for each node, where they exist. */
-  rateLimits: Record<string, RateLimit>;
-  /** How the names of its SDK's environment variables start, for a debug dump. */
-  variablePrefixes?: readonly string[];
-  /** Commented YAML for `muster init`: the provisioner's keys, unindented, and a small instance type. */
-  starter?: { provisioner: string; type: string };
-  /** Where a machine can be launched, in order of preference. Never empty. */
-  zones(settings: Settings): string[];
-  /** Whether its nodes run on the service's own host, and so can reach a loopback address. */
-  isNearby?(settings: Settings): boolean;
-  /** Faults that the schema can't see, with paths that start at the machine. */
-  checkMachine?(machine: Machine<Settings>, pool: Pool): Fault[];
+export interface CloudDefinition<Settings = unknown> extends CloudFacts<Settings> {
   load(context: ProviderContext<Settings>): Promise<Provider<unknown, Settings>>;
+}
+
+/** A configuration is always read with whole definitions, though it needs only their facts. */
+export function loadProvider(context: ProviderContext): Promise<Provider> {
+  return (context.provisioner.cloud as CloudDefinition).load(context);
 }

@@ -1,4 +1,4 @@
-import { messageOf } from '../domain/errors.js';
+import { messageOf } from '../model/errors.js';
 
 /** Every class but `unknown` means that the cloud refused the call, and changed nothing. */
 export type ErrorClass = 'capacity' | 'quota' | 'throttled' | 'auth' | 'invalid' | 'unknown';

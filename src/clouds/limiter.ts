@@ -1,6 +1,6 @@
+import type { RateLimit } from '../config/cloud.js';
 import type { Clock } from '../runtime/clock.js';
 import { backoff } from '../runtime/loop.js';
-import type { RateLimit } from './definition.js';
 
 /** One provisioner's token buckets, and the wait that its cloud asked for. A bucket that isn't set has no limit. */
 export class Limiter {

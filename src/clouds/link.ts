@@ -1,9 +1,10 @@
 import type { Secrets } from '../config/secret.js';
 import type { Config, Provisioner } from '../config/types.js';
-import { messageOf } from '../domain/errors.js';
+import { messageOf } from '../model/errors.js';
 import type { Clock } from '../runtime/clock.js';
 import type { Telemetry } from '../runtime/telemetry.js';
 import { type CallOptions, NOT_SENT, withCall } from './call.js';
+import { loadProvider } from './definition.js';
 import { asCloudError, CloudError } from './errors.js';
 import { Limiter } from './limiter.js';
 import type { Call, Provider } from './provider.js';
@@ -35,12 +36,16 @@ export class CloudLink {
   provider(): Promise<Provider> {
     const { provisioner, configured, services } = this;
     const { clock, stateDir } = services;
-    this.#loading ??= provisioner.cloud
-      .load({ cluster: configured.config.cluster, provisioner, secrets: configured.secrets, clock, stateDir })
-      .catch((error: unknown) => {
-        this.#loading = undefined;
-        throw error instanceof CloudError ? error : new CloudError('invalid', 'LoadFailed', messageOf(error));
-      });
+    this.#loading ??= loadProvider({
+      cluster: configured.config.cluster,
+      provisioner,
+      secrets: configured.secrets,
+      clock,
+      stateDir,
+    }).catch((error: unknown) => {
+      this.#loading = undefined;
+      throw error instanceof CloudError ? error : new CloudError('invalid', 'LoadFailed', messageOf(error));
+    });
     return this.#loading;
   }
 

@@ -1,5 +1,5 @@
 import type { Machine, Pool } from '../config/types.js';
-import type { Json } from '../domain/json.js';
+import type { Json } from '../model/json.js';
 import type { CloudError } from './errors.js';
 
 export const TAGS = {
@@ -61,7 +61,7 @@ export interface Instance {
 export type Outcome =
   /** The rest never existed. A refusal is this, with no instances and a `shortfall` that is not `unknown`. */
   | { kind: 'done'; instances: Instance[]; shortfall?: CloudError }
-  /** Accepted, not finished. The handle is stored in clear, and polled through `settle`, after a restart too. */
+  /** Accepted, not finished. The handle is stored in clear, and polled through `follow`, after a restart too. */
   | { kind: 'working'; handle: Json; retryAfterMs?: number }
   /** Any of them may exist. `instances` holds those that are known to. */
   | { kind: 'unknown'; instances?: Instance[]; error?: CloudError };
@@ -93,7 +93,7 @@ export interface Traits {
 }
 
 /** One set of units for every cloud: vCPUs, MiB, and US dollars an hour. */
-export interface Offer {
+export interface CatalogEntry {
   cpu?: number;
   memory?: number;
   gpu?: number;
@@ -125,7 +125,7 @@ export interface Provider<Request = unknown, Settings = unknown> {
    * `done` needs proof: finding nothing,
    * or only part of a batch, is `unknown`.
    */
-  settle(request: Request, handle: Json | undefined, call: Call): Promise<Outcome>;
+  follow(request: Request, handle: Json | undefined, call: Call): Promise<Outcome>;
   /** Every instance with this cluster's tag, whatever its ledger. Complete, or it throws. */
   list(call: Call): AsyncIterable<Instance>;
   /** Asks about these instances directly, for when a listing has left them out. Leaving one out here means unknown. */
@@ -133,7 +133,7 @@ export interface Provider<Request = unknown, Settings = unknown> {
   /** Called again until each is gone, with its disks, interfaces and addresses. One bad ref holds up no other. */
   remove(refs: string[], call: Call): Promise<Map<string, Missing | 'going' | CloudError>>;
   /** By machine's position in `machines`. A price that can't be had is left out, and fails nothing. */
-  catalog?(machines: Machine<Settings>[], call: Call): Promise<Offer[]>;
+  catalog?(machines: Machine<Settings>[], call: Call): Promise<CatalogEntry[]>;
   console?(ref: string, call: Call): Promise<string>;
   /** Throws `auth` unless `proof` is the cloud's signed word that its holder is this instance. */
   attest?(proof: string, expected: { id: string; ref: string; launch: string }, call: Call): Promise<void>;

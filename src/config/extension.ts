@@ -1,5 +1,5 @@
 import type { z } from 'zod';
-import type { CloudDefinition } from '../clouds/definition.js';
+import type { CloudFacts } from './cloud.js';
 import type { Fault } from './faults.js';
 import type { Secrets } from './secret.js';
 import type { Config, Pool } from './types.js';
@@ -20,6 +20,6 @@ export interface ConfigExtension {
 }
 
 export interface Registry {
-  clouds: readonly CloudDefinition[];
+  clouds: readonly CloudFacts[];
   integrations: readonly ConfigExtension[];
 }

@@ -1,4 +1,4 @@
-import { MusterError } from '../domain/errors.js';
+import { MusterError } from '../model/errors.js';
 
 export type ConfigPath = readonly (string | number)[];
 

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { parseDuration, parseSize } from '../domain/units.js';
+import { parseDuration, parseSize } from '../model/units.js';
 import { SecretRef } from './secret.js';
 import { isMapping } from './values.js';
 

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import type { CloudDefinition } from '../clouds/definition.js';
+import type { CloudFacts } from './cloud.js';
 import type { ConfigExtension, Registry } from './extension.js';
 import { name } from './fields.js';
 import { bootstrapSchema } from './schema/bootstrap.js';
@@ -16,7 +16,7 @@ function extensionKeys(extensions: readonly ConfigExtension[], level: 'schema' |
 }
 
 /** An editor can't follow a machine to its provisioner, so it is offered what any cloud takes. */
-function overrideKeys(clouds: readonly CloudDefinition[]): Shape {
+function overrideKeys(clouds: readonly CloudFacts[]): Shape {
   const keys = new Set(clouds.flatMap(({ machineKeys }) => machineKeys));
   return Object.fromEntries(
     [...keys].map((key) => {

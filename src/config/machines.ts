@@ -1,4 +1,3 @@
-import { mergeExtra } from '../clouds/requests.js';
 import type { ConfigPath } from './faults.js';
 import { anyMapping } from './fields.js';
 import { resolveMounts } from './filesystems.js';
@@ -7,7 +6,7 @@ import type { Reader } from './reader.js';
 import { machineSchema } from './schema/pool.js';
 import { suggest } from './suggest.js';
 import type { Machine } from './types.js';
-import { type Mapping, split, textOf } from './values.js';
+import { type Mapping, mergeExtra, split, textOf } from './values.js';
 
 /** Every provisioner that is named in the file, with no entry if its cloud is not known. */
 export type Provisioners = ReadonlyMap<string, ProvisionerEntry | undefined>;

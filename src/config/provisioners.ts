@@ -1,6 +1,6 @@
 import type { z } from 'zod';
-import type { CloudDefinition, RateLimit } from '../clouds/definition.js';
 import { isPlainHttpOffLoopback } from './addresses.js';
+import type { CloudFacts, RateLimit } from './cloud.js';
 import type { ConfigPath } from './faults.js';
 import { anyMapping } from './fields.js';
 import type { Reader } from './reader.js';
@@ -29,7 +29,7 @@ function findProtected(extra: unknown, [key, ...rest]: string[]): ConfigPath | u
   return undefined;
 }
 
-export function checkExtra(reader: Reader, cloud: CloudDefinition, extra: Mapping | undefined, path: ConfigPath): void {
+export function checkExtra(reader: Reader, cloud: CloudFacts, extra: Mapping | undefined, path: ConfigPath): void {
   if (!extra) return;
   for (const protectedPath of cloud.protectedExtra) {
     const found = findProtected(extra, protectedPath.split('.'));
@@ -41,7 +41,7 @@ export function checkExtra(reader: Reader, cloud: CloudDefinition, extra: Mappin
 
 function mergeRateLimits(
   reader: Reader,
-  cloud: CloudDefinition,
+  cloud: CloudFacts,
   overrides: Record<string, Partial<RateLimit>>,
   path: ConfigPath,
 ): Record<string, RateLimit> {
@@ -58,7 +58,7 @@ export function readProvisioner(
   reader: Reader,
   name: string,
   value: unknown,
-  clouds: readonly CloudDefinition[],
+  clouds: readonly CloudFacts[],
 ): ProvisionerEntry | undefined {
   const path = ['provisioners', name];
   const mapping = reader.read(anyMapping, value, path);

@@ -1,5 +1,5 @@
 import { readFileSync, statSync } from 'node:fs';
-import { MusterError } from '../domain/errors.js';
+import { MusterError } from '../model/errors.js';
 import { checkSecrets } from './check-secrets.js';
 import type { ConfigPath, Fault } from './faults.js';
 import { PRIVATE_KEY } from './fields.js';

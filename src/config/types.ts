@@ -1,6 +1,6 @@
-import type { CloudDefinition, RateLimit } from '../clouds/definition.js';
-import type { Json } from '../domain/json.js';
-import type { Market, Role } from '../domain/states.js';
+import type { Json } from '../model/json.js';
+import type { Market, Role } from '../model/states.js';
+import type { CloudFacts, RateLimit } from './cloud.js';
 import type { Fault } from './faults.js';
 import type { SecretRef } from './secret.js';
 
@@ -105,7 +105,7 @@ export interface Bootstrap {
 
 export interface Provisioner<Settings = unknown> {
   name: string;
-  cloud: CloudDefinition<Settings>;
+  cloud: CloudFacts<Settings>;
   /** The cloud's own keys. */
   settings: Settings;
   endpoint?: string;

@@ -1,3 +1,4 @@
+import type { Json } from '../model/json.js';
 import type { ConfigPath } from './faults.js';
 
 export type Mapping = Record<string, unknown>;
@@ -41,4 +42,14 @@ export function repeats(values: readonly unknown[]): number[] {
 /** Top-level keys that hold anchors or serve editors, and mean nothing to Muster. */
 export function isIgnoredKey(key: string): boolean {
   return key.startsWith('x-') || key === '$schema';
+}
+
+/** Merges a user's `extra` into a launch request: objects key by key, and all else by replacement. */
+export function mergeExtra<T extends object>(request: T, extra: Record<string, Json | undefined>): T {
+  const merged = new Map<string, unknown>(Object.entries(request));
+  for (const [key, value] of Object.entries(extra)) {
+    const base = merged.get(key);
+    merged.set(key, isMapping(base) && isMapping(value) ? mergeExtra(base, value) : value);
+  }
+  return Object.fromEntries(merged) as T;
 }

@@ -3,7 +3,7 @@ import { mkdir, mkdtemp, rename, rm, stat, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import { create } from 'tar';
-import { MusterError } from '../domain/errors.js';
+import { MusterError } from '../model/errors.js';
 
 const FOLDER = 'muster-dump';
 const GZIP_MAGIC = Buffer.from([0x1f, 0x8b]);

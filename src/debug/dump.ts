@@ -5,7 +5,7 @@ import type { MusterClient } from '../client/index.js';
 import { CLOUDS } from '../clouds/registry.js';
 import { readConfigFile } from '../config/read-file.js';
 import { readYaml } from '../config/read-yaml.js';
-import { messageOf } from '../domain/errors.js';
+import { messageOf } from '../model/errors.js';
 import { systemClock } from '../runtime/clock.js';
 import { packageVersion } from '../runtime/version.js';
 import { writeArchive } from './archive.js';

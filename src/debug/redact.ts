@@ -1,5 +1,5 @@
 import { MASK } from '../config/secret.js';
-import { createScrubber } from '../domain/scrub.js';
+import { createScrubber } from '../model/scrub.js';
 
 const SECRET_NAME =
   /pass(word|wd|phrase)|secret|token|credential|apikey|authorization|cookie|(^| )(key|pass|auth|dsn|sig)( |$)| pwd$/;

@@ -1,7 +1,7 @@
-import { type Allocation, allocate, type Room, usageOf, used } from '../domain/caps.js';
-import { serving } from '../domain/size.js';
 import type { Node } from '../ledger/schema.js';
 import { draftNode, type NodePatch } from '../ledger/transition.js';
+import { type Allocation, allocate, type Room, usageOf, used } from '../model/caps.js';
+import { serving } from '../model/size.js';
 import { type Random, serialId } from '../runtime/random.js';
 import { inUserUnits } from './caps.js';
 import type { Option, PoolState } from './pool-state.js';

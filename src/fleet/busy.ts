@@ -1,9 +1,9 @@
 import type { Pool } from '../config/types.js';
-import { isBusy } from '../domain/size.js';
 import { claimsOf, dropClaim, putClaim } from '../ledger/claims.js';
 import type { Tx } from '../ledger/ledger.js';
 import type { Node } from '../ledger/schema.js';
 import { changeNode, type NodePatch } from '../ledger/transition.js';
+import { isBusy } from '../model/size.js';
 
 /** With `busyFrom: kubernetes`, a node has this claim while it has pods, and from a drain's start until it is empty. */
 export const KUBERNETES_CLAIM = 'kubernetes';

@@ -1,7 +1,7 @@
-import type { Offer } from '../clouds/provider.js';
+import type { CatalogEntry } from '../clouds/provider.js';
 import type { Config, Machine, Pool } from '../config/types.js';
-import type { Cap, Footprint, Scope, Unit } from '../domain/caps.js';
-import { fromMicros, toMicros } from '../domain/units.js';
+import type { Cap, Footprint, Scope, Unit } from '../model/caps.js';
+import { fromMicros, toMicros } from '../model/units.js';
 
 const SCALE: Record<Unit, (amount: number) => number> = {
   nodes: (nodes) => nodes,
@@ -34,7 +34,7 @@ export function capsOf(config: Config, pool: Pool): Cap[] {
 }
 
 /** The catalog's word on a machine, with the user's overrides. */
-export function offerOf(machine: Machine, listed: Offer = {}): Offer {
+export function offerOf(machine: Machine, listed: CatalogEntry = {}): CatalogEntry {
   return {
     ...listed,
     cpu: machine.cpu ?? listed.cpu,
@@ -44,7 +44,7 @@ export function offerOf(machine: Machine, listed: Offer = {}): Offer {
   };
 }
 
-export function footprintOf({ cpu, gpu, costPerHour }: Offer): Footprint {
+export function footprintOf({ cpu, gpu, costPerHour }: CatalogEntry): Footprint {
   return {
     cpus: cpu === undefined ? null : SCALE.cpus(cpu),
     gpus: gpu ?? null,

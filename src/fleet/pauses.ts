@@ -1,7 +1,7 @@
-import { covers, type Place } from '../domain/caps.js';
-import { REASONS, type Reason } from '../domain/states.js';
 import { allPauses } from '../ledger/brakes.js';
 import { type Db, EVERY_ROW } from '../ledger/sql.js';
+import { covers, type Place } from '../model/caps.js';
+import { REASONS, type Reason } from '../model/states.js';
 
 export class Pauses {
   constructor(readonly scopes: readonly string[]) {}

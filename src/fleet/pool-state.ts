@@ -1,19 +1,19 @@
-import type { Offer } from '../clouds/provider.js';
+import type { CatalogEntry } from '../clouds/provider.js';
 import type { Config, Machine, Pool } from '../config/types.js';
-import type { Candidate, Cap } from '../domain/caps.js';
-import { type Counts, countsOf, wantedSize } from '../domain/size.js';
 import { type Bench, benchesOf } from '../ledger/brakes.js';
 import { holdsOf } from '../ledger/holds.js';
 import { offersOf, type PoolRow, poolRow } from '../ledger/pools.js';
 import type { Db } from '../ledger/sql.js';
 import { readUsage, type UsageRow } from '../ledger/usage.js';
+import type { Candidate, Cap } from '../model/caps.js';
+import { type Counts, countsOf, wantedSize } from '../model/size.js';
 import { capsOf, footprintOf, offerOf } from './caps.js';
 import { Pauses } from './pauses.js';
 
 /** A machine as it stands now. */
 export interface Option extends Candidate {
   machine: Machine;
-  offer: Offer;
+  offer: CatalogEntry;
   /** Its zones that are not benched. */
   zones: string[];
   /** Why it can't be launched now. */
@@ -35,12 +35,18 @@ export interface PoolState {
   /** In the order of the pool's `strategy`, and those that are blocked last. */
   options: Option[];
   /** What the catalog last said, by machine, also of those that have left the pool. */
-  listed: ReadonlyMap<string, Offer>;
+  listed: ReadonlyMap<string, CatalogEntry>;
   benches: Bench[];
   pauses: Pauses;
 }
 
-function toOption(pool: Pool, machine: Machine, listed: Offer | undefined, benches: Bench[], pauses: Pauses): Option {
+function toOption(
+  pool: Pool,
+  machine: Machine,
+  listed: CatalogEntry | undefined,
+  benches: Bench[],
+  pauses: Pauses,
+): Option {
   const { name: provisioner, cloud } = machine.provisioner;
   const offer = offerOf(machine, listed);
   const own = benches.filter((bench) => bench.machine === machine.key);
@@ -59,7 +65,7 @@ export async function readPoolState(db: Db, config: Config, pool: Pool, now: num
   const holds = pool.owner ? [] : await holdsOf(db, key);
   const benches = await benchesOf(db, key);
   const pauses = await Pauses.read(db);
-  const listed = new Map((await offersOf(db, key)).map((row) => [row.machine, JSON.parse(row.offer) as Offer]));
+  const listed = new Map((await offersOf(db, key)).map((row) => [row.machine, JSON.parse(row.offer) as CatalogEntry]));
 
   const resting = benches.filter((bench) => bench.until > now);
   const price = (option: Option): number =>

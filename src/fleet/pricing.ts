@@ -1,9 +1,9 @@
 import type { Config } from '../config/types.js';
-import type { Footprint, Place } from '../domain/caps.js';
 import type { Tx } from '../ledger/ledger.js';
 import { unpricedNodes } from '../ledger/nodes.js';
 import { rebookOrphan, unpricedOrphans } from '../ledger/orphans.js';
 import { transition } from '../ledger/transition.js';
+import type { Footprint, Place } from '../model/caps.js';
 import { type Option, readPoolState } from './pool-state.js';
 
 type Holder = Place & Footprint & { type: string | null; machine?: string };

@@ -1,10 +1,10 @@
 import type { Pool } from '../config/types.js';
-import { REASONS, type Reason } from '../domain/states.js';
 import type { Tx } from '../ledger/ledger.js';
 import { addOrphan } from '../ledger/orphans.js';
 import { poolRow, updatePool } from '../ledger/pools.js';
 import type { Node } from '../ledger/schema.js';
 import { type Change, changeNode, type NodePatch, transition } from '../ledger/transition.js';
+import { REASONS, type Reason } from '../model/states.js';
 import { addClaim, KUBERNETES_CLAIM } from './busy.js';
 import { bootingAtBackup } from './recovery.js';
 

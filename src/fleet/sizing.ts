@@ -1,6 +1,4 @@
 import type { Config, Pool } from '../config/types.js';
-import { type Bucket, serving } from '../domain/size.js';
-import type { Reason } from '../domain/states.js';
 import { SYSTEM } from '../ledger/events.js';
 import type { Tx } from '../ledger/ledger.js';
 import { countOnDemand, nodesIn } from '../ledger/nodes.js';
@@ -8,6 +6,8 @@ import { updatePool } from '../ledger/pools.js';
 import type { Node } from '../ledger/schema.js';
 import type { Db } from '../ledger/sql.js';
 import { insertNodes } from '../ledger/transition.js';
+import { type Bucket, serving } from '../model/size.js';
+import type { Reason } from '../model/states.js';
 import type { Random } from '../runtime/random.js';
 import { admit, draftNodes } from './admission.js';
 import { undrain } from './lifecycle.js';

@@ -1,5 +1,5 @@
 import { sql } from 'kysely';
-import type { Bucket } from '../domain/size.js';
+import type { Bucket } from '../model/size.js';
 import type { Node } from './schema.js';
 import { type Statement, statement } from './sql.js';
 

@@ -1,4 +1,4 @@
-import { MusterError } from '../domain/errors.js';
+import { MusterError } from '../model/errors.js';
 import type { Cancel, Clock } from '../runtime/clock.js';
 import type { Dialect, Driver, Query } from './driver.js';
 import { withReadCache } from './read-cache.js';

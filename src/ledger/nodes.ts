@@ -1,6 +1,6 @@
 import { sql } from 'kysely';
-import type { Bucket } from '../domain/size.js';
-import type { NodeState } from '../domain/states.js';
+import type { Bucket } from '../model/size.js';
+import type { NodeState } from '../model/states.js';
 import type { Node, Row } from './schema.js';
 import { type Db, inChunks, run, statement } from './sql.js';
 

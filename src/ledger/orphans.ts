@@ -1,4 +1,4 @@
-import type { Footprint } from '../domain/caps.js';
+import type { Footprint } from '../model/caps.js';
 import { appendEvent, type NewEvent } from './events.js';
 import type { Tx } from './ledger.js';
 import type { Orphan, Row } from './schema.js';

@@ -1,6 +1,6 @@
 import { Socket } from 'node:net';
 import pg from 'pg';
-import { MusterError, messageOf } from '../domain/errors.js';
+import { MusterError, messageOf } from '../model/errors.js';
 
 /** In milliseconds. Each is longer than the one before, so that the nearest cause is the one that is reported. */
 export interface Timeouts {

@@ -1,5 +1,5 @@
 import type pg from 'pg';
-import { MusterError } from '../domain/errors.js';
+import { MusterError } from '../model/errors.js';
 import type { Clock } from '../runtime/clock.js';
 import { type Driver, type Query, toPortable } from './driver.js';
 import { PostgresChannel } from './postgres-channel.js';

@@ -1,4 +1,4 @@
-import type { Scope } from '../domain/caps.js';
+import type { Scope } from '../model/caps.js';
 import { appendEvent } from './events.js';
 import type { Tx } from './ledger.js';
 import type { Row } from './schema.js';

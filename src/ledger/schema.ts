@@ -1,8 +1,8 @@
 import type { Generated, Selectable } from 'kysely';
 import type { ErrorClass } from '../clouds/errors.js';
-import type { Footprint, Usage } from '../domain/caps.js';
-import type { Bucket } from '../domain/size.js';
-import type { Market, NodeState, Reason } from '../domain/states.js';
+import type { Footprint, Usage } from '../model/caps.js';
+import type { Bucket } from '../model/size.js';
+import type { Market, NodeState, Reason } from '../model/states.js';
 
 /** Both dialects store a flag as 0 or 1, JSON as text, and a time as milliseconds since the epoch. */
 export type Flag = 0 | 1;

@@ -1,7 +1,7 @@
 import { closeSync, existsSync, mkdirSync, openSync, realpathSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
 import Database from 'better-sqlite3';
-import { MusterError } from '../domain/errors.js';
+import { MusterError } from '../model/errors.js';
 import type { Driver, Query } from './driver.js';
 
 const MAX_CACHED_STATEMENTS = 500;

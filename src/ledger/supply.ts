@@ -1,6 +1,6 @@
 import { sql } from 'kysely';
-import type { Bucket } from '../domain/size.js';
-import type { Market, Reason } from '../domain/states.js';
+import type { Bucket } from '../model/size.js';
+import type { Market, Reason } from '../model/states.js';
 import type { Flag } from './schema.js';
 import { type Db, statement } from './sql.js';
 

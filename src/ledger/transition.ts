@@ -1,5 +1,5 @@
-import { bucketOf } from '../domain/size.js';
-import { canMove } from '../domain/states.js';
+import { bucketOf } from '../model/size.js';
+import { canMove } from '../model/states.js';
 import { dropClaims } from './claims.js';
 import { appendEvents, type NewEvent } from './events.js';
 import { queueOf } from './launches.js';

@@ -1,6 +1,6 @@
 import { sql } from 'kysely';
-import { type Candidate, usageOf } from '../domain/caps.js';
-import type { Bucket } from '../domain/size.js';
+import { type Candidate, usageOf } from '../model/caps.js';
+import type { Bucket } from '../model/size.js';
 import type { Row } from './schema.js';
 import { type Db, statement } from './sql.js';
 

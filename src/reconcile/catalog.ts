@@ -1,10 +1,10 @@
 import { asCloudError } from '../clouds/errors.js';
-import type { Offer } from '../clouds/provider.js';
-import { canonicalJson } from '../domain/hash.js';
+import type { CatalogEntry } from '../clouds/provider.js';
 import type { Active } from '../fleet/configs.js';
 import { bookUnknowns } from '../fleet/pricing.js';
 import { appendEvent } from '../ledger/events.js';
 import { offersOf, putOffer } from '../ledger/pools.js';
+import { canonicalJson } from '../model/hash.js';
 import { backoff, type Reconciler } from '../runtime/loop.js';
 import type { Duty } from './duty.js';
 import { explain, type Site, siteOf } from './site.js';
@@ -33,9 +33,9 @@ async function refresh(site: Site): Promise<boolean> {
     let changed = false;
     for (const [index, { pool, machine }] of entries.entries()) {
       const stored = (await offersOf(tx, { pool })).find((row) => row.machine === machine.key)?.offer ?? '{}';
-      const before = JSON.parse(stored) as Offer;
+      const before = JSON.parse(stored) as CatalogEntry;
       // What the cloud leaves out this time stays as it was last known.
-      const offer: Offer = { ...before, ...(JSON.parse(JSON.stringify(offers[index] ?? {})) as Offer) };
+      const offer: CatalogEntry = { ...before, ...(JSON.parse(JSON.stringify(offers[index] ?? {})) as CatalogEntry) };
       if (machine.provisioner.cloud.hasPrices && (machine.costPerHour ?? offer.costPerHour) === undefined)
         complete = false;
       if (canonicalJson(offer) === stored) continue;

@@ -1,8 +1,8 @@
-import { formatDuration } from '../domain/units.js';
 import { replan } from '../fleet/demand/replan.js';
 import { countChanges, demands, readPlan, writeDemand } from '../fleet/demand/store.js';
 import { appendEvent } from '../ledger/events.js';
 import { currentSample, putSample, SAMPLE_EVERY_MS, sampleAt } from '../ledger/history.js';
+import { formatDuration } from '../model/units.js';
 import { NEVER, type Reconciler } from '../runtime/loop.js';
 import { afterCatchUp, type Chore, runChore, splitDue } from './chore.js';
 import type { Duty } from './duty.js';

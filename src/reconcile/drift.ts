@@ -1,7 +1,4 @@
 import type { Config, Pool } from '../config/types.js';
-import { canonicalJson } from '../domain/hash.js';
-import { serving } from '../domain/size.js';
-import { formatDuration } from '../domain/units.js';
 import { ceilingOf } from '../fleet/admission.js';
 import { nextProbeAt } from '../fleet/boot-brake.js';
 import type { Active } from '../fleet/configs.js';
@@ -12,6 +9,9 @@ import { nodesIn } from '../ledger/nodes.js';
 import { problemDiffers, setProblem } from '../ledger/problems.js';
 import type { Db } from '../ledger/sql.js';
 import { transition } from '../ledger/transition.js';
+import { canonicalJson } from '../model/hash.js';
+import { serving } from '../model/size.js';
+import { formatDuration } from '../model/units.js';
 import { NEVER, type Reconciler } from '../runtime/loop.js';
 import { type Finding, forEachPool, runChores } from './chore.js';
 import type { Duty } from './duty.js';

@@ -1,8 +1,8 @@
-import { MusterError } from '../domain/errors.js';
 import type { Core } from '../fleet/core.js';
 import { allLeases, leaseByName, putLease, revokeLease } from '../ledger/leases.js';
 import type { Tx } from '../ledger/ledger.js';
 import type { Row } from '../ledger/schema.js';
+import { MusterError } from '../model/errors.js';
 import { randomId } from '../runtime/random.js';
 
 /** The most that the wall clock may drift from the steady one between two looks. */

@@ -1,11 +1,11 @@
 import type { Config, Pool } from '../config/types.js';
-import { formatDuration } from '../domain/units.js';
 import { awaitedReport } from '../fleet/busy.js';
 import { readPoolState } from '../fleet/pool-state.js';
 import { retire } from '../fleet/retire.js';
 import { silentNodes, uncheckedNodes } from '../ledger/deadlines.js';
 import { type ProblemText, problemDiffers, setProblem } from '../ledger/problems.js';
 import type { Db } from '../ledger/sql.js';
+import { formatDuration } from '../model/units.js';
 import type { Reconciler } from '../runtime/loop.js';
 import { type Finding, forEachPool, runChores, splitDue } from './chore.js';
 import type { Duty } from './duty.js';

@@ -1,10 +1,10 @@
 import type { CloudError, ErrorClass } from '../clouds/errors.js';
 import type { CloudLink } from '../clouds/link.js';
-import type { Scope } from '../domain/caps.js';
-import { MusterError } from '../domain/errors.js';
 import type { Active } from '../fleet/configs.js';
 import { type Core, storable } from '../fleet/core.js';
 import { type ProblemText, problemDiffers, setProblem } from '../ledger/problems.js';
+import type { Scope } from '../model/caps.js';
+import { MusterError } from '../model/errors.js';
 import type { Duty } from './duty.js';
 
 /** One provisioner's duty, under the configuration that a pass began with. */

@@ -1,6 +1,4 @@
 import type { Pool } from '../config/types.js';
-import { serving, wantedSize } from '../domain/size.js';
-import { formatDuration } from '../domain/units.js';
 import { KUBERNETES_UNREACHABLE, knowsIdleness, removeClaim } from '../fleet/busy.js';
 import { readPlan } from '../fleet/demand/store.js';
 import { failBoot } from '../fleet/lifecycle.js';
@@ -14,6 +12,8 @@ import { allHolds, setHold } from '../ledger/holds.js';
 import { nodeById } from '../ledger/nodes.js';
 import { allProblems } from '../ledger/problems.js';
 import type { Node } from '../ledger/schema.js';
+import { serving, wantedSize } from '../model/size.js';
+import { formatDuration } from '../model/units.js';
 import { NEVER, type Reconciler } from '../runtime/loop.js';
 import { afterCatchUp, type Chore, forEachPool, runChores, splitDue } from './chore.js';
 import type { Duty } from './duty.js';

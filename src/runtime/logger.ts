@@ -1,5 +1,5 @@
 import { pino, stdSerializers, stdTimeFunctions } from 'pino';
-import { MusterError } from '../domain/errors.js';
+import { MusterError } from '../model/errors.js';
 import type { Log } from './log.js';
 
 const LEVELS = ['debug', 'info', 'warn', 'error'] as const;

@@ -1,4 +1,4 @@
-import { MusterError, messageOf } from '../domain/errors.js';
+import { MusterError, messageOf } from '../model/errors.js';
 import type { Cancel, Clock } from './clock.js';
 import type { Log } from './log.js';
 

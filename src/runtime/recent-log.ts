@@ -1,4 +1,4 @@
-import { messageOf } from '../domain/errors.js';
+import { messageOf } from '../model/errors.js';
 import type { Clock } from './clock.js';
 import type { Log } from './log.js';
 

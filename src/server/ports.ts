@@ -4,7 +4,7 @@ import { createGrpcListener } from '../api/grpc/server.js';
 import type { Policy } from '../api/guard.js';
 import { createHttpListener, type HttpPlugin } from '../api/http/server.js';
 import type { Address } from '../config/types.js';
-import { messageOf } from '../domain/errors.js';
+import { messageOf } from '../model/errors.js';
 import type { LoadedConfig } from '../service/muster.js';
 
 export interface Ports {

@@ -6,7 +6,7 @@ import { stopLocalNodes } from '../clouds/local/stop-all.js';
 import { defaultSource } from '../config/default-source.js';
 import { readConfigFile } from '../config/read-file.js';
 import { stateDirOf } from '../config/state-files.js';
-import { messageOf } from '../domain/errors.js';
+import { messageOf } from '../model/errors.js';
 import { systemClock } from '../runtime/clock.js';
 import { type Logger, stderrLogger } from '../runtime/logger.js';
 import { systemRandom } from '../runtime/random.js';

@@ -1,4 +1,4 @@
-import { MusterError } from '../domain/errors.js';
+import { MusterError } from '../model/errors.js';
 import type { ActiveConfig, Muster } from '../service/muster.js';
 
 /** Stands in for the service until it has started, so that the ports can answer while the database is away. */

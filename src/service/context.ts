@@ -1,11 +1,11 @@
 import type { ConfigSource } from '../config/faults.js';
 import type { Config, Pool } from '../config/types.js';
-import { MusterError } from '../domain/errors.js';
 import type { Core } from '../fleet/core.js';
 import type { Tx } from '../ledger/ledger.js';
 import { findNode } from '../ledger/nodes.js';
 import type { Node } from '../ledger/schema.js';
 import type { Db } from '../ledger/sql.js';
+import { MusterError } from '../model/errors.js';
 import type { Caller } from './muster.js';
 import type { Input, OperationName, Output } from './operations/index.js';
 

@@ -1,7 +1,7 @@
-import { MusterError } from '../domain/errors.js';
-import { sha256 } from '../domain/hash.js';
-import { ROLES, type Role } from '../domain/states.js';
 import type { Core } from '../fleet/core.js';
+import { MusterError } from '../model/errors.js';
+import { sha256 } from '../model/hash.js';
+import { ROLES, type Role } from '../model/states.js';
 import type { Context, Handler, Handlers } from './context.js';
 import { adminHandlers } from './handlers/admin.js';
 import { heartbeat } from './handlers/heartbeat.js';

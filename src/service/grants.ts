@@ -1,8 +1,4 @@
 import type { Config, Pool } from '../config/types.js';
-import type { Allocation } from '../domain/caps.js';
-import { MusterError } from '../domain/errors.js';
-import { canonicalJson, sha256 } from '../domain/hash.js';
-import { parseDuration } from '../domain/units.js';
 import { admit, describeLimit, draftNodes, withGranted } from '../fleet/admission.js';
 import type { Option, PoolState } from '../fleet/pool-state.js';
 import { resize } from '../fleet/sizing.js';
@@ -14,6 +10,10 @@ import { insertRequests, type RequestRow, requestsByKey } from '../ledger/reques
 import type { Node } from '../ledger/schema.js';
 import type { Db } from '../ledger/sql.js';
 import { insertNodes } from '../ledger/transition.js';
+import type { Allocation } from '../model/caps.js';
+import { MusterError } from '../model/errors.js';
+import { canonicalJson, sha256 } from '../model/hash.js';
+import { parseDuration } from '../model/units.js';
 import { serialId } from '../runtime/random.js';
 import { type Context, poolFor, refusalToSize } from './context.js';
 import type { Input } from './operations/index.js';

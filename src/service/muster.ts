@@ -1,6 +1,6 @@
-import type { Role } from '../domain/states.js';
 import type { Loaded } from '../fleet/configs.js';
 import type { Core } from '../fleet/core.js';
+import type { Role } from '../model/states.js';
 import type { Cancel } from '../runtime/clock.js';
 import type { OperationName, Output } from './operations/index.js';
 import type { NodeOperationName, NodeOutput } from './operations/node-protocol.js';

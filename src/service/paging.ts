@@ -1,4 +1,4 @@
-import { MusterError } from '../domain/errors.js';
+import { MusterError } from '../model/errors.js';
 
 export const DEFAULT_PAGE_SIZE = 100;
 

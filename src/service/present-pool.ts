@@ -1,6 +1,4 @@
 import type { Config } from '../config/types.js';
-import { covers, roomFor, used } from '../domain/caps.js';
-import { fromMicros } from '../domain/units.js';
 import { ceilingOf, describeLimit, headroomOf } from '../fleet/admission.js';
 import { nextProbeAt } from '../fleet/boot-brake.js';
 import { inUserUnits } from '../fleet/caps.js';
@@ -8,6 +6,8 @@ import type { PoolState } from '../fleet/pool-state.js';
 import { getMeta } from '../ledger/meta.js';
 import { allProblems } from '../ledger/problems.js';
 import type { Db } from '../ledger/sql.js';
+import { covers, roomFor, used } from '../model/caps.js';
+import { fromMicros } from '../model/units.js';
 import type { PoolView, ProblemView } from './operations/views.js';
 import { timestamp } from './present.js';
 

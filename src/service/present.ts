@@ -1,9 +1,9 @@
-import { isBusy } from '../domain/size.js';
-import { fromMicros } from '../domain/units.js';
 import { awaitedReport } from '../fleet/busy.js';
 import { claimNames } from '../ledger/claims.js';
 import type { Node, Orphan, Row } from '../ledger/schema.js';
 import type { Db } from '../ledger/sql.js';
+import { isBusy } from '../model/size.js';
+import { fromMicros } from '../model/units.js';
 import type { EventView, NodeView, OrphanView, RequestView } from './operations/views.js';
 
 export function timestamp(ms: number): string {

@@ -1,7 +1,5 @@
 import { ConfigError, type ConfigSource, type Fault } from '../config/faults.js';
 import type { Config } from '../config/types.js';
-import type { Scope } from '../domain/caps.js';
-import { canonicalJson } from '../domain/hash.js';
 import { type Active, type Configs, type Loaded, sharedPart } from '../fleet/configs.js';
 import type { Core } from '../fleet/core.js';
 import { forgiveFailures } from '../fleet/lifecycle.js';
@@ -17,6 +15,8 @@ import { dropOffer, keepPools } from '../ledger/pools.js';
 import { allProblems, type Problem, setProblem } from '../ledger/problems.js';
 import { newestRevision, putRevision, revisionSource } from '../ledger/revisions.js';
 import { readUsage } from '../ledger/usage.js';
+import type { Scope } from '../model/caps.js';
+import { canonicalJson } from '../model/hash.js';
 import { randomId } from '../runtime/random.js';
 
 /** The provisioners of `before` whose instances `after` would look for in another place, with the key that moved. */

@@ -1,6 +1,6 @@
 import type { z } from 'zod';
 import { formatPath } from '../config/faults.js';
-import { MusterError } from '../domain/errors.js';
+import { MusterError } from '../model/errors.js';
 
 const MAX_ISSUES_SHOWN = 10;
 

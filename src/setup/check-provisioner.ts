@@ -1,4 +1,5 @@
 import { withCall } from '../clouds/call.js';
+import { loadProvider } from '../clouds/definition.js';
 import { asCloudError, type ErrorClass } from '../clouds/errors.js';
 import { Limiter } from '../clouds/limiter.js';
 import type { Call, Check, Provider } from '../clouds/provider.js';
@@ -34,7 +35,7 @@ export async function checkProvisioner(
   let provider: Provider | undefined;
   try {
     const context = { cluster: config.cluster, provisioner, secrets, clock, stateDir: stateDirOf(config) };
-    const loaded = await provisioner.cloud.load(context);
+    const loaded = await loadProvider(context);
     provider = loaded;
     const checks = await withCall(pacing, {}, (call) => loaded.check?.(machines, call) ?? checkListing(loaded, call));
     return checks.map((check) => (check.ok || check.remedy ? check : { ...check, remedy: REMEDIES.invalid }));

@@ -5,7 +5,7 @@ import { connect } from 'node:net';
 import { rootCertificates } from 'node:tls';
 import type { Check } from '../clouds/provider.js';
 import type { Address } from '../config/types.js';
-import { messageOf } from '../domain/errors.js';
+import { messageOf } from '../model/errors.js';
 import type { LoadedConfig } from '../service/muster.js';
 
 const TIMEOUT_MS = 5000;

@@ -5,9 +5,9 @@ import { arrangeFaults, ConfigError, type ConfigPath, type Fault, formatPath } f
 import { sqlitePathOf } from '../config/state-files.js';
 import type { Pool, Provisioner } from '../config/types.js';
 import { startsWith } from '../config/values.js';
-import { messageOf } from '../domain/errors.js';
-import { createScrubber } from '../domain/scrub.js';
 import { checkDatabase } from '../ledger/open.js';
+import { messageOf } from '../model/errors.js';
+import { createScrubber } from '../model/scrub.js';
 import { systemClock } from '../runtime/clock.js';
 import { inspectConfig } from '../service/load-config.js';
 import type { LoadedConfig } from '../service/muster.js';

@@ -1,6 +1,6 @@
 import { CLOUDS } from '../clouds/registry.js';
 import { fold, suggest } from '../config/suggest.js';
-import { MusterError } from '../domain/errors.js';
+import { MusterError } from '../model/errors.js';
 
 /** The clouds that `muster init` has a starting file for. */
 export function starterClouds(): string[] {

@@ -1,6 +1,6 @@
 import { previewUserData } from '../bootstrap/render.js';
 import { suggest } from '../config/suggest.js';
-import { MusterError } from '../domain/errors.js';
+import { MusterError } from '../model/errors.js';
 import type { Surroundings } from './source.js';
 import { loadOffline } from './validate.js';
 

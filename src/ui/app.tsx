@@ -1,6 +1,6 @@
 import type { JSX } from 'preact';
 import { useEffect, useErrorBoundary, useState } from 'preact/hooks';
-import { messageOf } from '../domain/errors.js';
+import { messageOf } from '../model/errors.js';
 import { useRoute } from './route.js';
 import { browserTransport, callsOver, isSignedOut, redeemCode } from './service/http.js';
 import type { Identity } from './service/session.js';

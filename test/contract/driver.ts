@@ -95,7 +95,7 @@ export class Driver {
     let outcome = first;
     return this.until('the launch to finish', async () => {
       if (outcome.kind === 'working') {
-        outcome = await this.#outcome(this.provider.settle(request, throughJson(outcome.handle), this.call));
+        outcome = await this.#outcome(this.provider.follow(request, throughJson(outcome.handle), this.call));
       }
       return outcome.kind !== 'working' && outcome;
     });
@@ -107,7 +107,7 @@ export class Driver {
 
   /** Looks a launch up, as after a lost reply. */
   async lookUp(request: unknown) {
-    return this.follow(request, await this.#outcome(this.provider.settle(request, undefined, this.call)));
+    return this.follow(request, await this.#outcome(this.provider.follow(request, undefined, this.call)));
   }
 
   /** A launch that must succeed in full. */

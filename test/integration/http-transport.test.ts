@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import { describe, expect, test } from 'vitest';
-import { MusterError } from '../../src/domain/errors.js';
+import { MusterError } from '../../src/model/errors.js';
 import { OPERATIONS } from '../../src/service/operations/index.js';
 import { openEvents, startTransports } from '../support/transports.js';
 import { waitFor } from '../support/wait.js';

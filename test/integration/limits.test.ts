@@ -4,7 +4,7 @@ import { connect as connectHttp2, constants } from 'node:http2';
 import { connect } from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
 import { API_LIMITS } from '../../src/api/limits.js';
-import { MusterError } from '../../src/domain/errors.js';
+import { MusterError } from '../../src/model/errors.js';
 import { PROTO_DIR, refusal } from '../support/grpc.js';
 import { startTransports } from '../support/transports.js';
 import { waitFor } from '../support/wait.js';

@@ -1,10 +1,10 @@
 import Sqlite from 'better-sqlite3';
 import { describe, expect, it } from 'vitest';
-import { MusterError } from '../../src/domain/errors.js';
 import { INTEGRATIONS } from '../../src/integrations/registry.js';
 import type { Driver } from '../../src/ledger/driver.js';
 import { setProblem } from '../../src/ledger/problems.js';
 import { sqliteDriver } from '../../src/ledger/sqlite.js';
+import { MusterError } from '../../src/model/errors.js';
 import { ADMIN, buildWorld, createWorld, type Document, MINUTE, SECOND } from '../support/world.js';
 
 const pool = 'cpu';

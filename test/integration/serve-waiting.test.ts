@@ -2,8 +2,8 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { MusterError } from '../../src/domain/errors.js';
 import { openLedger } from '../../src/ledger/open.js';
+import { MusterError } from '../../src/model/errors.js';
 import { freePort, send, startInProcess } from '../support/service.js';
 import { waitFor } from '../support/wait.js';
 

@@ -1,4 +1,4 @@
-import { MusterError } from '../../src/domain/errors.js';
+import { MusterError } from '../../src/model/errors.js';
 import type { Muster } from '../../src/service/muster.js';
 import type { Input, OperationName } from '../../src/service/operations/index.js';
 import type { Fault, ModelInstance } from '../fakes/model.js';

@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { MusterError } from '../../src/domain/errors.js';
+import { MusterError } from '../../src/model/errors.js';
 import { sleep } from '../../src/runtime/clock.js';
 import { ADMIN, buildWorld, type Document, HOUR, MINUTE, SECOND, type WorldOptions } from '../support/world.js';
 import { CALLERS, crash, launchFault, MISHAPS, randomTasks, registerAsScheduler, type Stage } from './actors.js';

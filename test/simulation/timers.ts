@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { parseDuration } from '../../src/domain/units.js';
+import { parseDuration } from '../../src/model/units.js';
 import type { Document, World } from '../support/world.js';
 import type { Slot } from './slots.js';
 

@@ -6,7 +6,7 @@ import type { HttpPlugin } from '../../src/api/http/server.js';
 import { API_LIMITS, type ApiLimits } from '../../src/api/limits.js';
 import { Reporter } from '../../src/api/reporter.js';
 import type { Config } from '../../src/config/types.js';
-import { MusterError } from '../../src/domain/errors.js';
+import { MusterError } from '../../src/model/errors.js';
 import { type Clock, systemClock } from '../../src/runtime/clock.js';
 import { createLogger } from '../../src/runtime/logger.js';
 import { createMetrics } from '../../src/runtime/metrics.js';

@@ -1,13 +1,13 @@
 import Sqlite from 'better-sqlite3';
 import { createMuster } from '../../src/app.js';
 import { Secret } from '../../src/config/secret.js';
-import { MusterError } from '../../src/domain/errors.js';
 import type { IntegrationDefinition } from '../../src/integrations/definition.js';
 import type { Driver } from '../../src/ledger/driver.js';
 import { createLedger } from '../../src/ledger/ledger.js';
 import { migrate } from '../../src/ledger/migrate.js';
 import { withReadCache } from '../../src/ledger/read-cache.js';
 import { sqliteDriver } from '../../src/ledger/sqlite.js';
+import { MusterError } from '../../src/model/errors.js';
 import { sleep } from '../../src/runtime/clock.js';
 import type { Log } from '../../src/runtime/log.js';
 import type { Caller, Muster } from '../../src/service/muster.js';

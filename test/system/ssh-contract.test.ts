@@ -80,7 +80,7 @@ it('configures, survives restarts, gives back all that it took, and configures a
   if (reserved.kind !== 'working') throw new Error(`The launch is ${reserved.kind}`);
   await first.shutDown();
   await driver.restart();
-  expect(await driver.provider.settle(request, reserved.handle, driver.call)).toMatchObject({ kind: 'working' });
+  expect(await driver.provider.follow(request, reserved.handle, driver.call)).toMatchObject({ kind: 'working' });
   first.powerOn();
   const [{ id = '', ref = '' } = {}] = (await driver.follow(request, reserved)).instances ?? [];
   expect(await driver.running(ref)).toMatchObject({ address: '127.0.0.1' });

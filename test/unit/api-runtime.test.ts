@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { createScrubber } from '../../src/domain/scrub.js';
+import { createScrubber } from '../../src/model/scrub.js';
 import { systemClock } from '../../src/runtime/clock.js';
 import { createLogger, type LoggerOptions } from '../../src/runtime/logger.js';
 import { keyedRateLimiter } from '../../src/runtime/rate-limit.js';

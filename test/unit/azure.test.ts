@@ -25,7 +25,7 @@ describe('launching', () => {
     const request = driver.prepare(driver.spec());
     const first = await driver.send(request);
     await driver.restart();
-    expect(await driver.provider.settle(request, first.handle, driver.call)).toEqual({
+    expect(await driver.provider.follow(request, first.handle, driver.call)).toEqual({
       ...first,
       retryAfterMs: 10_000,
     });
@@ -158,10 +158,10 @@ describe('Windows', () => {
     const request = driver.prepare(driver.spec());
     await driver.send(request);
     await driver.restart();
-    expect((await driver.provider.settle(request, undefined, driver.call)).kind).toBe('working');
+    expect((await driver.provider.follow(request, undefined, driver.call)).kind).toBe('working');
     time.ahead = HOUR;
     fake.quirks.extensionReply = armError(429, 'TooManyRequests', 'Later.');
-    expect((await driver.provider.settle(request, {}, driver.call)).kind).toBe('working');
+    expect((await driver.provider.follow(request, {}, driver.call)).kind).toBe('working');
     expect(await driver.list()).toMatchObject([{ state: 'running', nodeId: 'none' }]);
     fake.quirks.extensionReply = undefined;
     expect((await driver.lookUp(request)).instances).toMatchObject([{ state: 'running' }]);

@@ -3,13 +3,13 @@ import { describe, expect, it } from 'vitest';
 import { z } from 'zod';
 import { local } from '../../src/clouds/local/definition.js';
 import { CLOUDS } from '../../src/clouds/registry.js';
-import { mergeExtra } from '../../src/clouds/requests.js';
 import { defaultSource } from '../../src/config/default-source.js';
 import type { ConfigExtension } from '../../src/config/extension.js';
 import { ConfigError, formatPath } from '../../src/config/faults.js';
 import { count } from '../../src/config/fields.js';
 import { parseConfig } from '../../src/config/parse.js';
 import { stateDirOf } from '../../src/config/state-files.js';
+import { mergeExtra } from '../../src/config/values.js';
 import { refusalOf } from '../support/config-faults.js';
 
 const owner = (key: string): ConfigExtension => ({

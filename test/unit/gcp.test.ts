@@ -170,8 +170,8 @@ describe('operations', () => {
     const request = driver.prepare(driver.spec());
     const first = await driver.send(request);
     expect(first.kind).toBe('working');
-    expect(await driver.provider.settle(request, first.handle, driver.call)).toEqual(first);
-    expect(await driver.provider.settle(request, undefined, driver.call)).toEqual(first);
+    expect(await driver.provider.follow(request, first.handle, driver.call)).toEqual(first);
+    expect(await driver.provider.follow(request, undefined, driver.call)).toEqual(first);
     expect(fake.model.callCount('poll')).toBe(2);
   });
 

@@ -116,7 +116,7 @@ describe('a launch that OCI accepted', () => {
       driver,
       request,
       id: fake.model.all[0].id,
-      poll: () => driver.provider.settle(request, handle, driver.call),
+      poll: () => driver.provider.follow(request, handle, driver.call),
     };
   }
 

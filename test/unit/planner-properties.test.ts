@@ -1,8 +1,8 @@
 import fc from 'fast-check';
 import { expect, it } from 'vitest';
-import { runToEnd } from '../../src/domain/planner/effort.js';
-import { plan } from '../../src/domain/planner/plan.js';
-import type { Offer, Plan, PlanInput } from '../../src/domain/planner/types.js';
+import { runToEnd } from '../../src/model/planner/effort.js';
+import { plan } from '../../src/model/planner/plan.js';
+import type { Offer, Plan, PlanInput } from '../../src/model/planner/types.js';
 
 const upTo = (max: number, min = 0) => fc.integer({ min, max });
 const rarely = fc.constantFrom(false, false, false, true);

@@ -1,7 +1,7 @@
 import { describe, expect, it } from 'vitest';
-import { runToEnd } from '../../src/domain/planner/effort.js';
-import { plan } from '../../src/domain/planner/plan.js';
-import type { Offer, Plan, Task } from '../../src/domain/planner/types.js';
+import { runToEnd } from '../../src/model/planner/effort.js';
+import { plan } from '../../src/model/planner/plan.js';
+import type { Offer, Plan, Task } from '../../src/model/planner/types.js';
 
 function task(count: number, cpu: number, gib: number, more: Partial<Task> = {}): Task {
   return { source: 'ci', count, cpu, memory: gib * 1024, disk: 0, gpu: 0, ...more };

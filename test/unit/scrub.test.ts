@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { describe, expect, it } from 'vitest';
-import { createScrubber, scrubData } from '../../src/domain/scrub.js';
+import { createScrubber, scrubData } from '../../src/model/scrub.js';
 
 const MASK = '********';
 const scrubberOf = (...values: (string | Buffer)[]) => createScrubber(values.map((value) => Buffer.from(value)));

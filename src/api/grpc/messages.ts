@@ -1,7 +1,7 @@
 import { type DescMessage, isFieldSet, type Message } from '@bufbuild/protobuf';
 import { FeatureSet_FieldPresence } from '@bufbuild/protobuf/wkt';
 import { z } from 'zod';
-import { MusterError } from '../../domain/errors.js';
+import { MusterError } from '../../model/errors.js';
 
 type Fields = Record<string, unknown>;
 

@@ -1,6 +1,6 @@
 import type { DescMethodUnary, Message } from '@bufbuild/protobuf';
 import type { ConnectRouter, HandlerContext } from '@connectrpc/connect';
-import { MusterError } from '../../domain/errors.js';
+import { MusterError } from '../../model/errors.js';
 import type { Caller } from '../../service/muster.js';
 import { OPERATIONS, type OperationName, WATCH_EVENTS } from '../../service/operations/index.js';
 import type { ApiContext } from '../context.js';

@@ -6,7 +6,7 @@ import {
   universalRequestFromNodeRequest,
   universalResponseToNodeResponse,
 } from '@connectrpc/connect-node';
-import { MusterError } from '../../domain/errors.js';
+import { MusterError } from '../../model/errors.js';
 import type { ApiContext, Certificates, Listener } from '../context.js';
 import type { CallInfo } from '../reporter.js';
 import { Health } from './gen/grpc/health/v1/health_pb.js';

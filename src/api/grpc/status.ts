@@ -1,5 +1,5 @@
 import { ConnectError, createContextKey, type HandlerContext } from '@connectrpc/connect';
-import { ERRORS, type MusterError } from '../../domain/errors.js';
+import { ERRORS, type MusterError } from '../../model/errors.js';
 import type { Caller } from '../../service/muster.js';
 import type { CallInfo } from '../reporter.js';
 

@@ -1,6 +1,6 @@
 import type { FastifyRequest } from 'fastify';
 import { z } from 'zod';
-import { MusterError } from '../../domain/errors.js';
+import { MusterError } from '../../model/errors.js';
 import type { Operation } from '../../service/operations/declare.js';
 
 export const IDEMPOTENCY_HEADER = 'Idempotency-Key';

@@ -1,6 +1,6 @@
 import { isUtf8 } from 'node:buffer';
 import type { FastifyInstance, FastifyRequest } from 'fastify';
-import { MusterError, messageOf } from '../../domain/errors.js';
+import { MusterError, messageOf } from '../../model/errors.js';
 import { wrongMediaType } from './problem.js';
 
 const JSON_TYPE = /^application\/([\w.-]+\+)?json\s*(;|$)/i;

@@ -1,6 +1,6 @@
 import type { Secret } from '../../config/secret.js';
-import { MusterError } from '../../domain/errors.js';
-import { sha256 } from '../../domain/hash.js';
+import { MusterError } from '../../model/errors.js';
+import { sha256 } from '../../model/hash.js';
 import type { Clock } from '../../runtime/clock.js';
 import type { Random } from '../../runtime/random.js';
 

@@ -1,5 +1,5 @@
 import { Gauge, Registry } from 'prom-client';
-import { MusterError } from '../../domain/errors.js';
+import { MusterError } from '../../model/errors.js';
 import { listEveryPool } from '../../service/list-pools.js';
 import type { Caller, Muster } from '../../service/muster.js';
 import type { PoolView } from '../../service/operations/views.js';

@@ -1,7 +1,7 @@
 import { createRequire } from 'node:module';
 import { z } from 'zod';
-import { ERRORS } from '../../domain/errors.js';
 import { INTEGRATIONS } from '../../integrations/registry.js';
+import { ERRORS } from '../../model/errors.js';
 import type { Operation } from '../../service/operations/declare.js';
 import { OPERATIONS, WATCH_EVENTS } from '../../service/operations/index.js';
 import { NODE_OPERATIONS } from '../../service/operations/node-protocol.js';

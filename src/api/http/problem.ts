@@ -1,7 +1,7 @@
 import { STATUS_CODES } from 'node:http';
 import type { Socket } from 'node:net';
 import type { FastifyReply, FastifyRequest } from 'fastify';
-import { ERRORS, MusterError } from '../../domain/errors.js';
+import { ERRORS, MusterError } from '../../model/errors.js';
 import type { ApiContext } from '../context.js';
 
 export const PROBLEM_TYPE = 'application/problem+json';

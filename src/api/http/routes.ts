@@ -1,5 +1,5 @@
 import type { FastifyInstance, FastifyRequest } from 'fastify';
-import { MusterError } from '../../domain/errors.js';
+import { MusterError } from '../../model/errors.js';
 import type { Caller } from '../../service/muster.js';
 import type { Operation } from '../../service/operations/declare.js';
 import { OPERATIONS, type OperationName, WATCH_EVENTS } from '../../service/operations/index.js';

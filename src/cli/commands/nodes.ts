@@ -1,6 +1,6 @@
 import { type Command, Option } from 'commander';
 import type { EventView, NodeView } from '../../client/index.js';
-import { NODE_STATES } from '../../domain/states.js';
+import { NODE_STATES } from '../../model/states.js';
 import type { CommandGroup } from '../context.js';
 import { actOnEach } from '../each.js';
 import { age, facts, money, paragraphs, section, table } from '../format.js';

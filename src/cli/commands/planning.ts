@@ -1,5 +1,5 @@
 import type { Output } from '../../client/index.js';
-import { MusterError } from '../../domain/errors.js';
+import { MusterError } from '../../model/errors.js';
 import type { CommandGroup } from '../context.js';
 import { counted, facts, money, paragraphs, section, table } from '../format.js';
 import { duration } from '../options.js';

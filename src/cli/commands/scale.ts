@@ -1,8 +1,8 @@
 import { Option } from 'commander';
 import type { NodeView, ProblemView, RequestView } from '../../client/index.js';
 import { describeProblem } from '../../client/wait.js';
-import { ERRORS, MusterError } from '../../domain/errors.js';
-import { parseDuration } from '../../domain/units.js';
+import { ERRORS, MusterError } from '../../model/errors.js';
+import { parseDuration } from '../../model/units.js';
 import type { CommandGroup, Context } from '../context.js';
 import { counted, table } from '../format.js';
 import { commaList, duration, keyValue, wholeNumber } from '../options.js';

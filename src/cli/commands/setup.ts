@@ -1,7 +1,7 @@
 import { writeFileSync } from 'node:fs';
 import { resolve } from 'node:path';
 import type { Check } from '../../clouds/provider.js';
-import { MusterError } from '../../domain/errors.js';
+import { MusterError } from '../../model/errors.js';
 import { type CommandGroup, USUAL_CONFIG_FILE } from '../context.js';
 import { counted } from '../format.js';
 import { safeLine } from '../terminal.js';

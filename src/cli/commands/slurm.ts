@@ -1,11 +1,11 @@
 import { fileURLToPath } from 'node:url';
 import type { Command } from 'commander';
-import { MusterError, messageOf } from '../../domain/errors.js';
-import { parseDuration } from '../../domain/units.js';
 import type { Controller } from '../../integrations/slurm/controller/controller.js';
 import { readResumeFile } from '../../integrations/slurm/controller/resume-file.js';
 import { expandHostlist } from '../../integrations/slurm/hostlist.js';
 import type { PoolLayout } from '../../integrations/slurm/protocol.js';
+import { MusterError, messageOf } from '../../model/errors.js';
+import { parseDuration } from '../../model/units.js';
 import type { CommandGroup, Context } from '../context.js';
 import { duration } from '../options.js';
 import { safeLine } from '../terminal.js';

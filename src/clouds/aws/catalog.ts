@@ -1,13 +1,13 @@
 import { DescribeInstanceTypesCommand, type InstanceTypeInfo } from '@aws-sdk/client-ec2';
 import type { Machine } from '../../config/types.js';
 import { chunks } from '../kit/calls.js';
-import type { Call, Offer } from '../provider.js';
+import type { Call, CatalogEntry } from '../provider.js';
 import { type Api, MAX_FILTER_VALUES } from './api.js';
 import type { Images } from './images.js';
 import { Prices } from './prices.js';
 import type { AwsSettings } from './settings.js';
 
-function archOf({ ProcessorInfo }: InstanceTypeInfo): Offer['arch'] {
+function archOf({ ProcessorInfo }: InstanceTypeInfo): CatalogEntry['arch'] {
   const supported = ProcessorInfo?.SupportedArchitectures ?? [];
   if (supported.some((arch) => arch.startsWith('arm64'))) return 'arm64';
   return supported.some((arch) => arch.startsWith('x86_64')) ? 'amd64' : undefined;
@@ -24,12 +24,12 @@ export class Catalog {
     this.#prices = new Prices(api);
   }
 
-  async offers(machines: Machine<AwsSettings>[], call: Call): Promise<Offer[]> {
+  async offers(machines: Machine<AwsSettings>[], call: Call): Promise<CatalogEntry[]> {
     await this.#learn(
       machines.map(({ type }) => type),
       call,
     );
-    const offers: Offer[] = [];
+    const offers: CatalogEntry[] = [];
     for (const machine of machines) offers.push(await this.#offer(machine, call));
     return offers;
   }
@@ -48,7 +48,7 @@ export class Catalog {
     }
   }
 
-  async #offer({ type, market, settings, costPerHour }: Machine<AwsSettings>, call: Call): Promise<Offer> {
+  async #offer({ type, market, settings, costPerHour }: Machine<AwsSettings>, call: Call): Promise<CatalogEntry> {
     const info = this.#types.get(type);
     if (!info) return {};
     const image = await this.images.known(settings.image, call);

@@ -1,6 +1,7 @@
+import type { UserDataFormat } from '../../config/cloud.js';
 import type { Fault } from '../../config/faults.js';
 import type { Machine, Pool } from '../../config/types.js';
-import type { CloudDefinition, UserDataFormat } from '../definition.js';
+import type { CloudDefinition } from '../definition.js';
 import { reservationFaults } from '../kit/settings.js';
 import { type TagRules, tagFaults } from '../kit/tags.js';
 import { type AwsSettings, schema } from './settings.js';

@@ -1,5 +1,5 @@
 import { MASK } from '../../config/secret.js';
-import { messageOf } from '../../domain/errors.js';
+import { messageOf } from '../../model/errors.js';
 import { CloudError, type ErrorClass, retryAfterMs } from '../errors.js';
 
 const PERMISSIONS = 'Grant the permissions in docs/clouds/aws.md';

@@ -1,6 +1,6 @@
 import { type _InstanceType, DescribeSpotPriceHistoryCommand, type SpotPrice } from '@aws-sdk/client-ec2';
 import { GetProductsCommand } from '@aws-sdk/client-pricing';
-import type { Market } from '../../domain/states.js';
+import type { Market } from '../../model/states.js';
 import { Cache } from '../kit/cache.js';
 import type { Call } from '../provider.js';
 import type { Api } from './api.js';

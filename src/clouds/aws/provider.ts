@@ -29,7 +29,7 @@ async function launch(api: Api, images: Images, request: AwsRequest, call: Call)
 }
 
 /** A partial launch looks like a lagging listing. Only repeating the request tells them apart. */
-async function settle(api: Api, { owner, input }: AwsRequest, call: Call): Promise<Outcome> {
+async function follow(api: Api, { owner, input }: AwsRequest, call: Call): Promise<Outcome> {
   const filters = { [`tag:${TAGS.launch}`]: [owner.launch], [`tag:${TAGS.ledger}`]: [owner.ledger] };
   const found = new Map<string, Instance>();
   for await (const instance of search(api, filters, call)) found.set(instance.id, instance);
@@ -57,7 +57,7 @@ export function createProvider(context: ProviderContext<AwsSettings>): Provider<
     traits: { maxBatch, maxParallel: 4, replay: 'safe' },
     prepare,
     launch: (request, call) => launchOnce(call, (watched) => launch(api, images, request, watched)),
-    settle: (request, _handle, call) => settle(api, request, call),
+    follow: (request, _handle, call) => follow(api, request, call),
     list: (call) => search(api, { [`tag:${TAGS.cluster}`]: [context.cluster] }, call),
     describe: async (refs, call) => inOwnAccount(api, await describe(api, refs, call), call),
     remove: async (refs, call) => inOwnAccount(api, await remove(api, refs, call), call),

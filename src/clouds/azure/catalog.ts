@@ -1,7 +1,7 @@
 import type { ResourceSku } from '@azure/arm-compute';
 import type { Machine } from '../../config/types.js';
 import { Cache } from '../kit/cache.js';
-import type { Call, Offer } from '../provider.js';
+import type { Call, CatalogEntry } from '../provider.js';
 import type { Azure } from './client.js';
 import type { AzureSettings } from './settings.js';
 
@@ -26,7 +26,7 @@ function priceOf(rows: Price[], { market, settings }: Machine<AzureSettings>): n
   return prices.length ? Math.max(...prices.map(({ retailPrice }) => retailPrice)) : undefined;
 }
 
-function shapeOf({ capabilities = [] }: ResourceSku): Offer {
+function shapeOf({ capabilities = [] }: ResourceSku): CatalogEntry {
   const values = new Map(capabilities.map(({ name, value }) => [name, value]));
   const amount = (name: string): number | undefined => Number(values.get(name)) || undefined;
   const gibibytes = amount('MemoryGB');
@@ -60,7 +60,7 @@ export class Catalog {
     return sizes.get(type.toLowerCase());
   }
 
-  async offer(machine: Machine<AzureSettings>, call: Call): Promise<Offer> {
+  async offer(machine: Machine<AzureSettings>, call: Call): Promise<CatalogEntry> {
     const size = await this.size(machine.type, call);
     if (!size?.name) return {};
     const { name } = size;

@@ -126,7 +126,7 @@ export async function* listInstances(azure: Azure, call: Call): AsyncIterable<In
       const address = addressOf(nics.get(primaryInterface(listed)?.toLowerCase()));
       const instance = vm && toInstance(azure, resourceGroup, vm, address);
       if (!instance) continue;
-      // If a node took this VM from a listing, its launch would be closed before `settle` had added the extension.
+      // If a node took this VM from a listing, its launch would be closed before `follow` had added the extension.
       const unfinished = awaitsBootstrap(listed) && (instance.state === 'starting' || instance.state === 'running');
       yield unfinished ? { ...instance, nodeId: NOBODY } : instance;
     }

@@ -1,5 +1,5 @@
 import type { VirtualMachine, VirtualMachineExtension } from '@azure/arm-compute';
-import type { Json } from '../../domain/json.js';
+import type { Json } from '../../model/json.js';
 import { asCloudError, CloudError, retryAfterMs } from '../errors.js';
 import type { Call, Outcome } from '../provider.js';
 import type { Azure } from './client.js';
@@ -100,7 +100,7 @@ export async function launch(azure: Azure, request: AzureRequest, call: Call): P
   return working(azure, { operation: link?.replace(/^https?:\/\/[^/]+/, ''), vmId }, headers['retry-after']);
 }
 
-export async function settle(
+export async function follow(
   azure: Azure,
   request: AzureRequest,
   handle: Json | undefined,

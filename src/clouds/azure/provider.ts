@@ -8,7 +8,7 @@ import { Catalog } from './catalog.js';
 import { check } from './check.js';
 import { Azure } from './client.js';
 import { getVm, listInstances, placeOf, withAddress } from './instances.js';
-import { launch, settle } from './launch.js';
+import { follow, launch } from './launch.js';
 import { removeVm } from './remove.js';
 import { type AzureRequest, prepare } from './request.js';
 import type { AzureSettings } from './settings.js';
@@ -41,7 +41,7 @@ export function createAzureProvider(context: ProviderContext<AzureSettings>): Pr
     traits: { maxBatch: 1, maxParallel: 16, replay: 'while-alive' },
     prepare: (spec) => prepare(spec, context.secrets, passwordSeed),
     launch: (request, call) => launchOnce(call, (watched) => launch(azure, request, watched)),
-    settle: (request, handle, call) => settle(azure, request, handle, call).catch(rethrow),
+    follow: (request, handle, call) => follow(azure, request, handle, call).catch(rethrow),
     list: (call) => listInstances(azure, call),
     describe: (refs, call) => eachRef(refs, (ref) => describeVm(azure, ref, call)),
     remove: (refs, call) => tryEachRef(refs, (ref) => removeVm(azure, ref, deleted, call)),

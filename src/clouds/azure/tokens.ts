@@ -1,5 +1,5 @@
 import type { AccessToken, TokenCredential } from '@azure/identity';
-import { messageOf } from '../../domain/errors.js';
+import { messageOf } from '../../model/errors.js';
 import type { ProviderContext } from '../definition.js';
 import { CloudError } from '../errors.js';
 import { Cache } from '../kit/cache.js';

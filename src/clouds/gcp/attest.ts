@@ -1,6 +1,6 @@
 import { createLocalJWKSet, decodeProtectedHeader, type JSONWebKeySet, jwtVerify } from 'jose';
 import { z } from 'zod';
-import { messageOf } from '../../domain/errors.js';
+import { messageOf } from '../../model/errors.js';
 import type { Clock } from '../../runtime/clock.js';
 import { CloudError } from '../errors.js';
 import { exchange } from '../kit/http.js';

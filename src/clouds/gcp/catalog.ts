@@ -1,6 +1,6 @@
 import type { Machine } from '../../config/types.js';
 import { CloudError } from '../errors.js';
-import type { Call, Offer } from '../provider.js';
+import type { Call, CatalogEntry } from '../provider.js';
 import type { GcpApi } from './api.js';
 import type { GcpSettings } from './definition.js';
 import { NOT_FOUND } from './errors.js';
@@ -27,7 +27,7 @@ async function findType(
   return undefined;
 }
 
-export async function catalog(api: GcpApi, machines: Machine<GcpSettings>[], call: Call): Promise<Offer[]> {
+export async function catalog(api: GcpApi, machines: Machine<GcpSettings>[], call: Call): Promise<CatalogEntry[]> {
   const types = new Map<string, MachineType | undefined>();
   for (const machine of machines) {
     if (!types.get(machine.type)) types.set(machine.type, await findType(api, machine, call));

@@ -1,4 +1,4 @@
-import type { Json } from '../../domain/json.js';
+import type { Json } from '../../model/json.js';
 import { CloudError } from '../errors.js';
 import { collect } from '../kit/calls.js';
 import { tryElsewhere } from '../kit/launch.js';
@@ -100,7 +100,7 @@ async function account(
   };
 }
 
-export async function settle(api: GcpApi, request: GcpRequest, handle: Json | undefined, call: Call): Promise<Outcome> {
+export async function follow(api: GcpApi, request: GcpRequest, handle: Json | undefined, call: Call): Promise<Outcome> {
   const { zone, owner, body } = request;
   const bulk = await findOperation(api, request, handle, call);
   if (bulk && bulk.status !== 'DONE') return working(bulk);

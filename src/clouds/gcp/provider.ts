@@ -8,7 +8,7 @@ import { catalog } from './catalog.js';
 import { check } from './check.js';
 import type { GcpSettings } from './definition.js';
 import { describeAll, listZone, locate, remove } from './instances.js';
-import { launch, settle } from './launch.js';
+import { follow, launch } from './launch.js';
 import { type GcpRequest, prepare } from './request.js';
 
 export function createProvider(context: ProviderContext<GcpSettings>): Provider<GcpRequest, GcpSettings> {
@@ -20,7 +20,7 @@ export function createProvider(context: ProviderContext<GcpSettings>): Provider<
     traits: { maxBatch: 500, maxParallel: 4, replay: 'safe' },
     prepare: (spec) => prepare(spec, context.secrets),
     launch: (request, call) => launchOnce(call, (watched) => launch(api, request, watched)),
-    settle: (request, handle, call) => settle(api, request, handle, call),
+    follow: (request, handle, call) => follow(api, request, handle, call),
     async *list(call) {
       for (const zone of zones) yield* listZone(api, cluster, zone, [TAGS.cluster, cluster], call);
     },

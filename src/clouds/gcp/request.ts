@@ -1,9 +1,10 @@
 import { createHash } from 'node:crypto';
 import type { Secrets } from '../../config/secret.js';
 import type { Machine } from '../../config/types.js';
+import { mergeExtra } from '../../config/values.js';
 import { readText } from '../kit/settings.js';
 import type { LaunchSpec, Ownership } from '../provider.js';
-import { mergeExtra, ownerTags } from '../requests.js';
+import { ownerTags } from '../requests.js';
 import type { GcpSettings } from './definition.js';
 import type { BulkInsert, VmProperties } from './sdk.js';
 

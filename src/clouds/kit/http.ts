@@ -1,4 +1,4 @@
-import { messageOf } from '../../domain/errors.js';
+import { messageOf } from '../../model/errors.js';
 import { CloudError } from '../errors.js';
 
 /** Keeps the system's code, which tells a connection that was never made from one that broke. */

@@ -1,9 +1,9 @@
 import { availableParallelism, totalmem } from 'node:os';
 import { basename, join } from 'node:path';
-import { messageOf } from '../../domain/errors.js';
+import { messageOf } from '../../model/errors.js';
 import type { ProviderContext } from '../definition.js';
 import { asCloudError, CloudError } from '../errors.js';
-import type { Instance, Missing, Offer, Outcome, Provider } from '../provider.js';
+import type { CatalogEntry, Instance, Missing, Outcome, Provider } from '../provider.js';
 import { LOCAL_ZONE } from './definition.js';
 import {
   createNode,
@@ -27,7 +27,7 @@ const INSTANCE_ID = /^local-[a-z0-9-]+$/;
 const MIB = 1024 * 1024;
 
 /** Every node sees the whole machine, or as much of it as the service's container may use. */
-function thisMachine(): Offer {
+function thisMachine(): CatalogEntry {
   const memory = Math.min(totalmem(), process.constrainedMemory() || Number.POSITIVE_INFINITY);
   const arch = process.arch === 'arm64' ? 'arm64' : 'amd64';
   return { cpu: availableParallelism(), memory: Math.floor(memory / MIB), gpu: 0, arch, costPerHour: 0 };
@@ -81,7 +81,7 @@ export function createLocalProvider({ cluster, provisioner, stateDir }: Provider
       return lookUp(request);
     },
 
-    async settle(request, _handle, call) {
+    async follow(request, _handle, call) {
       await call.permit();
       return lookUp(request);
     },

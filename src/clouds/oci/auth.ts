@@ -8,7 +8,7 @@ import {
   InstancePrincipalsAuthenticationDetailsProviderBuilder,
   SimpleAuthenticationDetailsProvider,
 } from 'oci-common';
-import { messageOf } from '../../domain/errors.js';
+import { messageOf } from '../../model/errors.js';
 import type { ProviderContext } from '../definition.js';
 import { CloudError } from '../errors.js';
 import type { OciSettings } from './definition.js';

@@ -1,6 +1,6 @@
 import type { models } from 'oci-core';
 import type { Machine } from '../../config/types.js';
-import type { Call, Offer } from '../provider.js';
+import type { Call, CatalogEntry } from '../provider.js';
 import type { OciApi } from './api.js';
 import type { OciSettings } from './definition.js';
 import { shapeConfig } from './request.js';
@@ -23,7 +23,7 @@ export function sizeOf(machine: Machine<OciSettings>, shape: models.Shape): { oc
   return { ocpus, gib: asked?.memoryInGBs ?? byDefault ?? 0 };
 }
 
-export async function catalog(api: OciApi, machines: Machine<OciSettings>[], call: Call): Promise<Offer[]> {
+export async function catalog(api: OciApi, machines: Machine<OciSettings>[], call: Call): Promise<CatalogEntry[]> {
   const shapes = await listShapes(api, {}, call);
   return machines.map((machine) => {
     const shape = shapes.find((each) => each.shape === machine.type);

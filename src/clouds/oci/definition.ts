@@ -1,8 +1,9 @@
 import { z } from 'zod';
+import type { UserDataFormat } from '../../config/cloud.js';
 import type { Fault } from '../../config/faults.js';
 import { count, file, flag, secret, size, text } from '../../config/fields.js';
 import type { Machine } from '../../config/types.js';
-import type { CloudDefinition, UserDataFormat } from '../definition.js';
+import type { CloudDefinition } from '../definition.js';
 import { lacking, publicKey, reservationFaults } from '../kit/settings.js';
 import { type TagRules, tagFaults } from '../kit/tags.js';
 import { isFlexible, vcpusPerOcpu } from './shapes.js';

@@ -1,4 +1,4 @@
-import type { Json } from '../../domain/json.js';
+import type { Json } from '../../model/json.js';
 import { CloudError } from '../errors.js';
 import { tryElsewhere } from '../kit/launch.js';
 import type { Call, Instance, Outcome } from '../provider.js';
@@ -58,7 +58,7 @@ async function lookUp(
   return named.filter((each) => each.owner.launch === owner.launch && each.owner.ledger === owner.ledger);
 }
 
-export async function settle(
+export async function follow(
   api: OciApi,
   addresses: Addresses,
   request: OciRequest,

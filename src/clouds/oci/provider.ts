@@ -9,7 +9,7 @@ import { check } from './check.js';
 import { readConsole } from './console.js';
 import type { OciSettings } from './definition.js';
 import { finder, listCompartment, remove } from './instances.js';
-import { launch, settle } from './launch.js';
+import { follow, launch } from './launch.js';
 import { type OciRequest, prepare } from './request.js';
 
 export function createProvider(context: ProviderContext<OciSettings>): Provider<OciRequest, OciSettings> {
@@ -20,7 +20,7 @@ export function createProvider(context: ProviderContext<OciSettings>): Provider<
     traits: { maxBatch: 1, maxParallel: 8, replay: 'while-alive' },
     prepare: (spec) => prepare(spec, context.secrets),
     launch: (request, call) => launchOnce(call, (watched) => launch(api, request, watched)),
-    settle: (request, handle, call) => settle(api, addresses, request, handle, call),
+    follow: (request, handle, call) => follow(api, addresses, request, handle, call),
     async *list(call) {
       const ours = (await listCompartment(api, cluster, call)).filter(({ owner }) => owner.cluster === cluster);
       addresses.keepOnly(ours);

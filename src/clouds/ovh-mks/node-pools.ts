@@ -1,7 +1,8 @@
+import { mergeExtra } from '../../config/values.js';
 import { CloudError, type ErrorClass } from '../errors.js';
 import { QUOTA_REMEDY, STOCK_REMEDY } from '../ovh/errors.js';
 import { type Instance, type InstanceState, type LaunchSpec, type Ownership, TAGS } from '../provider.js';
-import { mergeExtra, ownerTags, readOwner } from '../requests.js';
+import { ownerTags, readOwner } from '../requests.js';
 import { type MksSettings, ONLY_ZONE } from './definition.js';
 
 export interface MksRequest {

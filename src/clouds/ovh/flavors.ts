@@ -1,4 +1,4 @@
-import type { Offer } from '../provider.js';
+import type { CatalogEntry } from '../provider.js';
 
 /** How much memory a flavor's name gives one GPU, by family: `l4-180` has two. */
 const MEMORY_PER_GPU = new Map([
@@ -43,6 +43,6 @@ export interface Flavor {
   available: boolean;
 }
 
-export function offerOf({ name, type, vcpus, ram, disk }: Flavor): Offer {
+export function offerOf({ name, type, vcpus, ram, disk }: Flavor): CatalogEntry {
   return { cpu: vcpus, memory: memoryOf(name, ram), gpu: gpusOf(name, type), disk: disk * 1024, arch: 'amd64' };
 }

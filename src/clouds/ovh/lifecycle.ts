@@ -15,7 +15,7 @@ export interface Collection {
 export function lifecycle(
   ovh: Ovh,
   collection: Collection,
-): Pick<Provider<{ owner: Ownership }>, 'settle' | 'list' | 'describe' | 'remove'> {
+): Pick<Provider<{ owner: Ownership }>, 'follow' | 'list' | 'describe' | 'remove'> {
   // Of one that this process knows OVHcloud to be deleting, "not found" is no lag.
   const deleted = new Set<string>();
   const list = (call: Call): Promise<Instance[]> => collection.list(call).catch(rethrow);
@@ -30,7 +30,7 @@ export function lifecycle(
   }
 
   return {
-    async settle({ owner: { ledger, launch } }, _handle, call) {
+    async follow({ owner: { ledger, launch } }, _handle, call) {
       const instances = (await list(call)).filter(({ owner }) => owner.ledger === ledger && owner.launch === launch);
       return instances.length ? { kind: 'done', instances } : { kind: 'unknown' };
     },

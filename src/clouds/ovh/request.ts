@@ -1,8 +1,8 @@
 import type { Machine } from '../../config/types.js';
-import type { Json } from '../../domain/json.js';
+import { mergeExtra } from '../../config/values.js';
+import type { Json } from '../../model/json.js';
 import { CloudError } from '../errors.js';
 import type { Call, LaunchSpec, Ownership } from '../provider.js';
-import { mergeExtra } from '../requests.js';
 import type { Directory } from './directory.js';
 import { STOCK_REMEDY } from './errors.js';
 import type { Flavor } from './flavors.js';

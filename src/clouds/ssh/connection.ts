@@ -1,7 +1,7 @@
 import { connect } from 'node:net';
 import ssh2, { type ServerHostKeyAlgorithm } from 'ssh2';
 import { splitHostPort } from '../../config/addresses.js';
-import { formatDuration } from '../../domain/units.js';
+import { formatDuration } from '../../model/units.js';
 import type { Clock } from '../../runtime/clock.js';
 import { CloudError } from '../errors.js';
 import type { HostSettings } from './definition.js';

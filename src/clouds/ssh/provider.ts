@@ -1,6 +1,6 @@
 import type { ProviderContext } from '../definition.js';
 import { CloudError } from '../errors.js';
-import type { Call, Check, Instance, Missing, Offer, Provider } from '../provider.js';
+import type { Call, CatalogEntry, Check, Instance, Missing, Provider } from '../provider.js';
 import { openPrivateKey } from './connection.js';
 import type { SshSettings } from './definition.js';
 import { Host, isStatus, type Seen, survey } from './host.js';
@@ -26,7 +26,7 @@ function notListed(address: string): CloudError {
 }
 
 /** A task may land on any host of a type, so the smallest speaks for all. */
-function offerOf(seen: Seen[], type: string): Offer {
+function offerOf(seen: Seen[], type: string): CatalogEntry {
   const sizes = seen.flatMap(({ host, answer }) => (host.settings.type === type && isStatus(answer) ? [answer] : []));
   const least = (key: 'cpu' | 'memory'): number | undefined =>
     sizes.flatMap((size) => size[key] ?? []).sort((a, b) => a - b)[0];
@@ -75,7 +75,7 @@ export function createSshProvider(context: ProviderContext<SshSettings>): Provid
 
     launch: (request, call) => reserve(hosts, request, call, clock.now()),
 
-    async settle(request, stored, call) {
+    async follow(request, stored, call) {
       if (stored === undefined) return lookUp(hosts, request, call, clock.now());
       const handle = stored as Handle;
       const host = hostAt(handle.address);

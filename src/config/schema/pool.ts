@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { MARKETS } from '../../domain/states.js';
+import { MARKETS } from '../../model/states.js';
 import { amount, choice, count, duration, name, parsedText, size, stringMap } from '../fields.js';
 import type { Pool } from '../types.js';
 import { mountKeys } from './mount.js';

@@ -1,6 +1,6 @@
 import { isIP } from 'node:net';
 import { z } from 'zod';
-import type { Json } from '../../domain/json.js';
+import type { Json } from '../../model/json.js';
 import { splitHostPort } from '../addresses.js';
 import { count, parsedText, stringMap, text } from '../fields.js';
 import { steps } from './bootstrap.js';

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { ROLES } from '../../domain/states.js';
+import { ROLES } from '../../model/states.js';
 import { parseListen } from '../addresses.js';
 import {
   amount,

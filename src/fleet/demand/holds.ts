@@ -1,6 +1,6 @@
-import type { Plan, Share } from '../../domain/planner/types.js';
-import { SERVING } from '../../domain/size.js';
-import { MARKETS, type Market } from '../../domain/states.js';
+import type { Plan, Share } from '../../model/planner/types.js';
+import { SERVING } from '../../model/size.js';
+import { MARKETS, type Market } from '../../model/states.js';
 import type { PoolState } from '../pool-state.js';
 import type { PoolOffer, Supply } from './offers.js';
 import { busyNodes, placeOf, type Snapshot, sumOf } from './snapshot.js';

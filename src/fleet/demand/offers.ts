@@ -1,7 +1,7 @@
-import { allocate, covers, type Usage, usageOf, used } from '../../domain/caps.js';
-import type { Offer } from '../../domain/planner/types.js';
-import { MARKETS, type Market } from '../../domain/states.js';
 import type { NodeGroup } from '../../ledger/supply.js';
+import { allocate, covers, type Usage, usageOf, used } from '../../model/caps.js';
+import type { Offer } from '../../model/planner/types.js';
+import { MARKETS, type Market } from '../../model/states.js';
 import { optionsFor } from '../admission.js';
 import { nextProbeAt } from '../boot-brake.js';
 import type { Option, PoolState } from '../pool-state.js';

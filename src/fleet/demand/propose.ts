@@ -1,5 +1,5 @@
-import { plan } from '../../domain/planner/plan.js';
-import type { Plan, Steps, Task } from '../../domain/planner/types.js';
+import { plan } from '../../model/planner/plan.js';
+import type { Plan, Steps, Task } from '../../model/planner/types.js';
 import { type Clock, sleep } from '../../runtime/clock.js';
 import { planPools } from './holds.js';
 import { type PoolOffer, supplyOf } from './offers.js';

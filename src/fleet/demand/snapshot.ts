@@ -1,8 +1,8 @@
 import type { Config } from '../../config/types.js';
-import type { Market } from '../../domain/states.js';
 import { getMeta } from '../../ledger/meta.js';
 import type { Db } from '../../ledger/sql.js';
 import { liveNodeGroups, type NodeGroup } from '../../ledger/supply.js';
+import type { Market } from '../../model/states.js';
 import type { Core } from '../core.js';
 import { type PoolState, readPoolState } from '../pool-state.js';
 import { countChanges, type Demand, demands, type NodeCounts, type PlanInForce, readPlan } from './store.js';

@@ -1,6 +1,6 @@
-import type { Layout, Task } from '../../domain/planner/types.js';
 import { records } from '../../ledger/records.js';
 import type { Db } from '../../ledger/sql.js';
+import type { Layout, Task } from '../../model/planner/types.js';
 
 export type DemandTask = Omit<Task, 'source' | 'pools'>;
 

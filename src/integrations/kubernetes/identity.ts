@@ -1,8 +1,8 @@
 import { sql } from 'kysely';
-import { BUCKETS } from '../../domain/size.js';
 import { nodesIn } from '../../ledger/nodes.js';
 import type { Node } from '../../ledger/schema.js';
 import { type Db, inChunks, run } from '../../ledger/sql.js';
+import { BUCKETS } from '../../model/size.js';
 
 const SCHEME = 'muster://';
 

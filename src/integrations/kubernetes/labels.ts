@@ -1,4 +1,4 @@
-import { type Offer, TAGS } from '../../clouds/provider.js';
+import { type CatalogEntry, TAGS } from '../../clouds/provider.js';
 import type { Config, Pool } from '../../config/types.js';
 import type { Node } from '../../ledger/schema.js';
 import { LABEL_KEY, LABEL_VALUE, settingsOf } from './settings.js';
@@ -25,7 +25,7 @@ export function hardwareLabels(
   config: Config,
   pool: Pool,
   { type, market, zone }: Hardware,
-  offer: Offer = {},
+  offer: CatalogEntry = {},
 ): Labels {
   const gpuLabel = settingsOf(config)?.autoscaler?.gpuLabel;
   return valid({

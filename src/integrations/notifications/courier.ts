@@ -1,11 +1,11 @@
 import { retryAfterMs } from '../../clouds/errors.js';
-import { messageOf } from '../../domain/errors.js';
 import type { Active } from '../../fleet/configs.js';
 import { storable } from '../../fleet/core.js';
 import { listEvents } from '../../ledger/events.js';
 import { setProblem } from '../../ledger/problems.js';
 import { records } from '../../ledger/records.js';
 import type { Row } from '../../ledger/schema.js';
+import { messageOf } from '../../model/errors.js';
 import type { Duty } from '../../reconcile/duty.js';
 import { report } from '../../reconcile/site.js';
 import { backoff, NEVER, type Reconciler } from '../../runtime/loop.js';

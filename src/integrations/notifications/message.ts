@@ -1,9 +1,9 @@
-import { sha256 } from '../../domain/hash.js';
 import type { Active } from '../../fleet/configs.js';
 import { getMeta } from '../../ledger/meta.js';
 import { nodeById } from '../../ledger/nodes.js';
 import type { Row } from '../../ledger/schema.js';
 import type { Db } from '../../ledger/sql.js';
+import { sha256 } from '../../model/hash.js';
 import { presentEvent, presentOne } from '../../service/present.js';
 import { sign } from '../webhooks/signature.js';
 import type { Outgoing } from './post.js';

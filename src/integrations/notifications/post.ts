@@ -1,6 +1,6 @@
 import { request as plainRequest } from 'node:http';
 import { request as secureRequest } from 'node:https';
-import { formatDuration } from '../../domain/units.js';
+import { formatDuration } from '../../model/units.js';
 import type { Clock } from '../../runtime/clock.js';
 
 export interface Outgoing {

@@ -1,4 +1,4 @@
-import { MusterError } from '../../domain/errors.js';
+import { MusterError } from '../../model/errors.js';
 
 export const MAX_NAMES = 100_000;
 

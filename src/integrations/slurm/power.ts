@@ -1,5 +1,4 @@
 import type { Config, Pool } from '../../config/types.js';
-import { allocate } from '../../domain/caps.js';
 import { admit, describeLimit } from '../../fleet/admission.js';
 import { nextProbeAt } from '../../fleet/boot-brake.js';
 import type { Core } from '../../fleet/core.js';
@@ -8,6 +7,7 @@ import { retire } from '../../fleet/retire.js';
 import type { Tx } from '../../ledger/ledger.js';
 import { nodeByName } from '../../ledger/nodes.js';
 import type { Db } from '../../ledger/sql.js';
+import { allocate } from '../../model/caps.js';
 import { mayUse } from '../../service/context.js';
 import { grant } from '../../service/handlers/scale.js';
 import type { Caller } from '../../service/muster.js';

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import type { Secrets } from '../../config/secret.js';
-import { messageOf } from '../../domain/errors.js';
+import { messageOf } from '../../model/errors.js';
 import type { Clock } from '../../runtime/clock.js';
 import type { Server } from './settings.js';
 import { type TesTask, taskSchema, withSnakeKeys } from './tasks.js';

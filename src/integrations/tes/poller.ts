@@ -1,8 +1,8 @@
-import { messageOf } from '../../domain/errors.js';
 import type { Active } from '../../fleet/configs.js';
 import { storable } from '../../fleet/core.js';
 import { demands, writeDemand } from '../../fleet/demand/store.js';
 import { records } from '../../ledger/records.js';
+import { messageOf } from '../../model/errors.js';
 import type { Duty } from '../../reconcile/duty.js';
 import { report } from '../../reconcile/site.js';
 import { logFailure, NEVER, type Reconciler } from '../../runtime/loop.js';

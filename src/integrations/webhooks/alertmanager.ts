@@ -1,12 +1,12 @@
 import { z } from 'zod';
 import { bearerToken } from '../../api/guard.js';
-import { MusterError } from '../../domain/errors.js';
-import { canonicalJson, sha256 } from '../../domain/hash.js';
 import { storable } from '../../fleet/core.js';
 import { appendEvent } from '../../ledger/events.js';
 import { setHold } from '../../ledger/holds.js';
 import type { Tx } from '../../ledger/ledger.js';
 import { type Records, records } from '../../ledger/records.js';
+import { MusterError } from '../../model/errors.js';
+import { canonicalJson, sha256 } from '../../model/hash.js';
 import { identifier, LIMITS } from '../../service/operations/declare.js';
 import { type Delivery, parseBody } from './delivery.js';
 import type { AlertWebhook } from './settings.js';

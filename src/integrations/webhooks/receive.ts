@@ -1,5 +1,5 @@
-import { MusterError } from '../../domain/errors.js';
 import type { Core } from '../../fleet/core.js';
+import { MusterError } from '../../model/errors.js';
 import type { Caller } from '../../service/muster.js';
 import { type AlertsAnswer, receiveAlerts } from './alertmanager.js';
 import type { Incoming } from './delivery.js';

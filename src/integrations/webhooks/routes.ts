@@ -1,7 +1,7 @@
 import type { Readable } from 'node:stream';
 import type { FastifyInstance } from 'fastify';
 import type { ApiContext } from '../../api/context.js';
-import { MusterError } from '../../domain/errors.js';
+import { MusterError } from '../../model/errors.js';
 import { receive } from './receive.js';
 
 /** It listens rather than iterates, since leaving an iteration would cut the connection before the refusal is sent. */

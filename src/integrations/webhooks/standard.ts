@@ -1,9 +1,9 @@
 import { z } from 'zod';
-import { MusterError } from '../../domain/errors.js';
-import { canonicalJson, sha256 } from '../../domain/hash.js';
-import { formatDuration } from '../../domain/units.js';
 import type { Tx } from '../../ledger/ledger.js';
 import { records } from '../../ledger/records.js';
+import { MusterError } from '../../model/errors.js';
+import { canonicalJson, sha256 } from '../../model/hash.js';
+import { formatDuration } from '../../model/units.js';
 import { applySize } from '../../service/handlers/pools.js';
 import { grant } from '../../service/handlers/scale.js';
 import { LIMITS } from '../../service/operations/declare.js';

@@ -1,6 +1,6 @@
 import { existsSync, rmSync } from 'node:fs';
 import { isPostgresUrl } from '../../config/state-files.js';
-import { messageOf } from '../../domain/errors.js';
+import { messageOf } from '../../model/errors.js';
 import type { Clock } from '../../runtime/clock.js';
 import { readFormat } from '../migrate.js';
 import type { Db } from '../sql.js';

@@ -1,13 +1,13 @@
 import { NOT_SENT } from '../../clouds/call.js';
 import { asCloudError, type CloudError } from '../../clouds/errors.js';
 import type { Outcome, Traits } from '../../clouds/provider.js';
-import type { Json } from '../../domain/json.js';
 import { Pauses } from '../../fleet/pauses.js';
 import { launchById, updateLaunch } from '../../ledger/launches.js';
 import type { Tx } from '../../ledger/ledger.js';
 import { getMeta } from '../../ledger/meta.js';
 import { nodesOfLaunch } from '../../ledger/nodes.js';
 import type { Launch } from '../../ledger/schema.js';
+import type { Json } from '../../model/json.js';
 import type { Site } from '../site.js';
 import { recordOutcome } from './outcome.js';
 import { type Sealed, sendWindow } from './seal.js';
@@ -90,7 +90,7 @@ export async function follow(site: Site, id: string): Promise<void> {
   }
 
   let found = await link
-    .call('settle', (provider, call) => provider.settle(request, handle, call), { signal: duty.signal, errorOf })
+    .call('settle', (provider, call) => provider.follow(request, handle, call), { signal: duty.signal, errorOf })
     .then(checked, (error: unknown): Outcome => ({ kind: 'unknown', error: asCloudError(error) }));
   // The failure of one attempt says nothing about another, which may arrive later.
   if (isRefusal(found) && launch.attempts > 1) found = { kind: 'unknown', error: found.shortfall };

@@ -1,5 +1,4 @@
 import type { CloudError } from '../../clouds/errors.js';
-import { type Allocation, allocate, type Cap, usageOf } from '../../domain/caps.js';
 import { booking, optionsFor } from '../../fleet/admission.js';
 import type { Option, PoolState } from '../../fleet/pool-state.js';
 import { putBench } from '../../ledger/brakes.js';
@@ -10,6 +9,7 @@ import { nodesOfRequest } from '../../ledger/nodes.js';
 import type { Launch, Node } from '../../ledger/schema.js';
 import { type Db, EVERY_ROW } from '../../ledger/sql.js';
 import { type Change, type NodePatch, transition } from '../../ledger/transition.js';
+import { type Allocation, allocate, type Cap, usageOf } from '../../model/caps.js';
 import { explain, type Site } from '../site.js';
 
 /** Back to waiting, with its slot. */

@@ -1,11 +1,11 @@
 import { asCloudError, type CloudError } from '../../clouds/errors.js';
 import type { Config } from '../../config/types.js';
-import { MusterError } from '../../domain/errors.js';
 import type { Active } from '../../fleet/configs.js';
 import { endRecovery } from '../../fleet/recovery.js';
 import { dropBench, putBench } from '../../ledger/brakes.js';
 import { listedProvisioners, markListed, newestExpectation } from '../../ledger/instances.js';
 import type { Tx } from '../../ledger/ledger.js';
+import { MusterError } from '../../model/errors.js';
 import { backoff, type Reconciler } from '../../runtime/loop.js';
 import type { Duty } from '../duty.js';
 import { explain, report, type Site, siteOf } from '../site.js';

@@ -1,8 +1,8 @@
-import { fromMicros } from '../../domain/units.js';
 import type { Core } from '../../fleet/core.js';
 import { sumOf } from '../../fleet/demand/snapshot.js';
 import { currentSample, SAMPLE_EVERY_MS, type Sample, sampleAt } from '../../ledger/history.js';
 import { endedSpend, liveSpend, type Spend } from '../../ledger/spend.js';
+import { fromMicros } from '../../model/units.js';
 import { sleep } from '../../runtime/clock.js';
 import type { Output } from '../operations/index.js';
 

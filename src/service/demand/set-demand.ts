@@ -1,6 +1,3 @@
-import { MusterError } from '../../domain/errors.js';
-import { canonicalJson, sha256 } from '../../domain/hash.js';
-import { fromMicros } from '../../domain/units.js';
 import type { Core } from '../../fleet/core.js';
 import { type Proposal, propose, runInSlices } from '../../fleet/demand/propose.js';
 import { replan } from '../../fleet/demand/replan.js';
@@ -9,6 +6,9 @@ import { type Demand, type DemandTask, demands, writeDemand } from '../../fleet/
 import { appendEvent } from '../../ledger/events.js';
 import type { Db } from '../../ledger/sql.js';
 import { liveNodeGroups } from '../../ledger/supply.js';
+import { MusterError } from '../../model/errors.js';
+import { canonicalJson, sha256 } from '../../model/hash.js';
+import { fromMicros } from '../../model/units.js';
 import type { Caller } from '../muster.js';
 import type { Output } from '../operations/index.js';
 

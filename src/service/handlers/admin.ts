@@ -1,11 +1,11 @@
 import { stringify } from 'yaml';
 import { formatFault } from '../../config/faults.js';
-import { MusterError, messageOf } from '../../domain/errors.js';
-import { scrubData } from '../../domain/scrub.js';
 import { appendEvent } from '../../ledger/events.js';
 import { openLaunches } from '../../ledger/launches.js';
 import { allLeases } from '../../ledger/leases.js';
 import { revisionSource } from '../../ledger/revisions.js';
+import { MusterError, messageOf } from '../../model/errors.js';
+import { scrubData } from '../../model/scrub.js';
 import { packageVersion } from '../../runtime/version.js';
 import { type Handlers, reading, requireEveryPool } from '../context.js';
 import { LIMITS } from '../operations/declare.js';

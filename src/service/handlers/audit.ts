@@ -1,7 +1,7 @@
-import { MusterError } from '../../domain/errors.js';
-import { parseDuration } from '../../domain/units.js';
 import { type EventCondition, type EventQuery, listEvents } from '../../ledger/events.js';
 import type { Db } from '../../ledger/sql.js';
+import { MusterError } from '../../model/errors.js';
+import { parseDuration } from '../../model/units.js';
 import { type Handler, reading } from '../context.js';
 import type { Output } from '../operations/index.js';
 import { DEFAULT_PAGE_SIZE, readCursor, toPage } from '../paging.js';

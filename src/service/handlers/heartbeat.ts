@@ -1,6 +1,4 @@
 import type { Pool } from '../../config/types.js';
-import { MusterError } from '../../domain/errors.js';
-import { sha256 } from '../../domain/hash.js';
 import { withIdleness } from '../../fleet/busy.js';
 import { type Core, storable } from '../../fleet/core.js';
 import { clearBootFailures, failBoot, register, undrain } from '../../fleet/lifecycle.js';
@@ -10,6 +8,8 @@ import type { Tx } from '../../ledger/ledger.js';
 import { nodeById, nodeByName } from '../../ledger/nodes.js';
 import type { Node } from '../../ledger/schema.js';
 import { changeNode, type NodePatch } from '../../ledger/transition.js';
+import { MusterError } from '../../model/errors.js';
+import { sha256 } from '../../model/hash.js';
 import type { NodeInput, NodeOutput } from '../operations/node-protocol.js';
 
 type Report = NodeInput<'heartbeat'>;

@@ -1,6 +1,4 @@
 import { asCloudError } from '../../clouds/errors.js';
-import { MusterError } from '../../domain/errors.js';
-import { sha256 } from '../../domain/hash.js';
 import type { Active } from '../../fleet/configs.js';
 import type { Core } from '../../fleet/core.js';
 import { mayBeRelaunched } from '../../ledger/gangs.js';
@@ -9,6 +7,8 @@ import { nodeByInstance } from '../../ledger/nodes.js';
 import type { Node } from '../../ledger/schema.js';
 import type { Db } from '../../ledger/sql.js';
 import { changeNode } from '../../ledger/transition.js';
+import { MusterError } from '../../model/errors.js';
+import { sha256 } from '../../model/hash.js';
 import type { NodeInput, NodeOutput } from '../operations/node-protocol.js';
 
 type Join = NodeInput<'join'>;

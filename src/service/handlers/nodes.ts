@@ -1,7 +1,5 @@
 import { asCloudError } from '../../clouds/errors.js';
 import type { Pool } from '../../config/types.js';
-import { MusterError } from '../../domain/errors.js';
-import { parseDuration } from '../../domain/units.js';
 import { addClaim, removeClaim } from '../../fleet/busy.js';
 import { register, undrain } from '../../fleet/lifecycle.js';
 import { Pauses } from '../../fleet/pauses.js';
@@ -12,6 +10,8 @@ import { mayBeRelaunched } from '../../ledger/gangs.js';
 import type { Tx } from '../../ledger/ledger.js';
 import { listNodes, type NodeQuery, nodeByName } from '../../ledger/nodes.js';
 import type { Node } from '../../ledger/schema.js';
+import { MusterError } from '../../model/errors.js';
+import { parseDuration } from '../../model/units.js';
 import { type Context, type Handlers, nodeFor, poolFor, reading, writing } from '../context.js';
 import type { NodeView } from '../operations/views.js';
 import { DEFAULT_PAGE_SIZE, readCursor, toPage } from '../paging.js';

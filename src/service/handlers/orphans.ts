@@ -1,4 +1,3 @@
-import { MusterError } from '../../domain/errors.js';
 import { booking, newIdentity } from '../../fleet/admission.js';
 import { readPoolState } from '../../fleet/pool-state.js';
 import { adjustRequested } from '../../fleet/retire.js';
@@ -6,6 +5,7 @@ import { dropOrphan, listOrphans, orphanById, orphanEvent, updateOrphan } from '
 import type { Orphan } from '../../ledger/schema.js';
 import type { Db } from '../../ledger/sql.js';
 import { draftNode, insertNodes, type NewNode } from '../../ledger/transition.js';
+import { MusterError } from '../../model/errors.js';
 import { type Handlers, poolFor, reading, requireAccess, writing } from '../context.js';
 import type { Caller } from '../muster.js';
 import { DEFAULT_PAGE_SIZE, readCursor, toPage } from '../paging.js';

@@ -1,10 +1,10 @@
 import type { Config } from '../../config/types.js';
-import { covers, type Place, type Scope } from '../../domain/caps.js';
-import { MusterError } from '../../domain/errors.js';
 import { forgiveFailures } from '../../fleet/lifecycle.js';
 import { Pauses } from '../../fleet/pauses.js';
 import { dropPause, putPause } from '../../ledger/brakes.js';
 import { appendEvent } from '../../ledger/events.js';
+import { covers, type Place, type Scope } from '../../model/caps.js';
+import { MusterError } from '../../model/errors.js';
 import { type Handlers, poolFor, requireAccess, requireEveryPool, writing } from '../context.js';
 import type { Caller } from '../muster.js';
 import type { Input } from '../operations/index.js';

@@ -1,4 +1,4 @@
-import { parseDuration, parseSize } from '../../domain/units.js';
+import { parseDuration, parseSize } from '../../model/units.js';
 import { type Handlers, mayUse, poolFor, reading } from '../context.js';
 import { estimateCost, readHistory } from '../demand/cost.js';
 import { setDemand } from '../demand/set-demand.js';

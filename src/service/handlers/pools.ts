@@ -1,6 +1,4 @@
 import type { Config } from '../../config/types.js';
-import { MusterError } from '../../domain/errors.js';
-import { wantedSize } from '../../domain/size.js';
 import { ceilingOf } from '../../fleet/admission.js';
 import { type PoolState, readPoolState } from '../../fleet/pool-state.js';
 import { resize } from '../../fleet/sizing.js';
@@ -10,6 +8,8 @@ import type { Tx } from '../../ledger/ledger.js';
 import { nodesOfRequest } from '../../ledger/nodes.js';
 import { updatePool } from '../../ledger/pools.js';
 import { requestById } from '../../ledger/requests.js';
+import { MusterError } from '../../model/errors.js';
+import { wantedSize } from '../../model/size.js';
 import {
   type Context,
   type Handlers,

@@ -1,11 +1,11 @@
 import type { Config } from '../../config/types.js';
-import type { Allocation } from '../../domain/caps.js';
-import { MusterError } from '../../domain/errors.js';
-import { fromMicros } from '../../domain/units.js';
 import { describeLimit, withGranted } from '../../fleet/admission.js';
 import { type Option, type PoolState, readPoolState } from '../../fleet/pool-state.js';
 import type { Tx } from '../../ledger/ledger.js';
 import type { Db } from '../../ledger/sql.js';
+import type { Allocation } from '../../model/caps.js';
+import { MusterError } from '../../model/errors.js';
+import { fromMicros } from '../../model/units.js';
 import { type Context, type Handler, poolFor, reading, requireOwner } from '../context.js';
 import { type Answer, type Asker, decide, grantAll, refusalOfNames, type Scale } from '../grants.js';
 import { LIMITS } from '../operations/declare.js';

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { ROLES } from '../../domain/states.js';
+import { ROLES } from '../../model/states.js';
 import { identifier, nextPage, nothing, type Operation, page, plainText } from './declare.js';
 import { eventView, nodeView, orphanView } from './views.js';
 

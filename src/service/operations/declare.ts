@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import type { Role } from '../../domain/states.js';
-import { parseDuration, parseSize } from '../../domain/units.js';
+import type { Role } from '../../model/states.js';
+import { parseDuration, parseSize } from '../../model/units.js';
 
 export type Route = `${'GET' | 'POST' | 'PUT' | 'DELETE'} /${string}`;
 

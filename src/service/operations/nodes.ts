@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { NODE_STATES } from '../../domain/states.js';
+import { NODE_STATES } from '../../model/states.js';
 import { durationText, identifier, nextPage, type Operation, page } from './declare.js';
 import { eventView, nodeView } from './views.js';
 

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { MARKETS, NODE_STATES } from '../../domain/states.js';
+import { MARKETS, NODE_STATES } from '../../model/states.js';
 
 const time = z.string().describe('RFC 3339');
 const strings = z.record(z.string(), z.string());

@@ -1,4 +1,4 @@
-import { REASONS, type Reason } from '../../domain/states.js';
+import { REASONS, type Reason } from '../../model/states.js';
 import type { NodeView, PoolView } from '../../service/operations/views.js';
 import { price } from '../format.js';
 import { StateBadge, Time } from '../parts/status.js';

@@ -1,6 +1,6 @@
 import type { JSX } from 'preact';
 import { useEffect, useRef, useState } from 'preact/hooks';
-import { NODE_STATES } from '../../domain/states.js';
+import { NODE_STATES } from '../../model/states.js';
 import { systemClock as clock } from '../../runtime/clock.js';
 import type { Input } from '../../service/operations/index.js';
 import type { NodeView } from '../../service/operations/views.js';

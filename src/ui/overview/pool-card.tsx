@@ -1,5 +1,5 @@
 import type { JSX } from 'preact';
-import { LIVE_STATES } from '../../domain/states.js';
+import { LIVE_STATES } from '../../model/states.js';
 import type { PoolView } from '../../service/operations/views.js';
 import { counted, money, number, problemTitle } from '../format.js';
 import { Button } from '../parts/controls.js';

@@ -1,5 +1,5 @@
 import type { ComponentChildren, JSX } from 'preact';
-import type { NodeState } from '../../domain/states.js';
+import type { NodeState } from '../../model/states.js';
 import { moment, words } from '../format.js';
 import type { Query } from '../service/session.js';
 

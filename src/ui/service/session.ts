@@ -1,8 +1,8 @@
 import { createContext } from 'preact';
 import { useContext, useEffect, useState } from 'preact/hooks';
 import type { Call } from '../../client/types.js';
-import { messageOf } from '../../domain/errors.js';
-import { ROLES, type Role } from '../../domain/states.js';
+import { messageOf } from '../../model/errors.js';
+import { ROLES, type Role } from '../../model/states.js';
 import type { Input, OperationName, Output } from '../../service/operations/index.js';
 import { type Changes, keepFresh } from './live.js';
 

@@ -1,4 +1,4 @@
-import type { RateLimit } from '../../../src/clouds/definition.js';
+import type { RateLimit } from '../../../src/config/cloud.js';
 import type { Clock } from '../../../src/runtime/clock.js';
 import type { CloudModel } from '../model.js';
 import { type Params, reject } from './wire.js';

@@ -1,4 +1,4 @@
-import type { Market } from '../../../src/domain/states.js';
+import type { Market } from '../../../src/model/states.js';
 import type { Clock } from '../../../src/runtime/clock.js';
 
 export type ModelState = 'starting' | 'running' | 'stopped' | 'failed' | 'going' | 'gone';

@@ -1,4 +1,4 @@
-import { MusterError } from '../../../src/domain/errors.js';
+import { MusterError } from '../../../src/model/errors.js';
 import { type Clock, sleep } from '../../../src/runtime/clock.js';
 import type { Muster } from '../../../src/service/muster.js';
 import type { ModelInstance } from '../../fakes/model.js';

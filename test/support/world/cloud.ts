@@ -1,7 +1,15 @@
 import { z } from 'zod';
 import type { CloudDefinition, ProviderContext } from '../../../src/clouds/definition.js';
 import { CloudError } from '../../../src/clouds/errors.js';
-import type { Call, Instance, LaunchSpec, Offer, Outcome, Provider, Traits } from '../../../src/clouds/provider.js';
+import type {
+  Call,
+  CatalogEntry,
+  Instance,
+  LaunchSpec,
+  Outcome,
+  Provider,
+  Traits,
+} from '../../../src/clouds/provider.js';
 import { ownerTags, readOwner } from '../../../src/clouds/requests.js';
 import { sleep } from '../../../src/runtime/clock.js';
 import { CloudModel, type Launched, type ModelInstance, type ModelOptions, type Operation } from '../../fakes/model.js';
@@ -10,7 +18,7 @@ export interface SimCloudOptions extends ModelOptions, Partial<Traits> {
   /** Launches are long operations, which take this long. */
   operationMs?: number;
   /** By instance type. */
-  offers?: Record<string, Offer>;
+  offers?: Record<string, CatalogEntry>;
 }
 
 export type SimRequest = ReturnType<typeof prepare>;
@@ -19,7 +27,7 @@ export type SimRequest = ReturnType<typeof prepare>;
 export class SimCloud {
   readonly model: CloudModel;
   readonly traits: Traits;
-  readonly offers: Record<string, Offer>;
+  readonly offers: Record<string, CatalogEntry>;
   readonly operations: { doneAt: number; launched: Launched<unknown>; count: number }[] = [];
   /** Called as a request reaches the cloud. */
   onLaunch: (request: SimRequest) => void = () => {};
@@ -110,7 +118,7 @@ function createProvider(cloud: SimCloud, { cluster, clock }: ProviderContext): P
           handle: operations.push({ doneAt: model.clock.now() + operationMs, launched, count }) - 1,
         };
       }),
-    settle: (request, handle, call) =>
+    follow: (request, handle, call) =>
       ask(call, 'poll', (): Outcome => {
         const operation = operations[handle as number];
         if (operation)

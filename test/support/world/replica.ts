@@ -1,5 +1,5 @@
-import { MusterError } from '../../../src/domain/errors.js';
 import type { Driver } from '../../../src/ledger/driver.js';
+import { MusterError } from '../../../src/model/errors.js';
 import type { Muster } from '../../../src/service/muster.js';
 import { ProcessClock, type Timeline } from './time.js';
 

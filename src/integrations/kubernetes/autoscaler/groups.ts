@@ -6,8 +6,6 @@ import {
   InstanceStatus_State as State,
 } from '../../../api/grpc/gen/clusterautoscaler/externalgrpc_pb.js';
 import type { Config, Pool } from '../../../config/types.js';
-import { MusterError } from '../../../domain/errors.js';
-import { serving } from '../../../domain/size.js';
 import { headroomOf } from '../../../fleet/admission.js';
 import { nextProbeAt } from '../../../fleet/boot-brake.js';
 import type { PoolState } from '../../../fleet/pool-state.js';
@@ -16,6 +14,8 @@ import type { Tx } from '../../../ledger/ledger.js';
 import { nodesIn } from '../../../ledger/nodes.js';
 import type { Node } from '../../../ledger/schema.js';
 import type { Db } from '../../../ledger/sql.js';
+import { MusterError } from '../../../model/errors.js';
+import { serving } from '../../../model/size.js';
 import type { Caller } from '../../../service/muster.js';
 import { endedNodes, indexByKey, keyOf, liveNodes } from '../identity.js';
 import { KEY } from '../settings.js';

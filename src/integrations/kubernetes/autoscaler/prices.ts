@@ -1,7 +1,7 @@
 import { type Timestamp, timestampMs } from '@bufbuild/protobuf/wkt';
 import type { Pod } from '../../../api/grpc/gen/clusterautoscaler/externalgrpc_pb.js';
-import { MusterError } from '../../../domain/errors.js';
 import type { Option } from '../../../fleet/pool-state.js';
+import { MusterError } from '../../../model/errors.js';
 import { type Labels, MARKET_LABEL, TYPE_LABEL } from '../labels.js';
 import { isGpuResource } from './template.js';
 

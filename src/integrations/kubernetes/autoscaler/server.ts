@@ -7,7 +7,7 @@ import type { ApiContext, Certificates, Listener } from '../../../api/context.js
 import { CloudProvider } from '../../../api/grpc/gen/clusterautoscaler/externalgrpc_pb.js';
 import { createHttp2Listener } from '../../../api/grpc/http2.js';
 import { toStatus } from '../../../api/grpc/status.js';
-import { ERRORS, messageOf } from '../../../domain/errors.js';
+import { ERRORS, messageOf } from '../../../model/errors.js';
 import type { LoadedConfig } from '../../../service/muster.js';
 import { settingsOf } from '../settings.js';
 import { Directory } from './directory.js';

@@ -1,8 +1,8 @@
 import type { MessageInitShape } from '@bufbuild/protobuf';
 import type { NodeSchema } from '../../../api/grpc/gen/clusterautoscaler/externalgrpc_pb.js';
 import type { Config } from '../../../config/types.js';
-import { MusterError } from '../../../domain/errors.js';
 import type { PoolState } from '../../../fleet/pool-state.js';
+import { MusterError } from '../../../model/errors.js';
 import { hardwareLabels, type Labels, poolLabels } from '../labels.js';
 import { poolSettingsOf } from '../settings.js';
 

@@ -2,8 +2,8 @@ import { type IncomingMessage, request as plainRequest } from 'node:http';
 import { type RequestOptions, request as secureRequest } from 'node:https';
 import { text as readText } from 'node:stream/consumers';
 import type { KubeConfig } from '@kubernetes/client-node';
-import { messageOf } from '../../../domain/errors.js';
 import type { Core } from '../../../fleet/core.js';
+import { messageOf } from '../../../model/errors.js';
 
 const PAGE_SIZE = 500;
 const WATCH_SECONDS = 60;

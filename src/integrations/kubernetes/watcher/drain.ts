@@ -1,7 +1,7 @@
 import type { V1Node } from '@kubernetes/client-node';
-import { REASONS } from '../../../domain/states.js';
 import { KUBERNETES_CLAIM, removeClaim } from '../../../fleet/busy.js';
 import type { Pauses } from '../../../fleet/pauses.js';
+import { REASONS } from '../../../model/states.js';
 import type { Duty } from '../../../reconcile/duty.js';
 import { KEY, poolSettingsOf } from '../settings.js';
 import { hasStatus, type KubeClient } from './client.js';

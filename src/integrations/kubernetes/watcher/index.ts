@@ -1,7 +1,5 @@
-import type { Offer } from '../../../clouds/provider.js';
+import type { CatalogEntry } from '../../../clouds/provider.js';
 import type { Config } from '../../../config/types.js';
-import { messageOf } from '../../../domain/errors.js';
-import { REASONS } from '../../../domain/states.js';
 import { KUBERNETES_CLAIM } from '../../../fleet/busy.js';
 import type { Active } from '../../../fleet/configs.js';
 import { Pauses } from '../../../fleet/pauses.js';
@@ -9,6 +7,8 @@ import { readPoolState } from '../../../fleet/pool-state.js';
 import { claimNames } from '../../../ledger/claims.js';
 import type { Node } from '../../../ledger/schema.js';
 import type { Db } from '../../../ledger/sql.js';
+import { messageOf } from '../../../model/errors.js';
+import { REASONS } from '../../../model/states.js';
 import type { Duty } from '../../../reconcile/duty.js';
 import { NEVER, type Reconciler } from '../../../runtime/loop.js';
 import { liveNodes } from '../identity.js';
@@ -33,14 +33,14 @@ interface Fleet {
   /** The ids of those that have our claim. */
   claimed: Set<string>;
   /** By `pool machine`. */
-  offers: Map<string, Offer>;
+  offers: Map<string, CatalogEntry>;
   pauses: Pauses;
 }
 
 async function readFleet(db: Db, config: Config, now: number): Promise<Fleet> {
   const nodes = await liveNodes(db);
   const claims = [...(await claimNames(db, nodes))].filter(([, names]) => names.includes(KUBERNETES_CLAIM));
-  const offers = new Map<string, Offer>();
+  const offers = new Map<string, CatalogEntry>();
   for (const pool of config.pools.values()) {
     const { options } = await readPoolState(db, config, pool, now);
     for (const { machine, offer } of options) offers.set(`${pool.name} ${machine.key}`, offer);

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { KubernetesObject } from '@kubernetes/client-node';
-import { messageOf } from '../../../domain/errors.js';
+import { messageOf } from '../../../model/errors.js';
 import { type Clock, sleep } from '../../../runtime/clock.js';
 import { backoff } from '../../../runtime/loop.js';
 import { hasStatus, type KubeClient, type WatchEvent } from './client.js';

@@ -1,8 +1,8 @@
 import type { Config } from '../../../config/types.js';
-import type { Scope } from '../../../domain/caps.js';
 import { KUBERNETES_UNREACHABLE } from '../../../fleet/busy.js';
 import { storable } from '../../../fleet/core.js';
 import { allProblems, type ProblemText } from '../../../ledger/problems.js';
+import type { Scope } from '../../../model/caps.js';
 import type { Duty } from '../../../reconcile/duty.js';
 import { report } from '../../../reconcile/site.js';
 import { KEY } from '../settings.js';

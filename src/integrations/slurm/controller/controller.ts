@@ -1,6 +1,6 @@
 import { isTransient } from '../../../client/errors.js';
 import type { MusterClient, NodeView } from '../../../client/index.js';
-import { messageOf } from '../../../domain/errors.js';
+import { messageOf } from '../../../model/errors.js';
 import { type Clock, sleep } from '../../../runtime/clock.js';
 import { backoff } from '../../../runtime/loop.js';
 import type { Action, Actions } from '../protocol.js';

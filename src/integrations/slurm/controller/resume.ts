@@ -1,5 +1,5 @@
 import type { NodeView } from '../../../client/index.js';
-import { messageOf } from '../../../domain/errors.js';
+import { messageOf } from '../../../model/errors.js';
 import { sleep } from '../../../runtime/clock.js';
 import { backoff } from '../../../runtime/loop.js';
 import { isStaying, type Standing } from '../protocol.js';
