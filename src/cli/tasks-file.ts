@@ -1,15 +1,24 @@
 import { readFile } from 'node:fs/promises';
 import { resolve } from 'node:path';
 import { buffer } from 'node:stream/consumers';
-import { parse } from 'yaml';
+import { parseDocument, visit } from 'yaml';
 import type { Input } from '../client/index.js';
-import { decodeText } from '../config/encoding.js';
+import { markAmbiguous, settleAmbiguous } from '../config/ambiguous.js';
+import { decodeText, toLf } from '../config/encoding.js';
 import { describeFileError } from '../config/paths.js';
 import { isMapping } from '../config/values.js';
 import { MusterError, messageOf } from '../model/errors.js';
 import type { Io } from './context.js';
 
 type Tasks = Input<'putDemand'>['tasks'];
+
+/** As in the configuration, a label's `12.10` stays as written, or it would match no pool's. */
+function parseAsWritten(text: string): unknown {
+  const document = parseDocument(text, { merge: true, logLevel: 'error' });
+  if (document.errors[0]) throw document.errors[0];
+  visit(document, { Scalar: (role, node) => (role === 'key' ? undefined : markAmbiguous(node)) });
+  return settleAmbiguous(document.toJS());
+}
 
 /** Takes a list of tasks, or the body of a demand. The service checks the tasks themselves. */
 export async function readTasks(io: Io, file: string, { dryRun }: { dryRun: boolean }): Promise<Tasks> {
@@ -20,7 +29,7 @@ export async function readTasks(io: Io, file: string, { dryRun }: { dryRun: bool
   });
   let document: unknown;
   try {
-    document = parse(decodeText(bytes), { merge: true, logLevel: 'error' });
+    document = parseAsWritten(toLf(decodeText(bytes)));
   } catch (error) {
     throw refusal(`is neither YAML nor JSON: ${messageOf(error)}`);
   }

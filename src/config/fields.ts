@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { parseDuration, parseSize } from '../model/units.js';
+import { parseCpus, parseDuration, parseSize } from '../model/units.js';
 import { SecretRef } from './secret.js';
 import { isMapping } from './values.js';
 
@@ -37,19 +37,24 @@ export const count = z.number().int().min(0);
 export const anyMapping = z.record(z.string(), z.unknown());
 export const stringMap = z.record(z.string(), z.string().meta({ type: ['string', 'number', 'boolean'] }));
 
-const UNIT_WORDS = /(?<=[\d ])(?:(d)ays?|(h)(?:ou)?rs?|(m)in(?:ute)?s?|(s)ec(?:ond)?s?)(?![a-z])/g;
-
 /** In milliseconds. */
 export const duration = parsedText(
-  (value) => (value === '0' ? 0 : parseDuration(value.toLowerCase().replace(UNIT_WORDS, '$1$2$3$4'))),
+  parseDuration,
   'is not a duration of up to ten years. Write a number with its unit, such as 500ms, 30s, 15m, 2h or 7d',
 );
 
 /** In MiB. */
-export const size = parsedText(
-  (value) => (value === '0' ? 0 : parseSize(value)),
-  'is not a size. Write a number with its unit, such as 512Mi or 4Gi',
-);
+export const size = parsedText(parseSize, 'is not a size. Write a number with its unit, such as 512Mi or 4Gi');
+
+/** A number of CPUs within `range`, which may also be written as Kubernetes does. */
+export function cpus(range: z.ZodNumber): z.ZodPreprocess<z.ZodNumber> {
+  return z
+    .preprocess((value, context) => {
+      if (typeof value !== 'string') return value;
+      return parseCpus(value) ?? refuse(context, 'must be a number of CPUs. Write one such as 2, 0.5 or 500m');
+    }, range)
+    .meta({ type: ['number', 'string'] });
+}
 
 export const httpUrl = z
   .string()

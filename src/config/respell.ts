@@ -84,7 +84,7 @@ export function respell(schema: Schema, value: unknown, path: ConfigPath, unknow
     case 'readonly':
       return respell(def.innerType, value, path, unknown);
     case 'pipe':
-      return respell(def.in, value, path, unknown);
+      return respell(def.in._zod.def.type === 'transform' ? def.out : def.in, value, path, unknown);
     case 'string':
       return typeof value === 'number' || typeof value === 'boolean' ? String(value) : value;
     case 'number':

@@ -15,6 +15,8 @@ function shapeOfSchema(schema: unknown): unknown {
     const inner = shapeOfSchema(schema.unwrap());
     return typeof inner === 'string' && inner !== 'map' ? `optional ${inner}` : inner;
   }
+  if (schema instanceof z.ZodPipe) return shapeOfSchema(schema.out);
+  if (schema instanceof z.ZodDefault) return shapeOfSchema(schema.unwrap());
   if (schema instanceof z.ZodObject) {
     return Object.fromEntries(Object.entries(schema.shape).map(([name, field]) => [name, shapeOfSchema(field)]));
   }

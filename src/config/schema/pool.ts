@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { MARKETS } from '../../model/states.js';
-import { amount, choice, count, duration, name, parsedText, size, stringMap } from '../fields.js';
+import { amount, choice, count, cpus, duration, name, parsedText, size, stringMap } from '../fields.js';
 import type { Pool } from '../types.js';
 import { mountKeys } from './mount.js';
 import { launchKeys } from './provisioner.js';
@@ -14,7 +14,7 @@ export const machineSchema = z.strictObject({
     .regex(/^\w[\w.:+-]{0,127}$/, "is not an instance type. Write the cloud's name for one, such as c6i.large")
     .describe("The cloud's instance type, size, shape or flavor."),
   market: choice(MARKETS).default('on-demand'),
-  cpu: z.number().positive().optional().describe("vCPUs, in place of the catalog's figure."),
+  cpu: cpus(z.number().positive()).optional().describe("vCPUs, in place of the catalog's figure."),
   memory: size.optional().describe("Such as 4Gi, in place of the catalog's figure."),
   gpu: count.optional().describe("GPUs, in place of the catalog's figure."),
   costPerHour: money.optional().describe("US dollars, in place of the catalog's price."),
@@ -37,7 +37,7 @@ export const poolSchema = z.strictObject({
   strategy: choice(['ordered', 'cheapest']).default('ordered').describe('Which machine is tried first.'),
   labels: stringMap.prefault({}).describe("Matched to tasks' labels by the planner."),
   reserved: z
-    .strictObject({ cpu: amount.default(0), memory: size.prefault('0'), disk: size.prefault('0') })
+    .strictObject({ cpu: cpus(amount).default(0), memory: size.prefault('0'), disk: size.prefault('0') })
     .prefault({})
     .describe('What the system takes from each node before tasks are placed.'),
   ...mountKeys,

@@ -1,4 +1,6 @@
 import { z } from 'zod';
+import { respell } from '../../config/respell.js';
+import { isMapping } from '../../config/values.js';
 import type { Role } from '../../model/states.js';
 import { parseDuration, parseSize } from '../../model/units.js';
 
@@ -51,6 +53,14 @@ export const durationText = textWithUnit(
 );
 
 export const sizeText = textWithUnit((text) => parseSize(text) !== undefined, 'must be a size such as 512Mi or 4Gi');
+
+/** Takes the configuration's other spellings too, such as `"2"` and `yes`. Unknown fields stay, to be refused. */
+export function anySpelling<S extends z.ZodObject>(schema: S): z.ZodPreprocess<S> {
+  return z.preprocess(
+    (value) => (isMapping(value) ? { ...value, ...(respell(schema, value, [], []) as object) } : value),
+    schema,
+  );
+}
 
 export const stringMap = z
   .record(plainText(255).min(1), z.string().max(4096))

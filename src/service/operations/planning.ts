@@ -1,10 +1,11 @@
 import { z } from 'zod';
-import { durationText, identifier, LIMITS, type Operation, sizeText, stringMap } from './declare.js';
+import { cpus } from '../../config/fields.js';
+import { anySpelling, durationText, identifier, LIMITS, type Operation, sizeText, stringMap } from './declare.js';
 import { choiceView } from './views.js';
 
 export const taskInput = z.strictObject({
-  count: z.int().min(1).max(LIMITS.size),
-  cpu: z.number().min(0).max(100_000),
+  count: z.int().min(1).max(LIMITS.size).default(1),
+  cpu: cpus(z.number().min(0).max(100_000)),
   memory: sizeText,
   disk: sizeText.optional(),
   gpu: z.int().min(0).max(1024).optional(),
@@ -22,7 +23,7 @@ export const planningOperations = {
     summary: "Replace a source's whole list of tasks that need a node",
     input: z.strictObject({
       source: identifier,
-      tasks: z.array(taskInput).max(LIMITS.taskGroups),
+      tasks: z.array(anySpelling(taskInput)).max(LIMITS.taskGroups),
       ttl: durationText.optional().describe('It expires unless renewed within this; 5m unless given'),
       dryRun: z.boolean().optional(),
     }),

@@ -2,18 +2,15 @@ import { type Timestamp, timestampMs } from '@bufbuild/protobuf/wkt';
 import type { Pod } from '../../../api/grpc/gen/clusterautoscaler/externalgrpc_pb.js';
 import type { Option } from '../../../fleet/pool-state.js';
 import { MusterError } from '../../../model/errors.js';
+import { parseQuantity } from '../../../model/units.js';
 import { type Labels, MARKET_LABEL, TYPE_LABEL } from '../labels.js';
 import { isGpuResource } from './template.js';
 
 type Period = Partial<Record<'start' | 'end' | 'oldStart' | 'oldEnd', Timestamp>>;
 
-const DECIMAL: Record<string, number> = { n: -9, u: -6, m: -3, '': 0, k: 3, M: 6, G: 9, T: 12, P: 15, E: 18 };
-
-function parseQuantity(text: string): number {
-  const [, amount, suffix = ''] =
-    /^\+?((?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)([KMGTPE]i|[numkMGTPE])?$/.exec(text) ?? [];
-  const scale = suffix.endsWith('i') ? 1024 ** ('KMGTPE'.indexOf(suffix.charAt(0)) + 1) : 10 ** (DECIMAL[suffix] ?? 0);
-  if (Number.isFinite(Number(amount) * scale)) return Number(amount) * scale;
+function quantityOf(text: string): number {
+  const quantity = parseQuantity(text);
+  if (quantity !== undefined) return quantity;
   throw new MusterError('invalid_argument', `${JSON.stringify(text)} is not a quantity`);
 }
 
@@ -38,7 +35,7 @@ export function machinePrice(options: readonly Option[], labels: Labels): number
 export function podPrice(options: readonly Option[], pod: Pod | undefined): number {
   const requests = pod?.spec?.containers.flatMap(({ resources }) => Object.entries(resources?.requests ?? {})) ?? [];
   const total = (wanted: (name: string) => boolean): number =>
-    requests.reduce((sum, [name, { text }]) => sum + (wanted(name) ? parseQuantity(text) : 0), 0);
+    requests.reduce((sum, [name, { text }]) => sum + (wanted(name) ? quantityOf(text) : 0), 0);
   const needs = {
     cpu: total((name) => name === 'cpu'),
     memory: total((name) => name === 'memory') / 2 ** 20,
