@@ -1,6 +1,7 @@
 import type { Agent, IncomingMessage } from 'node:http';
 import { messageOf } from '../model/errors.js';
 import type { Clock } from '../runtime/clock.js';
+import { hasProxy } from '../runtime/proxy-choice.js';
 import { ClientError, errorOfAnswer, errorOfConnection, parseObject } from './errors.js';
 
 export interface HttpRequest {
@@ -44,8 +45,10 @@ export function createTransport(connection: Connection, clock: Clock): Transport
   async function* exchange(request: HttpRequest, limitMs: number, streaming: boolean, signal?: AbortSignal): Body {
     // TLS takes a while to load, which a command that talks to loopback can save.
     const http = await (secure ? import('node:https') : import('node:http'));
+    const proxy = hasProxy() ? await import('../runtime/proxy.js') : undefined;
     signal?.throwIfAborted();
-    agent ??= new http.Agent({ keepAlive: true, ...connection.tls });
+    const options = { keepAlive: true, ...connection.tls };
+    agent ??= proxy?.proxyAgent(options) ?? new http.Agent(options);
     let connected = false;
     let timeout: ClientError | undefined;
     let outgoing: ReturnType<typeof http.request> | undefined;

@@ -12,7 +12,8 @@ export class CloudError extends Error {
     /** The cloud's own code, such as `InsufficientInstanceCapacity`. */
     readonly code: string,
     message: string,
-    readonly advice: { retryAfterMs?: number; remedy?: string } = {},
+    /** `tryFewer`: the refusal was of this many at once, and a smaller batch may be taken. */
+    readonly advice: { retryAfterMs?: number; remedy?: string; tryFewer?: true } = {},
   ) {
     super(message);
   }

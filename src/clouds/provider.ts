@@ -51,6 +51,8 @@ export interface Instance {
   zone?: string;
   /** The private IP address. */
   address?: string;
+  /** The public IP address, where it is known without a call for this instance alone. */
+  publicAddress?: string;
   /** Kubernetes' `spec.providerID`. */
   providerId?: string;
   preempted?: boolean;
@@ -106,6 +108,8 @@ export interface CatalogEntry {
 export interface Check {
   name: string;
   ok: boolean;
+  /** Set, beside `ok: true`, when it could not be checked. `detail` says why. */
+  unchecked?: true;
   detail: string;
   remedy?: string;
 }

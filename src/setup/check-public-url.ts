@@ -6,6 +6,8 @@ import { rootCertificates } from 'node:tls';
 import type { Check } from '../clouds/provider.js';
 import type { Address } from '../config/types.js';
 import { messageOf } from '../model/errors.js';
+import { proxyAgent } from '../runtime/proxy.js';
+import { PROXY_FAILED, proxyFor } from '../runtime/proxy-choice.js';
 import type { LoadedConfig } from '../service/muster.js';
 
 const TIMEOUT_MS = 5000;
@@ -15,7 +17,7 @@ function statusOf(url: string, caBundle: string | undefined): Promise<number> {
   const ca = caBundle === undefined ? undefined : [...rootCertificates, caBundle];
   const { get } = url.startsWith('https:') ? https : http;
   return new Promise((resolve, reject) => {
-    const request = get(url, { ca, agent: false, timeout: TIMEOUT_MS }, (response) => {
+    const request = get(url, { ca, agent: proxyAgent() ?? false, timeout: TIMEOUT_MS }, (response) => {
       resolve(response.statusCode ?? 0);
       response.destroy();
     });
@@ -36,9 +38,19 @@ function isListening({ host, port }: Address): Promise<boolean> {
   });
 }
 
+/** A malformed variable counts too: the request then reports it. */
+function isProxied(url: string): boolean {
+  try {
+    return proxyFor(url) !== undefined;
+  } catch {
+    return true;
+  }
+}
+
 async function probe(publicUrl: string, caBundle: string | undefined, listen: Address): Promise<Omit<Check, 'name'>> {
   const host = new URL(publicUrl).hostname.replace(/^\[|\]$/g, '');
-  if (!(await lookup(host).catch(() => undefined))) {
+  // Behind a proxy, only the proxy may be able to look names up.
+  if (!isProxied(publicUrl) && !(await lookup(host).catch(() => undefined))) {
     return { ok: false, detail: `${host} has no address`, remedy: 'Add a DNS record, or correct server.publicUrl' };
   }
   let cause: string;
@@ -51,7 +63,7 @@ async function probe(publicUrl: string, caBundle: string | undefined, listen: Ad
   } catch (error) {
     const { code = '' } = error as NodeJS.ErrnoException;
     cause = messageOf(error).trim() || code;
-    unreached = UNREACHED.includes(code);
+    unreached = UNREACHED.includes(code) || (code === PROXY_FAILED && /answered 50[234]$/.test(cause));
     if (/CERT|SIGNATURE|ISSUER/.test(code)) {
       const remedy = `Serve a current certificate for ${host}, and put a private CA in bootstrap.caBundle`;
       return { ok: false, detail: `Nodes would not trust ${publicUrl}: ${cause}`, remedy };

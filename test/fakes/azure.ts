@@ -258,7 +258,8 @@ export async function startAzure(options: ModelOptions = {}) {
   }
 
   const ca = await makeCa();
-  const server = await serveFake(model, { route, refuse: ({ kind }) => REFUSALS[kind], tls: await ca.server() });
+  const tls = await ca.server('127.0.0.1', 'localhost', 'cloud.test');
+  const server = await serveFake(model, { route, refuse: ({ kind }) => REFUSALS[kind], tls });
   const cloud: FakeCloud = {
     model,
     type: 'Standard_D2s_v5',

@@ -91,13 +91,20 @@ function send(response: ServerResponse, { status = 200, headers, body = '' }: Re
 
 /** Serves a wire layer on a free loopback port, under the model's faults. */
 export async function serveFake(model: Pick<CloudModel, 'call'>, wire: Wire) {
+  const scheme = wire.tls ? 'https' : 'http';
   const bugs: unknown[] = [];
   const handle = async (incoming: IncomingMessage, response: ServerResponse) => {
     const body = await buffer(incoming).catch(() => undefined);
     if (!body) return;
     const { method = 'GET', url: target = '/', headers } = incoming;
     try {
-      const reply = await answer(model, wire, { method, url: new URL(url + target), target, headers, body });
+      const reply = await answer(model, wire, {
+        method,
+        url: new URL(`${scheme}://${headers.host}${target}`),
+        target,
+        headers,
+        body,
+      });
       if (reply) send(response, reply);
       else response.destroy();
     } catch (error) {
@@ -110,7 +117,7 @@ export async function serveFake(model: Pick<CloudModel, 'call'>, wire: Wire) {
   server.keepAliveTimeout = 0;
   await once(server.listen(0, '127.0.0.1'), 'listening');
   const { port } = server.address() as AddressInfo;
-  const url = `${wire.tls ? 'https' : 'http'}://127.0.0.1:${port}`;
+  const url = `${scheme}://127.0.0.1:${port}`;
   return {
     url,
     port,

@@ -30,7 +30,7 @@ export const setupCommands: CommandGroup = (program, context) => {
       const checks = await runDoctor(context.fileToInspect, context.io);
       const failed = checks.filter(({ ok }) => !ok).length;
       await context.print({ ok: failed === 0, checks }, () => checks.map(describeCheck).join('\n'));
-      context.note(failed ? `${failed} of ${counted(checks.length, 'check')} failed.` : 'Every check passed.');
+      context.note(summarize(checks));
       if (failed) context.exitCode = 1;
     });
 
@@ -55,7 +55,16 @@ function writeNewFile(file: string, text: string): void {
   }
 }
 
-function describeCheck({ name, ok, detail, remedy }: Check): string {
-  const lines = [`${ok ? 'ok  ' : 'FAIL'}  ${name}: ${detail}`, ...(remedy ? [`      ${remedy}`] : [])];
+function summarize(checks: Check[]): string {
+  const failed = checks.filter(({ ok }) => !ok).length;
+  const unchecked = checks.filter((check) => check.unchecked).length;
+  const verdict = failed ? `${failed} of ${counted(checks.length, 'check')} failed.` : 'No check failed.';
+  if (unchecked) return `${verdict} ${unchecked} could not be checked.`;
+  return failed ? verdict : 'Every check passed.';
+}
+
+function describeCheck({ name, ok, unchecked, detail, remedy }: Check): string {
+  const mark = unchecked ? '?   ' : 'ok  ';
+  const lines = [`${ok ? mark : 'FAIL'}  ${name}: ${detail}`, ...(remedy ? [`      ${remedy}`] : [])];
   return lines.map(safeLine).join('\n');
 }

@@ -1,5 +1,7 @@
 import { EC2Client } from '@aws-sdk/client-ec2';
 import { PricingClient } from '@aws-sdk/client-pricing';
+import { defaultProvider } from '@aws-sdk/credential-provider-node';
+import { proxyAgent } from '../../runtime/proxy.js';
 import type { ProviderContext } from '../definition.js';
 import { abortable } from '../kit/calls.js';
 import { readText } from '../kit/settings.js';
@@ -29,7 +31,17 @@ export class Api {
       sessionToken: auth.sessionToken && secrets.get(auth.sessionToken).reveal(),
     };
     this.#hidden = Object.values(credentials ?? {}).filter((value) => value !== undefined);
-    const shared = { credentials, endpoint: provisioner.endpoint, maxAttempts: 1, retryMode: 'standard' };
+    const agent = proxyAgent({ keepAlive: true });
+    const transport = {
+      requestHandler: { httpAgent: agent, httpsAgent: agent },
+      maxAttempts: 1,
+      retryMode: 'standard',
+    };
+    const shared = {
+      ...transport,
+      credentials: credentials ?? defaultProvider({ clientConfig: transport }),
+      endpoint: provisioner.endpoint,
+    };
     this.ec2 = new EC2Client({ ...shared, region });
     // One region of each partition serves the prices of all.
     this.pricing = new PricingClient({ ...shared, region: region.startsWith('cn-') ? 'cn-northwest-1' : 'us-east-1' });

@@ -1,5 +1,6 @@
 import { ComputeManagementClient } from '@azure/arm-compute';
 import { createComputeManagement } from '@azure/arm-compute/api';
+import { proxyAgent } from '../../runtime/proxy.js';
 import type { ProviderContext } from '../definition.js';
 import { CloudError, retryAfterMs } from '../errors.js';
 import { noAnswer, parseJson } from '../kit/http.js';
@@ -12,6 +13,9 @@ const PUBLIC_CLOUD = 'https://management.azure.com';
 
 /** The SDK's own sign-in is taken out of each pipeline, but its constructor wants a credential. */
 const UNUSED_CREDENTIAL = { getToken: async (): Promise<null> => null };
+
+/** The agent decides. Without this the SDK would parse the variables too, and throw at one that has no scheme. */
+const UNUSED_PROXY = { host: 'http://localhost', port: 0 };
 
 type Pipeline = ComputeManagementClient['pipeline'];
 
@@ -49,7 +53,12 @@ export class Azure {
       });
     }
     const ca = settings.caFile && context.secrets.get(settings.caFile).reveal();
-    this.#transport = { retryOptions: { maxRetries: 0 }, ...(ca && { tlsOptions: { ca } }) };
+    const agent = proxyAgent({ keepAlive: true, ca });
+    this.#transport = {
+      retryOptions: { maxRetries: 0 },
+      ...(ca && { tlsOptions: { ca } }),
+      ...(agent && { agent, proxyOptions: UNUSED_PROXY }),
+    };
     this.#tokens = new Tokens(context, this.#transport, `${this.#origin}/.default`);
   }
 

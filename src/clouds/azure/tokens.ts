@@ -1,3 +1,4 @@
+import type { Agent } from 'node:http';
 import type { AccessToken, TokenCredential } from '@azure/identity';
 import { messageOf } from '../../model/errors.js';
 import type { ProviderContext } from '../definition.js';
@@ -14,6 +15,8 @@ const RENEW_EARLY_MS = 120_000;
 export interface Transport {
   retryOptions: { maxRetries: 0 };
   tlsOptions?: { ca: string };
+  agent?: Agent;
+  proxyOptions?: { host: string; port: number };
 }
 
 async function credentialOf(context: ProviderContext<AzureSettings>, transport: Transport): Promise<TokenCredential> {

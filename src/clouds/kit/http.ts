@@ -1,4 +1,5 @@
 import { messageOf } from '../../model/errors.js';
+import { proxiedFetch } from '../../runtime/proxy.js';
 import { CloudError } from '../errors.js';
 
 /** Keeps the system's code, which tells a connection that was never made from one that broke. */
@@ -12,7 +13,7 @@ export function noAnswer(url: string | URL, error: unknown): CloudError {
 /** One request, with its whole reply. A redirect is not followed, since it could lead to any address. */
 export async function exchange(url: string | URL, init: RequestInit): Promise<{ response: Response; text: string }> {
   try {
-    const response = await fetch(url, { ...init, redirect: 'manual' });
+    const response = await proxiedFetch(url, { ...init, redirect: 'manual' });
     return { response, text: await response.text() };
   } catch (error) {
     throw noAnswer(url, error);

@@ -2,8 +2,8 @@ import { MASK } from '../../config/secret.js';
 import { asCloudError, CloudError } from '../errors.js';
 import type { Call, Outcome } from '../provider.js';
 
-/** No connection was made, so no byte of the request left this host. */
-const NEVER_CONNECTED = /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|UND_ERR_CONNECT_TIMEOUT)$/;
+/** No connection was made, so no byte of the request reached the cloud. */
+const NEVER_CONNECTED = /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|UND_ERR_CONNECT_TIMEOUT|ProxyFailed)$/;
 
 /** A cloud may quote the user data that it refuses, and in base64 no secret in it would be recognised. */
 const BASE64_RUN = /[A-Za-z0-9+/]{120,}=*/g;

@@ -2,6 +2,7 @@ import { request as plainRequest } from 'node:http';
 import { request as secureRequest } from 'node:https';
 import { formatDuration } from '../../model/units.js';
 import type { Clock } from '../../runtime/clock.js';
+import { proxyAgent } from '../../runtime/proxy.js';
 
 export interface Outgoing {
   url: string;
@@ -23,7 +24,7 @@ export const post: Post = ({ url, headers, body, ca, timeout }, clock, signal) =
   new Promise((resolve, reject) => {
     const address = new URL(url);
     const send = address.protocol === 'https:' ? secureRequest : plainRequest;
-    const request = send(address, { method: 'POST', headers, ca, signal }, (response) => {
+    const request = send(address, { method: 'POST', headers, ca, signal, agent: proxyAgent() }, (response) => {
       resolve({ status: response.statusCode ?? 0, retryAfter: response.headers['retry-after'] });
       response.resume();
     });

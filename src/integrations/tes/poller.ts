@@ -6,6 +6,7 @@ import { messageOf } from '../../model/errors.js';
 import type { Duty } from '../../reconcile/duty.js';
 import { report } from '../../reconcile/site.js';
 import { logFailure, NEVER, type Reconciler } from '../../runtime/loop.js';
+import { proxiedFetch } from '../../runtime/proxy.js';
 import { setDemand } from '../../service/demand/set-demand.js';
 import { listTasks } from './listing.js';
 import { findOutgrown, reportOutgrown } from './outgrown.js';
@@ -88,7 +89,7 @@ async function forgetOthers(duty: Duty, keep: (name: string) => boolean): Promis
 }
 
 /** Polls each server at its own pace, so that a slow one holds up no other. */
-export function tesReconciler(lease: Duty, fetcher: typeof fetch = fetch): Reconciler {
+export function tesReconciler(lease: Duty, fetcher: typeof fetch = proxiedFetch): Reconciler {
   const { ledger, configs, clock, log } = lease.core;
   const stopping = new AbortController();
   const duty = { ...lease, signal: stopping.signal };

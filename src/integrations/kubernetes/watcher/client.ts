@@ -4,6 +4,7 @@ import { text as readText } from 'node:stream/consumers';
 import type { KubeConfig } from '@kubernetes/client-node';
 import type { Core } from '../../../fleet/core.js';
 import { messageOf } from '../../../model/errors.js';
+import { proxyAgent } from '../../../runtime/proxy.js';
 
 const PAGE_SIZE = 500;
 const WATCH_SECONDS = 60;
@@ -104,7 +105,9 @@ export class KubeClient {
     const headers = { accept: 'application/json', 'content-type': type, 'content-length': Buffer.byteLength(payload) };
     const options: RequestOptions = { method, headers };
     await this.kubeConfig.applyToHTTPSOptions(options);
-    const url = new URL(this.kubeConfig.getCurrentCluster()?.server + path);
+    const cluster = this.kubeConfig.getCurrentCluster();
+    if (!cluster?.proxyUrl) options.agent = proxyAgent() ?? options.agent;
+    const url = new URL(cluster?.server + path);
 
     const ending = new AbortController();
     const end = (): void => ending.abort();
