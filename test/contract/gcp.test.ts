@@ -13,6 +13,12 @@ describeContract('gcp', {
     catalog: true,
     console: true,
     check: true,
+    failAcceptedDeletion: true,
   },
   open: async () => connect(gcp, await startGcp()),
+});
+
+describeContract('gcp flex-start', {
+  can: { replay: 'safe', model: true, retryAfter: true },
+  open: async () => connect(gcp, await startGcp(), { provisioner: { flexStart: { maxRunDuration: '1h' } } }),
 });

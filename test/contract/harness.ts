@@ -17,6 +17,8 @@ export interface Harness {
   os?: Pool['os'];
   /** A new adapter each time, as after a restart. */
   load(): Promise<Provider>;
+  /** Lets this much time pass at once, by the adapter's `clock.elapsed()`. */
+  skip(ms: number): void;
   model?: CloudModel;
   /** Values that no error may hold. */
   secrets: string[];
@@ -54,12 +56,16 @@ export async function connect(cloud: CloudDefinition, target: Target, overrides:
     const pool = config.pools.get('cpu') as Pool;
     const machine = pool.machines[0] as Machine;
     const { cluster } = config;
-    const { clock = systemClock } = overrides;
+    let skipped = 0;
+    const { clock = { ...systemClock, elapsed: () => systemClock.elapsed() + skipped } } = overrides;
     return {
       cluster,
       machine,
       os: pool.os,
       load: () => cloud.load({ cluster, provisioner: machine.provisioner, secrets, clock, stateDir: baseDir }),
+      skip(ms) {
+        skipped += ms;
+      },
       model: target.model,
       secrets: Object.values(target.env),
       leftovers: target.leftovers,

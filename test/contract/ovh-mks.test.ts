@@ -3,6 +3,15 @@ import { startOvhMks } from '../fakes/ovh-mks.js';
 import { connect, describeContract } from './suite.js';
 
 describeContract('ovh-mks', {
-  can: { replay: 'never', userData: false, lookupLag: true, model: true, retryAfter: true, catalog: true, check: true },
+  can: {
+    replay: 'never',
+    userData: false,
+    lookupLag: true,
+    model: true,
+    retryAfter: true,
+    catalog: true,
+    check: true,
+    failAcceptedDeletion: true,
+  },
   open: async () => connect(ovhMks, await startOvhMks()),
 });

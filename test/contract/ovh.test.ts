@@ -3,6 +3,15 @@ import { startOvh } from '../fakes/ovh.js';
 import { connect, describeContract } from './suite.js';
 
 describeContract('ovh', {
-  can: { replay: 'never', tags: false, lookupLag: true, model: true, retryAfter: true, catalog: true, check: true },
+  can: {
+    replay: 'never',
+    tags: false,
+    lookupLag: true,
+    model: true,
+    retryAfter: true,
+    catalog: true,
+    check: true,
+    failAcceptedDeletion: true,
+  },
   open: async () => connect(ovh, await startOvh()),
 });

@@ -2,6 +2,7 @@ import { describe } from 'vitest';
 import type { Traits } from '../../src/clouds/provider.js';
 import { faultCases } from './cases/faults.js';
 import { lifecycleCases } from './cases/lifecycle.js';
+import { removalCases } from './cases/removal.js';
 import { truthCases } from './cases/truth.js';
 import { type Driver, drive, type Pace } from './driver.js';
 import type { Harness } from './harness.js';
@@ -24,6 +25,8 @@ export interface Capabilities {
   lookupLag?: boolean;
   /** A throttled call carries `Retry-After`. */
   retryAfter?: boolean;
+  /** A deletion that was accepted may still fail, as the model's `undeletable` makes it. */
+  failAcceptedDeletion?: boolean;
   /** Set to false where the owner travels in the name. */
   tags?: boolean;
   /** Set to false where nodes take no user data. */
@@ -35,7 +38,7 @@ export interface Capabilities {
 
 export interface Contract extends Pace {
   can: Capabilities;
-  /** Called for each case. It must have room for twelve instances at once with a model, and for two without. */
+  /** Called for each case. It must have room for forty instances at once with a model, and for two without. */
   open(): Promise<Harness>;
   /** Replaces the suite's own, which is a script of one comment. */
   userData?: string;
@@ -57,5 +60,6 @@ export function describeContract(name: string, contract: Contract) {
     if (!contract.can.model) return;
     truthCases(contract, start);
     faultCases(contract, start);
+    removalCases(contract, start);
   });
 }

@@ -1,20 +1,9 @@
-import { readBulkInsert, type VmProperties } from './gcp/bulk-insert.js';
+import { readBulkInsert, readInsert, type VmProperties } from './gcp/bulk-insert.js';
 import { ACCESS_TOKEN, identityToken, isAuthorized, publishedKeys, type TokenOptions } from './gcp/identity.js';
 import { type OperationError, Operations } from './gcp/operations.js';
-import {
-  BASE,
-  errorReply,
-  IMAGE,
-  matcher,
-  notFound,
-  PROJECT,
-  pageLimit,
-  reject,
-  SUBNETS,
-  select,
-  TYPES,
-  ZONES,
-} from './gcp/wire.js';
+import { documentedGrants, neededToCreate } from './gcp/permissions.js';
+import { newProject, readOf } from './gcp/project.js';
+import { BASE, errorReply, IMAGE, matcher, notFound, PROJECT, pageLimit, reject, select, ZONES } from './gcp/wire.js';
 import { type FakeRequest, type Reply, type Route, serveFake } from './http.js';
 import { CloudModel, type ModelInstance, type ModelOptions, type Operation } from './model.js';
 
@@ -46,6 +35,10 @@ function render({ id, name, state, zone, type, tags, address, data }: ModelInsta
     networkInterfaces: data.networkInterfaces.map((nic, index) => ({
       ...nic,
       networkIP: index ? '10.200.0.9' : address,
+      accessConfigs: nic.accessConfigs?.map((config) => ({
+        ...config,
+        natIP: address.replace(/^10\.\d+\.\d+/, '203.0.113'),
+      })),
     })),
   };
 }
@@ -56,12 +49,27 @@ export async function startGcp(options: ModelOptions = {}) {
   const newId: ModelOptions['newId'] = (random) => String(random.bytes(8).readBigUInt64BE() | (1n << 62n) | 1n);
   const model = new CloudModel<VmProperties>({ newId, ...options });
   const operations = new Operations();
+  const grants = documentedGrants();
+  const project = newProject();
   const requests: FakeRequest[] = [];
   /** A test may change these. `replies` answer the next requests. */
-  const knobs: { keyIds: string[]; replies: (Reply | undefined)[]; operationError?: OperationError } = {
+  const knobs: {
+    keyIds: string[];
+    replies: (Reply | undefined)[];
+    operationError?: OperationError;
+    /** Refuses a filtered listing of these, as the quota for filters does. */
+    filterQuota?: RegExp;
+    /** Refuses the whole of a batch that the quota can't hold, whatever its `minCount`. */
+    wholeQuota?: boolean;
+  } = {
     keyIds: ['google-1'],
     replies: [],
   };
+
+  function demand(...permissions: Parameters<typeof grants.lacking>) {
+    const lacking = grants.lacking(...permissions);
+    if (lacking) reject(403, 'forbidden', `Required '${lacking}' permission for 'projects/${PROJECT}'`);
+  }
 
   function vmAt(zone: string, name: string) {
     const vm = model.get(name);
@@ -70,22 +78,26 @@ export async function startGcp(options: ModelOptions = {}) {
       : notFound(`projects/${PROJECT}/zones/${zone}/instances/${name}`);
   }
 
-  function bulkInsert({ url, body }: FakeRequest, zone: string) {
+  function insert({ url, body }: FakeRequest, zone: string) {
+    const single = !url.pathname.endsWith('/bulkInsert');
     const requestId = url.searchParams.get('requestId');
     if (requestId && !REQUEST_ID.test(requestId)) reject(400, 'invalid', "Invalid value for field 'requestId'");
     return operations.start(zone, requestId, () => {
-      const { vm, spot, ...order } = readBulkInsert(body, zone);
+      const { vm, spot, ...order } = (single ? readInsert : readBulkInsert)(JSON.parse(body.toString()), zone);
+      demand(...neededToCreate(vm));
+      if (knobs.wholeQuota) order.minCount = order.count;
       const { names } = order;
       const taken = model.live().find((each) => each.zone === zone && names.includes(each.name));
       if (taken) reject(409, 'alreadyExists', `The resource '${taken.name}' already exists`);
       if (knobs.operationError)
-        return { names, launched: { instances: [], replayed: false }, error: knobs.operationError };
+        return { names, single, launched: { instances: [], replayed: false }, error: knobs.operationError };
       const userData = vm.metadata.items.find(({ key }) =>
         /^(startup-script|windows-startup-script-ps1)$/.test(key),
       )?.value;
       const market = spot ? 'spot' : 'on-demand';
       return {
         names,
+        single,
         launched: model.launch({ ...order, zone, type: vm.machineType, market, tags: vm.labels, userData, data: vm }),
       };
     });
@@ -118,45 +130,45 @@ export async function startGcp(options: ModelOptions = {}) {
   }
 
   function remove(_: FakeRequest, zone: string, name: string) {
-    const { id } = model.remove(vmAt(zone, name).id);
-    return { kind: 'compute#operation', name: `operation-delete-${id}`, operationType: 'delete', status: 'RUNNING' };
+    const vm = model.remove(vmAt(zone, name).id);
+    return operations.startDeletion(vm, model.undeletable.has(vm.id));
   }
 
-  const zonal: [RegExp, Operation, (request: FakeRequest, zone: string, name: string) => unknown][] = [
-    [/^POST instances\/bulkInsert$/, 'launch', bulkInsert],
-    [/^GET instances$/, 'list', listInstances],
-    [/^GET instances\/([^/]+)$/, 'describe', (_, zone, name) => render(vmAt(zone, name))],
-    [/^GET instances\/([^/]+)\/serialPort$/, 'console', (_, zone, name) => ({ contents: vmAt(zone, name).console })],
-    [/^DELETE instances\/([^/]+)$/, 'remove', remove],
-    [/^GET operations$/, 'poll', listOperations],
+  type Run = (request: FakeRequest, zone: string, name: string) => unknown;
+  const zonal: [RegExp, Operation, permission: string, Run][] = [
+    [/^POST instances(?:\/bulkInsert)?$/, 'launch', 'instances.create', insert],
+    [/^GET instances$/, 'list', 'instances.list', listInstances],
+    [/^GET instances\/([^/]+)$/, 'describe', 'instances.get', (_, zone, name) => render(vmAt(zone, name))],
+    [
+      /^GET instances\/([^/]+)\/serialPort$/,
+      'console',
+      'instances.getSerialPortOutput',
+      (_, zone, name) => ({ contents: vmAt(zone, name).console }),
+    ],
+    [/^DELETE instances\/([^/]+)$/, 'remove', 'instances.delete', remove],
+    [/^GET operations$/, 'poll', 'zoneOperations.list', listOperations],
     [
       /^GET operations\/([^/]+)$/,
       'poll',
+      'zoneOperations.get',
       (_, zone, name) =>
         operations.in(zone).find((each) => each.name === name) ??
         notFound(`projects/${PROJECT}/zones/${zone}/operations/${name}`),
     ],
-    [
-      /^GET machineTypes\/([^/]+)$/,
-      'catalog',
-      (_, zone, name) =>
-        TYPES[name] ? { name, ...TYPES[name] } : notFound(`projects/${PROJECT}/zones/${zone}/machineTypes/${name}`),
-    ],
   ];
 
-  function resolve(request: FakeRequest): [Operation, () => unknown] {
+  function resolve(request: FakeRequest): [Operation, permission: string, () => unknown] {
     const path = request.url.pathname.replace('/compute/v1/', '');
-    if (path === IMAGE) return ['other', () => ({ name: 'debian-12-bookworm', status: 'READY' })];
-    const [, project, scope, place, ...rest] = path.split('/');
-    if (project !== PROJECT) notFound(`projects/${project}`);
-    if (`${scope}/${place}/${rest[0]}` === 'regions/us-central1/subnetworks' && SUBNETS.includes(rest[1])) {
-      return ['other', () => ({ name: rest[1], ipCidrRange: '10.0.0.0/9' })];
+    const [, owner, scope, place, ...rest] = path.split('/');
+    if (owner !== PROJECT && !path.includes('/global/images/')) notFound(`projects/${owner}`);
+    if (scope === 'zones' && !ZONES.includes(place)) {
+      reject(400, 'invalid', `Invalid value for field 'zone': '${place}'. Unknown zone.`);
     }
-    if (scope !== 'zones') notFound(path);
-    if (!ZONES.includes(place)) reject(400, 'invalid', `Invalid value for field 'zone': '${place}'. Unknown zone.`);
-    for (const [pattern, operation, run] of zonal) {
+    const read = readOf(project, path);
+    if (read) return [path.includes('/machineTypes/') ? 'catalog' : 'other', ...read];
+    for (const [pattern, operation, permission, run] of zonal) {
       const match = pattern.exec(`${request.method} ${rest.join('/')}`);
-      if (match) return [operation, () => run(request, place, match[1])];
+      if (match) return [operation, `compute.${permission}`, () => run(request, place, match[1])];
     }
     throw new Error(`The fake has no route for ${request.method} ${path}`);
   }
@@ -167,7 +179,11 @@ export async function startGcp(options: ModelOptions = {}) {
     if (scripted) return { run: () => scripted };
     if (request.url.pathname === '/oauth2/v3/certs') return { run: () => ({ body: publishedKeys(knobs.keyIds) }) };
     if (!isAuthorized(request.headers.authorization)) return { run: () => REFUSALS.auth };
-    const [operation, run] = resolve(request);
+    if (request.url.searchParams.has('filter') && knobs.filterQuota?.test(request.url.pathname)) {
+      reject(403, 'rateLimitExceeded', "Quota exceeded for quota metric 'Filtered list cost overhead'");
+    }
+    const [operation, permission, run] = resolve(request);
+    demand(permission);
     return { operation, run: () => ({ body: select(run(), request.url.searchParams.get('fields')) }) };
   }
 
@@ -175,6 +191,8 @@ export async function startGcp(options: ModelOptions = {}) {
   return {
     model,
     operations,
+    grants,
+    project,
     requests,
     knobs,
     type: 'n2-standard-4',

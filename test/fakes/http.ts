@@ -75,7 +75,7 @@ async function answer(model: Pick<CloudModel, 'call'>, wire: Wire, request: Fake
   const { operation, run } = wire.route(request);
   if (!operation) return run();
   if (gateways.has(model)) return gateways.get(model);
-  const result = await model.call(operation, () => replyOf(run));
+  const result = await model.call(operation, () => replyOf(run), `${request.target} ${request.body}`);
   if (result.kind !== 'refused') return result.kind === 'reply' ? result.value : undefined;
   const reply = wire.refuse(result.fault, request);
   const { retryAfterMs } = result.fault;

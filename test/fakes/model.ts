@@ -71,6 +71,8 @@ export class CloudModel<Data = unknown> {
   readonly calls: { operation: Operation; at: number; fault?: FaultKind }[] = [];
   /** Every instance that was ever made, oldest first. */
   readonly all: ModelInstance<Data>[] = [];
+  /** The ids of instances whose deletion is accepted, and then fails. */
+  readonly undeletable = new Set<string>();
   readonly #options: ModelOptions;
   readonly #census = new Census();
   readonly #byId = new Map<string, ModelInstance<Data>>();
@@ -89,8 +91,8 @@ export class CloudModel<Data = unknown> {
   }
 
   /** Runs one call's `effect` under the injected faults, and logs the call. */
-  async call<T>(operation: Operation, effect: () => T | Promise<T>): Promise<Answer<T>> {
-    const fault = this.faults.draw(operation, (kind) => kind !== 'partial-list');
+  async call<T>(operation: Operation, effect: () => T | Promise<T>, request?: string): Promise<Answer<T>> {
+    const fault = this.faults.draw(operation, (kind) => kind !== 'partial-list', request);
     this.calls.push({ operation, at: this.clock.now(), fault: fault?.kind });
     if (this.behaviour.callMs) await sleep(this.clock, this.behaviour.callMs);
     if (!fault) return { kind: 'reply', value: await effect() };
@@ -179,7 +181,7 @@ export class CloudModel<Data = unknown> {
   /** Starts a deletion, for a wire layer or "by hand". Repeating it changes nothing. */
   remove(id: string, reason?: string) {
     const instance = this.#known(id);
-    if (instance.goneAt === undefined) {
+    if (instance.goneAt === undefined && !this.undeletable.has(instance.id)) {
       instance.goneAt = this.clock.now() + this.behaviour.deleteMs;
       instance.reason = reason ?? instance.reason;
       this.#census.dying(instance);

@@ -1,7 +1,10 @@
 import { type FakeRequest, type Reply, type Route, serveFake } from './http.js';
 import { CloudModel, type ModelInstance, type ModelOptions, type Operation } from './model.js';
+import { AuthService } from './oci/identity.js';
 import { type LaunchDetails, readLaunchDetails } from './oci/launch-details.js';
+import { documentedGrants, NEEDED, neededFor, TO_DETACH_VOLUMES } from './oci/permissions.js';
 import {
+  ARM_IMAGE,
   apiKey,
   COMPARTMENT,
   DOMAINS,
@@ -9,10 +12,12 @@ import {
   IMAGE,
   isSigned,
   notFound,
+  PUBLIC_SUBNET,
   paged,
   pageReply,
   readPage,
   reject,
+  runsOn,
   SHAPES,
   SUBNET,
   USER,
@@ -55,10 +60,21 @@ export async function startOci(options: ModelOptions = {}) {
   const newId: ModelOptions['newId'] = (random) => `ocid1.instance.oc1.phx.${random.bytes(30).toString('hex')}`;
   const model = new CloudModel<LaunchDetails>({ newId, lingerMs: 12 * 3_600_000, ...options });
   const requests: FakeRequest[] = [];
+  const grants = documentedGrants();
+  const auth = new AuthService(model.clock);
+  /** A test may change these. `withVolume` holds the instances to which one was attached later. */
+  const tenancy = {
+    /** By fingerprint. */
+    keys: new Map([[USER.fingerprint, apiKey().publicKey]]),
+    available: {} as Record<string, number>,
+    routeRules: [{ destination: '0.0.0.0/0', networkEntityId: 'ocid1.natgateway.oc1.phx.a' }],
+    withVolume: new Set<string>(),
+  };
+  const terminations: { id: string; resourceId: string; status: string; timeAccepted: string }[] = [];
   const kept = new Set<string>();
   const histories = new Map<string, { id: string; instanceId: string; displayName?: string; timeCreated: string }>();
-  /** A test may change these. `replies` answer the next requests. Requests that match `denied` get the answer for a missing permission. */
-  const knobs: { captureState: string; denied?: RegExp; replies: (Reply | undefined)[] } = {
+  /** A test may change these. `replies` answer the next requests. Requests that match `denied` get the answer for a missing permission. `busy` answers every termination with 409. */
+  const knobs: { captureState: string; denied?: RegExp; busy?: boolean; replies: (Reply | undefined)[] } = {
     captureState: 'SUCCEEDED',
     replies: [],
   };
@@ -66,6 +82,10 @@ export async function startOci(options: ModelOptions = {}) {
   const page = (url: URL, items: object[]) => paged(url, items, model.behaviour.pageSize);
   const vmAt = (id: string) => model.find(sibling(id, 'instance')) ?? notFound();
   const historyAt = (id: string) => ({ ...(histories.get(id) ?? notFound()), lifecycleState: knobs.captureState });
+
+  function demand(permissions: string[]) {
+    if (grants.lacking(...permissions)) notFound();
+  }
 
   function inCompartment(url: URL) {
     const compartment = url.searchParams.get('compartmentId') ?? reject(400, 'MissingParameter', 'No compartmentId');
@@ -76,6 +96,7 @@ export async function startOci(options: ModelOptions = {}) {
     const key = headers['opc-retry-token'] as string | undefined;
     if (key && key.length > 64) reject(400, 'InvalidParameter', 'opc-retry-token is too long');
     const data = readLaunchDetails(body);
+    demand(neededFor(data));
     const { instances, shortfall, replayed } = model.launch({
       key,
       fingerprint: body.toString(),
@@ -106,7 +127,15 @@ export async function startOci(options: ModelOptions = {}) {
 
   function terminate({ url }: FakeRequest, id: string): Reply {
     const vm = vmAt(id);
+    if (tenancy.withVolume.has(id) || vm.data.launchVolumeAttachments.length) demand(TO_DETACH_VOLUMES);
+    if (knobs.busy) reject(409, 'Conflict', `instance ${id} is currently being modified, try again later`);
     if (vm.goneAt !== undefined) return { status: 204 };
+    terminations.push({
+      id: `ocid1.coreservicesworkrequest.oc1.phx.end${terminations.length}`,
+      resourceId: id,
+      status: model.undeletable.has(id) ? 'FAILED' : 'SUCCEEDED',
+      timeAccepted: new Date(model.clock.now()).toISOString(),
+    });
     if (url.searchParams.get('preserveBootVolume') === 'true') kept.add(`the boot volume of ${id}`);
     if (
       url.searchParams.get('preserveDataVolumesCreatedAtLaunch') !== 'false' &&
@@ -119,10 +148,10 @@ export async function startOci(options: ModelOptions = {}) {
   }
 
   const attachments = () =>
-    model.live().map(({ id, state, createdAt }) => ({
+    model.live().map(({ id, state, createdAt, data }) => ({
       instanceId: id,
       vnicId: sibling(id, 'vnic'),
-      subnetId: SUBNET,
+      subnetId: data.createVnicDetails.subnetId,
       lifecycleState: state === 'starting' ? 'ATTACHING' : 'ATTACHED',
       timeCreated: new Date(createdAt).toISOString(),
     }));
@@ -130,15 +159,48 @@ export async function startOci(options: ModelOptions = {}) {
   function listPrivateIps({ url }: FakeRequest) {
     if (!url.searchParams.has('subnetId') && !url.searchParams.has('vnicId'))
       reject(400, 'MissingParameter', 'No scope');
-    const ips = model.live().flatMap(({ id, address }) =>
+    const ips = model.live().flatMap(({ id, address, zone, data }) =>
       [address, '10.200.0.9'].map((ipAddress, index) => ({
         vnicId: sibling(id, 'vnic'),
-        subnetId: SUBNET,
+        id: `${sibling(id, 'privateip')}${index}`,
+        compartmentId: COMPARTMENT,
+        availabilityDomain: zone,
+        subnetId: data.createVnicDetails.subnetId,
         ipAddress,
         isPrimary: !index,
       })),
     );
     return page(url, ips);
+  }
+
+  function listPublicIps({ url }: FakeRequest) {
+    if (url.searchParams.get('scope') !== 'AVAILABILITY_DOMAIN' || !url.searchParams.has('availabilityDomain')) {
+      reject(400, 'InvalidParameter', "An instance's ephemeral address is listed by its availability domain");
+    }
+    const ips = model
+      .live()
+      .filter(({ data }) => data.createVnicDetails.assignPublicIp)
+      .map(({ id, zone, serial }) => ({
+        assignedEntityId: `${sibling(id, 'privateip')}0`,
+        availabilityDomain: zone,
+        ipAddress: `203.0.113.${serial + 1}`,
+        lifetime: 'EPHEMERAL',
+      }));
+    return page(inCompartment(url), ips);
+  }
+
+  function listShapes({ url }: FakeRequest) {
+    const image = url.searchParams.get('imageId');
+    return page(
+      inCompartment(url),
+      SHAPES.filter(({ shape }) => !image || runsOn(image, shape)),
+    );
+  }
+
+  function availability({ url }: FakeRequest, limit: string): Reply {
+    demand(['RESOURCE_AVAILABILITY_READ']);
+    if (!inCompartment(url).searchParams.has('availabilityDomain')) reject(400, 'InvalidParameter', 'No domain');
+    return { body: { used: 0, available: tenancy.available[limit] ?? 10_000 } };
   }
 
   function capture({ body }: FakeRequest) {
@@ -159,15 +221,19 @@ export async function startOci(options: ModelOptions = {}) {
     return { body: vmAt(instanceId).console.slice(0, Number(url.searchParams.get('length') ?? 10_240)) };
   }
 
-  const workRequests = () =>
-    model.all.map(({ id }) => ({
+  const workRequests = () => [
+    ...terminations.map((each) => ({ ...each, operationType: 'TerminateInstance' })).reverse(),
+    ...model.all.map(({ id, createdAt }) => ({
       id: sibling(id, 'coreservicesworkrequest'),
       resourceId: id,
       operationType: 'LaunchInstance',
-    }));
+      timeAccepted: new Date(createdAt).toISOString(),
+    })),
+  ];
 
   function workRequestErrors({ url }: FakeRequest, id: string) {
-    const { reason } = vmAt(id);
+    const termination = terminations.find((each) => each.id === id);
+    const reason = termination ? termination.status === 'FAILED' && 'A volume did not detach' : vmAt(id).reason;
     return page(url, reason ? [{ code: 'InternalError', message: reason }] : []);
   }
 
@@ -180,15 +246,29 @@ export async function startOci(options: ModelOptions = {}) {
     'GET workRequests/ID/errors': ['poll', workRequestErrors],
     'GET vnicAttachments': ['other', ({ url }) => page(inCompartment(url), attachments())],
     'GET privateIps': ['other', listPrivateIps],
-    'GET shapes': ['catalog', ({ url }) => page(inCompartment(url), SHAPES)],
+    'GET shapes': ['catalog', listShapes],
+    'GET publicIps': ['other', listPublicIps],
+    'GET routeTables/ID': ['other', (_, id) => ({ body: { id, routeRules: tenancy.routeRules } })],
     'GET images/ID': [
       'other',
-      (_, id) => (id === IMAGE ? { body: { id, displayName: 'Linux', lifecycleState: 'AVAILABLE' } } : notFound()),
+      (_, id) =>
+        [IMAGE, ARM_IMAGE].includes(id)
+          ? { body: { id, displayName: 'Linux', sizeInMBs: 61_440, lifecycleState: 'AVAILABLE' } }
+          : notFound(),
     ],
     'GET subnets/ID': [
       'other',
       (_, id) =>
-        id === SUBNET ? { body: { id, cidrBlock: '10.0.0.0/16', prohibitPublicIpOnVnic: true } } : notFound(),
+        [SUBNET, PUBLIC_SUBNET].includes(id)
+          ? {
+              body: {
+                id,
+                cidrBlock: '10.0.0.0/16',
+                prohibitPublicIpOnVnic: id === SUBNET,
+                routeTableId: sibling(id, 'routetable'),
+              },
+            }
+          : notFound(),
     ],
     'POST instanceConsoleHistories': ['console', capture],
     'GET instanceConsoleHistories': [
@@ -200,15 +280,27 @@ export async function startOci(options: ModelOptions = {}) {
     'DELETE instanceConsoleHistories/ID': ['console', (_, id) => (histories.delete(id) ? { status: 204 } : notFound())],
   };
 
+  function keyOf(keyId: string) {
+    return auth.keyOf(keyId) ?? tenancy.keys.get(keyId.replace(`${USER.tenancy}/${USER.user}/`, ''));
+  }
+
   function route(request: FakeRequest): Route {
     requests.push(request);
     const scripted = knobs.replies.shift();
     if (scripted) return { run: () => scripted };
-    if (!isSigned(request)) return { run: () => REFUSALS.auth };
-    const [, version, collection, id, part] = request.url.pathname.split('/');
+    const { pathname } = request.url;
+    if (pathname.startsWith('/opc/v2/')) return { run: () => auth.metadata(request) };
+    if (pathname === '/v1/x509') return { run: () => auth.federate(request) };
+    if (!isSigned(request, keyOf)) return { run: () => REFUSALS.auth };
+    if (pathname === '/v1/instancePrincipalRootCACertificates')
+      return { operation: 'other', run: () => auth.rootCertificates() };
+    const [, limit] = /^\/20190729\/services\/compute\/limits\/([^/]+)\/resourceAvailability$/.exec(pathname) ?? [];
+    if (limit) return { operation: 'other', run: () => availability(request, limit) };
+    const [, version, collection, id, part] = pathname.split('/');
     const key = `${request.method} ${[collection, id && 'ID', part].filter(Boolean).join('/')}`;
     if (version !== '20160918' || !routes[key]) throw new Error(`The fake has no route for ${key}`);
     const [operation, run] = routes[key];
+    demand(NEEDED[key]);
     return { operation, run: () => (knobs.denied?.test(key) ? notFound() : run(request, id)) };
   }
 
@@ -217,6 +309,9 @@ export async function startOci(options: ModelOptions = {}) {
     model,
     requests,
     knobs,
+    grants,
+    auth,
+    tenancy,
     type: 'VM.Standard.E4.Flex',
     provisioner: {
       cloud: 'oci',

@@ -2,6 +2,7 @@ import { randomUuid } from '../../src/runtime/random.js';
 import type { FakeCloud, FakeRequest } from './http.js';
 import { CloudModel, type ModelInstance, type ModelOptions, seededRandom } from './model.js';
 import { checkKeys, listAll, reject, serveOvh } from './ovh/api.js';
+import { documentedGrants } from './ovh/permissions.js';
 
 const KUBE_ID = 'c0ffee00-0000-4000-a000-000000000001';
 const OPTIONAL = [
@@ -55,7 +56,8 @@ export interface FakePool {
 export async function startOvhMks({ zones, ...options }: ModelOptions & { zones?: string[] } = {}) {
   const model = new CloudModel({ newId: randomUuid, random: seededRandom('ovh-mks'), ...options });
   const pools = new Map<string, FakePool>();
-  const quirks = { poolGoesBeforeNodes: false };
+  const quirks = { poolGoesBeforeNodes: false, quota: 20 };
+  const grants = documentedGrants('ovh-mks');
 
   const exists = ({ instances, deleted }: FakePool) =>
     instances.length
@@ -136,7 +138,7 @@ export async function startOvhMks({ zones, ...options }: ModelOptions & { zones?
   }
 
   const kube = `/kube/${KUBE_ID}`;
-  const { keys, env, close } = await serveOvh(model, [
+  const { keys, env, close } = await serveOvh(model, grants, [
     [`POST ${kube}/nodepool`, 'launch', create],
     [`GET ${kube}/nodepool`, 'list', listPools],
     [`GET ${kube}/node`, 'list', () => [...pools.values()].flatMap(nodesOf)],
@@ -144,6 +146,8 @@ export async function startOvhMks({ zones, ...options }: ModelOptions & { zones?
     [`GET ${kube}/nodepool/*/nodes`, 'describe', (_, id) => nodesOf(found(id))],
     [`DELETE ${kube}/nodepool/*`, 'remove', (_, id) => remove(found(id))],
     [`GET ${kube}/flavors`, 'catalog', () => FLAVORS],
+    [`GET ${kube}`, 'other', () => ({ id: KUBE_ID, region: 'GRA11', status: 'READY' })],
+    ['GET /flavor', 'other', () => FLAVORS.map(({ name }) => ({ name, quota: quirks.quota }))],
     ['\\w+ /kube/*/.+', 'other', (_, id) => reject(404, `Cluster ${id} not found`)],
   ]);
   const cloud: FakeCloud = {
@@ -154,5 +158,5 @@ export async function startOvhMks({ zones, ...options }: ModelOptions & { zones?
     leftovers: () => [...pools.values()].filter((pool) => pool.shortfall && exists(pool)).map(({ id }) => id),
     close,
   };
-  return { ...cloud, pools, quirks };
+  return { ...cloud, pools, quirks, grants };
 }

@@ -2,6 +2,7 @@ import { randomUuid } from '../../src/runtime/random.js';
 import type { FakeCloud, FakeRequest } from './http.js';
 import { CloudModel, type ModelInstance, type ModelOptions, seededRandom } from './model.js';
 import { checkKeys, listAll, reject, serveOvh } from './ovh/api.js';
+import { documentedGrants } from './ovh/permissions.js';
 
 const REGION = 'GRA11';
 const STATUS = {
@@ -40,20 +41,25 @@ function network(id: string, name: string, openstackId: string) {
 /** Public Cloud instances. Like the real API it has no tags, no idempotency key and no pages. */
 export async function startOvh(options: ModelOptions = {}) {
   const model = new CloudModel({ newId: randomUuid, random: seededRandom('ovh'), ...options });
+  const grants = documentedGrants('ovh');
   const lists = {
     flavor: [
       { id: 'flavor-1', name: 'b3-8', type: 'ovh.ssd.eg', vcpus: 2, ram: 8, disk: 50, available: true },
       { id: 'flavor-2', name: 'b2-7', type: 'ovh.ssd.eg', vcpus: 2, ram: 7000, disk: 50, available: true },
       { id: 'flavor-3', name: 'l4-180', type: 'ovh.raid-nvme.gpu', vcpus: 45, ram: 180, disk: 400, available: true },
-    ],
-    image: [{ id: 'image-1', name: 'Ubuntu 24.04' }],
-    snapshot: [{ id: 'snapshot-1', name: 'worker-v3' }],
+      { id: 'flavor-4', name: 'win-b3-8', type: 'ovh.ssd.eg', vcpus: 2, ram: 8, disk: 50, available: true },
+    ].map((flavor) => ({ ...flavor, osType: flavor.name.startsWith('win-') ? 'windows' : 'linux', quota: 20 })),
+    image: [{ id: 'image-1', name: 'Ubuntu 24.04', type: 'linux', status: 'active', minDisk: 0 }],
+    snapshot: [{ id: 'snapshot-1', name: 'worker-v3', type: 'linux', status: 'active', minDisk: 50 }],
     sshkey: [{ id: 'key-1', name: 'ops' }],
     'instance/group': [{ id: 'group-1', name: 'spread' }],
     'network/private': [network('pn-1_0', 'backend', 'private-here')],
+    'region/*/gateway': [{ id: 'gateway-1', name: 'exit', interfaces: [{ networkId: 'private-here' }] }],
     'network/public': [network('public-0', 'Ext-Net', 'public-here')],
   };
   const created = new Map<string, Creation>();
+  /** Replaces what an instance's state would say. */
+  const statuses = new Map<string, string>();
   /** Instances that found no host. They are in ERROR until they are deleted. */
   const unplaced = new Set<string>();
 
@@ -65,7 +71,7 @@ export async function startOvh(options: ModelOptions = {}) {
       { ip: '192.0.2.10', type: 'public', version: 4 },
       ...(networks ? [{ ip: instance?.address, type: 'private', version: 4 }] : []),
     ];
-    const status = STATUS[instance?.state ?? 'failed'];
+    const status = statuses.get(id) ?? STATUS[instance?.state ?? 'failed'];
     return { id, name, region, availabilityZone, flavorId, status, ipAddresses: up ? ipAddresses : [] };
   }
 
@@ -108,7 +114,7 @@ export async function startOvh(options: ModelOptions = {}) {
 
   const found = (id = '') =>
     unplaced.has(id) ? undefined : (model.find(id) ?? reject(404, `Instance ${id} not found`));
-  const { account, keys, env, close } = await serveOvh(model, [
+  const { account, keys, env, close } = await serveOvh(model, grants, [
     ...Object.entries(lists).map(([path, items]): [string, 'catalog', () => unknown] => [
       `GET /${path}`,
       'catalog',
@@ -135,5 +141,5 @@ export async function startOvh(options: ModelOptions = {}) {
     leftovers: () => [...unplaced],
     close,
   };
-  return { ...cloud, account, lists, created };
+  return { ...cloud, account, lists, created, statuses, grants };
 }

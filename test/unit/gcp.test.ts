@@ -113,6 +113,67 @@ describe('settings', () => {
   });
 });
 
+describe('flex-start', () => {
+  const provisioner = { flexStart: { maxRunDuration: '24h', wait: '10m' } };
+
+  it('asks for one VM that waits for capacity, and is deleted at its end', async () => {
+    const machine = {
+      type: 'n1-standard-8',
+      accelerators: [{ type: 'nvidia-tesla-t4' }],
+      rootDisk: { type: 'pd-ssd' },
+      placement: 'close',
+    };
+    expect(await launched({ provisioner, machine })).toMatchObject({
+      params: { requestValidForDuration: { seconds: '600' } },
+      scheduling: {
+        provisioningModel: 'FLEX_START',
+        instanceTerminationAction: 'DELETE',
+        maxRunDuration: { seconds: 86_400 },
+      },
+      guestAccelerators: [{ acceleratorType: 'nvidia-tesla-t4' }],
+    });
+  });
+
+  it('need not wait', async () => {
+    const vm = await launched({ provisioner: { flexStart: { maxRunDuration: '1h', wait: 0 } } });
+    expect(vm.params?.requestValidForDuration).toBeUndefined();
+  });
+
+  it('is working while it waits, also for a look-up after a restart', async () => {
+    const { fake, driver } = await start({ provisioner });
+    fake.model.behaviour.bootMs = FOR_EVER;
+    const request = driver.prepare(driver.spec());
+    const { handle } = await driver.send(request);
+    await driver.restart();
+    expect(await driver.provider.follow(request, undefined, driver.call)).toMatchObject({ kind: 'working', handle });
+  });
+
+  it('keeps its VM when a repeat finds the name taken', async () => {
+    const { fake, driver } = await start({ provisioner });
+    const spec = driver.spec();
+    await driver.launch(spec);
+    const taken = {
+      status: 'DONE',
+      httpErrorStatusCode: 409,
+      error: { errors: [{ code: 'RESOURCE_ALREADY_EXISTS' }] },
+    };
+    fake.knobs.replies.push({ body: taken });
+    const outcome = await driver.provider.follow(driver.prepare(spec), { operation: 'repeat' }, driver.call);
+    expect(outcome).toMatchObject({ kind: 'done', instances: [{ state: 'running' }] });
+  });
+
+  it.each<[Overrides, string]>([
+    [{ provisioner: { flexStart: { maxRunDuration: '8d' } } }, 'from 10m to 7d'],
+    [{ provisioner: { flexStart: { maxRunDuration: '1h', wait: '30s' } } }, 'from 90s to 2h'],
+    [{ provisioner, pool: { registrationTimeout: '10m' } }, 'Raise registrationTimeout'],
+    [{ provisioner, machine: { market: 'spot' } }, "can't be spot"],
+    [{ provisioner, machine: { reservation: 'gpus' } }, "can't be used with flexStart"],
+    [{ machine: provisioner }, 'flexStart'],
+  ])('refuses %j', async (overrides, text) => {
+    await expect(start(overrides)).rejects.toThrow(text);
+  });
+});
+
 describe('Windows', () => {
   it('gets a PowerShell startup script, and names that differ within 15 characters', async () => {
     const { fake, driver } = await start({ pool: { os: 'windows' } });
@@ -133,6 +194,43 @@ describe('instances', () => {
     const [{ id, name, address }] = fake.model.all;
     expect(String(Number(id))).not.toBe(id);
     expect(await driver.list()).toMatchObject([{ id, address, providerId: `gce://muster-test/us-central1-a/${name}` }]);
+  });
+
+  it('have their public address', async () => {
+    const { driver } = await start({ provisioner: { publicAddress: true } });
+    await driver.launch();
+    expect(await driver.list()).toMatchObject([{ publicAddress: '203.0.113.4' }]);
+  });
+
+  it('are deleted once, while that operation runs', async () => {
+    const { fake, driver } = await start();
+    const [{ ref }] = await driver.launch();
+    fake.model.behaviour.deleteMs = FOR_EVER;
+    for (const _ of [1, 2, 3]) await driver.provider.remove([ref], driver.call);
+    expect(fake.model.callCount('remove')).toBe(1);
+  });
+
+  it("are reported with the error of a deletion's operation", async () => {
+    const { fake, driver } = await start();
+    const [{ id, ref }] = await driver.launch();
+    fake.model.undeletable.add(id);
+    await driver.provider.remove([ref], driver.call);
+    expect((await driver.provider.remove([ref], driver.call)).get(ref)).toMatchObject({ code: 'INTERNAL_ERROR' });
+  });
+
+  it('are deleted though operations may not be read', async () => {
+    const { fake, driver } = await start();
+    const [{ ref }] = await driver.launch();
+    fake.grants.revoke('compute.zoneOperations.get');
+    await driver.removeAll([ref]);
+    expect(fake.model.live()).toEqual([]);
+  });
+
+  it('are reported when they run, yet are too busy to be deleted', async () => {
+    const { fake, driver } = await start();
+    const [{ ref }] = await driver.launch();
+    fake.knobs.replies.push(errorReply(400, 'resourceNotReady', 'The resource is not ready'));
+    expect((await driver.provider.remove([ref], driver.call)).get(ref)).toMatchObject({ code: 'resourceNotReady' });
   });
 
   it('are listed in every zone, without their startup scripts', async () => {
@@ -202,6 +300,47 @@ describe('operations', () => {
     });
   });
 
+  it('that hold a stockout need no listing, which a quota may refuse', async () => {
+    const { fake, driver } = await start();
+    fake.model.setStock(0);
+    fake.knobs.filterQuota = /./;
+    expect(await driver.attempt(driver.prepare(driver.spec(3)))).toMatchObject({
+      kind: 'done',
+      instances: [],
+      shortfall: { kind: 'capacity', code: 'ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS' },
+    });
+  });
+
+  it('settle a partial launch though they may not be searched', async () => {
+    const { fake, driver } = await start();
+    fake.model.setStock(1);
+    fake.knobs.filterQuota = /operations/;
+    expect(await driver.attempt(driver.prepare(driver.spec(3)))).toMatchObject({
+      kind: 'done',
+      instances: [{ state: 'running' }],
+      shortfall: { kind: 'capacity' },
+    });
+  });
+
+  it('need not be searched to find a launch whose reply was lost', async () => {
+    const { fake, driver } = await start();
+    const spec = driver.spec(2);
+    await driver.launch(spec);
+    fake.knobs.filterQuota = /operations/;
+    expect((await driver.lookUp(driver.prepare(spec))).kind).toBe('done');
+  });
+
+  it.each([
+    [{ whole: false }, true],
+    [{ whole: true }, undefined],
+  ])('that a quota refused whole, of a launch with %j, advise fewer: %s', async (changes, tryFewer) => {
+    const { fake, driver } = await start();
+    fake.knobs.wholeQuota = true;
+    fake.model.setQuota(2);
+    const { shortfall } = await driver.attempt(driver.prepare(driver.spec(3, changes)));
+    expect({ kind: shortfall.kind, tryFewer: shortfall.advice.tryFewer }).toEqual({ kind: 'quota', tryFewer });
+  });
+
   it('that rolled back are not undone by a stale listing', async () => {
     const { fake, driver } = await start();
     fake.model.setStock(0);
@@ -209,7 +348,8 @@ describe('operations', () => {
     const request = driver.prepare(spec);
     const first = await driver.send(request);
     const stale = { id: '7', name: 'cpu-0', status: 'RUNNING', labels: { 'muster-launch': spec.owner.launch } };
-    fake.knobs.replies.push(undefined, { body: { items: [stale] } });
+    const uncounted = { ...fake.operations.in('us-central1-a')[0], instancesBulkInsertOperationMetadata: undefined };
+    fake.knobs.replies.push({ body: uncounted }, { body: { items: [stale] } });
     expect(await driver.follow(request, first)).toMatchObject({ instances: [], shortfall: { kind: 'capacity' } });
   });
 
@@ -265,10 +405,41 @@ describe('errors', () => {
     [429, 'other', 'throttled'],
     [400, 'invalid', 'invalid'],
     [409, 'alreadyExists', 'unknown'],
+    [409, 'conflict', 'invalid'],
   ])('%i %s is %s', async (status, reason, kind) => {
     const { fake, driver } = await start();
     fake.knobs.replies.push(errorReply(status, reason, 'No'));
     expect(await failureOf(driver.list())).toMatchObject({ kind, code: reason });
+  });
+
+  it.each([
+    [
+      400,
+      'kmsPermissionDenied',
+      "Cloud KMS error when using key k: Permission 'cloudkms.cryptoKeyVersions.useToEncrypt' denied",
+      'KMS key',
+    ],
+    [
+      400,
+      'invalid',
+      'Constraint constraints/compute.vmExternalIpAccess violated for project 4711.',
+      'organization policy',
+    ],
+    [
+      403,
+      'forbidden',
+      "Request is prohibited by organization's policy. vpcServiceControlsUniqueIdentifier: a",
+      'perimeter',
+    ],
+    [403, 'accessNotConfigured', 'This API method requires billing to be enabled.', 'billing account'],
+    [403, 'insufficientPermissions', 'Request had insufficient authentication scopes.', 'access scope'],
+    [400, 'invalid', 'Ask a project owner to grant you the iam.serviceAccountUser role', 'actAs'],
+    [400, 'invalid', "Resource cannot be deleted if it's protected against deletion.", 'no-deletion-protection'],
+    [401, 'authError', 'Invalid Credentials', 'revoked'],
+  ])('%i %s, "%s", has a remedy about the %s', async (status, reason, message, remedy) => {
+    const { fake, driver } = await start();
+    fake.knobs.replies.push(errorReply(status, reason, message));
+    expect((await driver.send(driver.prepare(driver.spec()))).shortfall.advice.remedy).toContain(remedy);
   });
 
   it('do not repeat a startup script that GCP quotes', async () => {

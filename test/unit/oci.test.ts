@@ -1,12 +1,9 @@
-import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
 import { inspect } from 'node:util';
-import { afterEach, describe, expect, it, onTestFinished, vi } from 'vitest';
+import { afterEach, describe, expect, it, vi } from 'vitest';
 import { parse } from 'yaml';
 import { oci, USER_DATA } from '../../src/clouds/oci/definition.js';
 import { connect, drive, failureOf, type Overrides } from '../contract/suite.js';
-import { apiKey, errorReply, USER } from '../fakes/oci/wire.js';
+import { ARM_IMAGE, apiKey, errorReply, PUBLIC_SUBNET, USER } from '../fakes/oci/wire.js';
 import { startOci } from '../fakes/oci.js';
 
 const FOR_EVER = 3_600_000;
@@ -56,6 +53,16 @@ describe('settings', () => {
     });
   });
 
+  it("turn on RDMA's plugins in a compute cluster, unless extra says otherwise", async () => {
+    const own = { name: 'Compute HPC RDMA Auto-Configuration', desiredState: 'DISABLED' };
+    const extra = { agentConfig: { pluginsConfig: [own] } };
+    const details = await launched({ machine: { placement: 'ocid1.computecluster.oc1..a', extra } });
+    expect(details.agentConfig.pluginsConfig).toEqual([
+      own,
+      { name: 'Compute HPC RDMA Authentication', desiredState: 'ENABLED' },
+    ]);
+  });
+
   it('leave room for the longest script beside the longest SSH key', async () => {
     const { driver } = await start({ provisioner: { sshPublicKey: 'ssh-rsa '.padEnd(1900, 'k') } });
     await driver.launch(driver.spec(1, { userData: '#'.repeat(USER_DATA.maxBytes) }));
@@ -95,8 +102,8 @@ it.each([
     { ocpus: 4, memoryInGBs: 24 },
     { cpu: 8, memory: 24_576 },
   ],
-  [{ type: 'VM.Standard.A1.Flex', cpu: 3 }, { ocpus: 3 }, { cpu: 3, memory: 18_432, arch: 'arm64' }],
-  [{ type: 'VM.Standard.A2.Flex' }, { ocpus: 2 }, { cpu: 4, arch: 'arm64' }],
+  [{ type: 'VM.Standard.A1.Flex', image: ARM_IMAGE, cpu: 3 }, { ocpus: 3 }, { cpu: 3, memory: 18_432, arch: 'arm64' }],
+  [{ type: 'VM.Standard.A2.Flex', image: ARM_IMAGE }, { ocpus: 2 }, { cpu: 4, arch: 'arm64' }],
   [{ type: 'VM.GPU.A10.1' }, undefined, { cpu: 30, memory: 245_760, gpu: 1 }],
 ])('buys what the catalog says for %j', async (machine, shapeConfig, offer) => {
   const { fake, driver } = await start({ provisioner: { ocpus: 2 }, machine });
@@ -155,7 +162,7 @@ describe('a launch that OCI accepted', () => {
 });
 
 describe('instances', () => {
-  it('get their primary addresses in two calls, once', async () => {
+  it('get their primary addresses in three calls, once', async () => {
     const { fake, driver } = await start();
     await driver.launchMany(4);
     await driver.restart();
@@ -163,7 +170,45 @@ describe('instances', () => {
     const before = fake.model.callCount('other');
     expect(await driver.list()).toMatchObject(expected);
     expect(await driver.list()).toMatchObject(expected);
-    expect(fake.model.callCount('other') - before).toBe(2);
+    expect(fake.model.callCount('other') - before).toBe(3);
+  });
+
+  it('get their public addresses', async () => {
+    const { driver } = await start({ provisioner: { subnet: PUBLIC_SUBNET, publicAddress: true } });
+    await driver.launch();
+    await driver.launch(driver.spec(1, { zone: 'Uocm:PHX-AD-2' }));
+    expect(await driver.list()).toMatchObject([{ publicAddress: '203.0.113.1' }, { publicAddress: '203.0.113.2' }]);
+  });
+
+  it.each([
+    ['runs is reported', 0, expect.objectContaining({ code: 'Conflict' })],
+    ['starts is waited for', FOR_EVER, 'going'],
+  ])('a 409 to the termination of one that %s', async (_, bootMs, answer) => {
+    const { fake, driver } = await start();
+    fake.model.behaviour.bootMs = bootMs;
+    await driver.send(driver.prepare(driver.spec()));
+    fake.knobs.busy = true;
+    const { id } = fake.model.all[0];
+    expect((await driver.provider.remove([id], driver.call)).get(id)).toEqual(answer);
+  });
+
+  it("are reported with the error of a termination's work request", async () => {
+    const { fake, driver } = await start();
+    const [{ id }] = await driver.launch();
+    fake.model.undeletable.add(id);
+    await driver.provider.remove([id], driver.call);
+    expect((await driver.provider.remove([id], driver.call)).get(id).message).toContain('A volume did not detach');
+  });
+
+  it('are removed in numbers with one listing a pass, and no look-ups', async () => {
+    const { fake, driver } = await start();
+    await driver.removeAll((await driver.launchMany(12)).map(({ ref }) => ref));
+    const since = fake.model.calls.findIndex(({ operation }) => operation === 'list');
+    expect(fake.model.calls.slice(since).map(({ operation }) => operation)).toEqual([
+      'list',
+      ...Array(12).fill('remove'),
+      'list',
+    ]);
   });
 
   it('are listed without addresses that may not be read, and a check says so', async () => {
@@ -237,16 +282,35 @@ it('classifies failures without printing or retrying, whatever the environment s
   for (const printer of printers) expect(printer).not.toHaveBeenCalled();
 });
 
+it.each([
+  [409, 'IncorrectState', 'Image ocid1.image.oc1..a is in state IMPORTING', 'invalid', 'work requests'],
+  [
+    400,
+    'InvalidParameter',
+    'All 253 non-reserved IP addresses of 10.0.0.0/24 have already been allocated',
+    'quota',
+    'subnet',
+  ],
+  [
+    400,
+    'InvalidParameter',
+    'Security Zone Violation: boot volumes must use a customer-managed key',
+    'invalid',
+    'security zone',
+  ],
+  [400, 'InvalidParameter', 'Invalid kmsKeyId', 'invalid', 'Vault key'],
+  [401, 'NotAuthenticated', 'The required information was not provided', 'auth', 'clock'],
+])('takes %i %s, "%s", for a refusal of class %s', async (status, code, message, kind, remedy) => {
+  const { fake, driver } = await start();
+  fake.knobs.replies.push(errorReply(status, code, message));
+  expect(await driver.send(driver.prepare(driver.spec()))).toMatchObject({
+    kind: 'done',
+    shortfall: { kind, advice: { remedy: expect.stringContaining(remedy) } },
+  });
+});
+
 describe('credentials', () => {
   const pem = (options = {}) => apiKey().privateKey.export({ type: 'pkcs8', format: 'pem', ...options });
-
-  function configFolder() {
-    const folder = mkdtempSync(join(tmpdir(), 'muster-oci-'));
-    onTestFinished(() => rmSync(folder, { recursive: true }));
-    vi.stubEnv('OCI_CONFIG_FILE', join(folder, 'config'));
-    vi.stubEnv('OCI_CLI_PROFILE', undefined);
-    return folder;
-  }
 
   it('may be a key as the console makes it, or one with a passphrase', async () => {
     const plain = await start({}, { OCI_PRIVATE_KEY: `${pem()}OCI_API_KEY` });
@@ -257,18 +321,6 @@ describe('credentials', () => {
       { KEY: pem({ cipher: 'aes-128-cbc', passphrase: 'sesame-sesame' }), WORD: 'sesame-sesame' },
     );
     expect(await locked.driver.list()).toEqual([]);
-  });
-
-  it('come from the configuration file when auth is left out', async () => {
-    const folder = configFolder();
-    writeFileSync(join(folder, 'key.pem'), pem());
-    const profile = { ...USER, key_file: join(folder, 'key.pem'), region: 'us-phoenix-1' };
-    writeFileSync(
-      join(folder, 'config'),
-      ['[DEFAULT]', ...Object.entries(profile).map((pair) => pair.join('='))].join('\n'),
-    );
-    const { driver } = await start({ provisioner: { auth: undefined } });
-    expect(await driver.list()).toEqual([]);
   });
 
   it('that are no key are refused unsent and unquoted', async () => {

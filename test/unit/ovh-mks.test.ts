@@ -92,9 +92,19 @@ it('follows its node through installation, an upgrade and a suspension', async (
   };
   expect(await seenAs({ status: 'INSTALLING', instanceId: null })).toEqual(['starting', undefined]);
   expect(await seenAs({ status: 'READY', instanceId: 'a' })).toEqual(['running', 'openstack:///a']);
-  expect(await seenAs({ status: 'REDEPLOYING', instanceId: 'b' })).toEqual(['running', 'openstack:///b']);
+  expect(await seenAs({ status: 'REDEPLOYING', instanceId: 'b' })).toEqual(['starting', 'openstack:///b']);
   expect(await seenAs({ status: 'SUSPENDED', instanceId: 'b' })).toEqual(['stopped', 'openstack:///b']);
 });
+
+it.each(['UNKNOWN', 'USER_ERROR', 'USER_WEBHOOK_PREVENTING_OPERATIONS_ERROR'])(
+  'neither counts a node in %s as running nor gives it up',
+  async (status) => {
+    const { fake, driver } = await start();
+    const [{ ref }] = await driver.launch();
+    fake.pools.get(ref).node = { status };
+    expect(await driver.stateOf(ref)).toBe('starting');
+  },
+);
 
 it.each([false, true])('holds the slot until the node is gone (the pool goes first: %s)', async (poolGoesFirst) => {
   const { fake, driver } = await start();

@@ -130,6 +130,19 @@ describe('observing', () => {
     expect(await driver.stateOf(ref)).toBe('running');
   });
 
+  it.each(['UNKNOWN', 'RESCUE', 'HARD_REBOOT'])('does not call an instance in %s running', async (status) => {
+    const { fake, driver } = await start();
+    const [{ id, ref }] = await driver.launch();
+    fake.statuses.set(id, status);
+    expect(await driver.stateOf(ref)).toBe('starting');
+  });
+
+  it('gives the public address', async () => {
+    const { driver } = await start();
+    await driver.launch();
+    expect(await driver.list()).toMatchObject([{ publicAddress: '192.0.2.10' }]);
+  });
+
   it('does not take a wrong project for a deleted instance', async () => {
     const { driver } = await start({ provisioner: { project: 'other' } });
     expect((await failureOf(driver.describe('some-id'))).advice.remedy).toContain('project');
@@ -168,8 +181,18 @@ it.each([
   [460, { message: 'This service is expired' }, 'auth'],
   [500, { message: 'Quota exceeded' }, 'unknown'],
   [302, {}, 'unknown'],
+  [409, { message: 'Multiple possible networks found' }, 'invalid'],
+  [409, {}, 'unknown'],
 ])('classifies %i %j as %s', (status, body, kind) => {
   expect(classify(status, body).kind).toBe(kind);
+});
+
+it.each([
+  ['No more IP addresses available on network a', 'subnet'],
+  ['The maximum number of node pools is reached', 'another cluster'],
+  ['Instance a is locked', 'Unlock'],
+])('gives "%s" a remedy of its own', (message, remedy) => {
+  expect(classify(409, { message }).advice.remedy).toContain(remedy);
 });
 
 it.each([

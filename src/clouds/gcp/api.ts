@@ -6,13 +6,18 @@ import { asCloudError, retryAfterMs } from '../errors.js';
 import { abortable } from '../kit/calls.js';
 import { exchange } from '../kit/http.js';
 import type { Call } from '../provider.js';
-import { type Authorize, authorizer } from './auth.js';
+import { type Credentials, credentialsOf } from './auth.js';
 import type { GcpSettings } from './definition.js';
 import { replyError } from './errors.js';
 import {
+  AcceleratorTypesClient,
+  DiskTypesClient,
   ImagesClient,
   InstancesClient,
   MachineTypesClient,
+  RegionsClient,
+  RoutersClient,
+  RoutesClient,
   runtime,
   SubnetworksClient,
   ZoneOperationsClient,
@@ -39,22 +44,32 @@ export class GcpApi {
   readonly machineTypes: MachineTypesClient;
   readonly images: ImagesClient;
   readonly subnets: SubnetworksClient;
+  readonly acceleratorTypes: AcceleratorTypesClient;
+  readonly diskTypes: DiskTypesClient;
+  readonly regions: RegionsClient;
+  readonly routers: RoutersClient;
+  readonly routes: RoutesClient;
   readonly #current = new AsyncLocalStorage<Exchange>();
-  readonly #authorize: Authorize;
+  readonly #credentials: Credentials;
   readonly #clock: Clock;
 
   constructor(context: ProviderContext<GcpSettings>) {
     this.project = context.provisioner.settings.project;
     this.endpoint = context.provisioner.endpoint?.replace(/(\/compute\/v1)?\/*$/, '');
-    this.#authorize = authorizer(context);
+    this.#credentials = credentialsOf(context);
     this.#clock = context.clock;
-    const auth = { getRequestHeaders: this.#authorize, fetch: this.#fetch.bind(this) };
+    const auth = { getRequestHeaders: this.#credentials.headers, fetch: this.#fetch.bind(this) };
     const options = { fallback: true, auth } as unknown as ClientOptions;
     this.instances = new InstancesClient(options, runtime);
     this.operations = new ZoneOperationsClient(options, runtime);
     this.machineTypes = new MachineTypesClient(options, runtime);
     this.images = new ImagesClient(options, runtime);
     this.subnets = new SubnetworksClient(options, runtime);
+    this.acceleratorTypes = new AcceleratorTypesClient(options, runtime);
+    this.diskTypes = new DiskTypesClient(options, runtime);
+    this.regions = new RegionsClient(options, runtime);
+    this.routers = new RoutersClient(options, runtime);
+    this.routes = new RoutesClient(options, runtime);
   }
 
   async send<T>(call: Call, bucket: 'read' | 'remove' | undefined, send: Send<T>, fields?: string): Promise<T> {
@@ -86,7 +101,7 @@ export class GcpApi {
     const { origin, pathname, search } = new URL(address);
     const url = new URL(`${this.endpoint ?? origin}${pathname}${search}`);
     if (fields) url.searchParams.set('fields', fields);
-    const authorization = await abortable(this.#authorize(), signal);
+    const authorization = await abortable(this.#credentials.headers(), signal);
     const { response, text } = await exchange(url, {
       method,
       body,
@@ -94,6 +109,7 @@ export class GcpApi {
       signal,
     });
     if (response.ok) return new Response(text);
+    if (response.status === 401) this.#credentials.forget?.();
     throw replyError(response.status, text, retryAfterMs(response.headers.get('retry-after'), this.#clock.now()));
   }
 }

@@ -12,7 +12,7 @@ export async function getType(api: GcpApi, zone: string, machineType: string, ca
 }
 
 /** From the first zone that has it. */
-async function findType(
+export async function findType(
   api: GcpApi,
   { type, settings }: Machine<GcpSettings>,
   call: Call,
@@ -25,6 +25,10 @@ async function findType(
     }
   }
   return undefined;
+}
+
+export function archOf(name: string, { architecture }: MachineType): 'arm64' | 'amd64' {
+  return architecture === 'ARM64' || /^[a-z]\da-/.test(name) ? 'arm64' : 'amd64';
 }
 
 export async function catalog(api: GcpApi, machines: Machine<GcpSettings>[], call: Call): Promise<CatalogEntry[]> {
@@ -41,7 +45,7 @@ export async function catalog(api: GcpApi, machines: Machine<GcpSettings>[], cal
       memory: type.memoryMb ?? undefined,
       gpu: builtIn || (settings.accelerators ?? []).reduce((sum, each) => sum + each.count, 0),
       disk: settings.rootDisk?.size,
-      arch: type.architecture === 'ARM64' || /^[a-z]\da-/.test(name) ? 'arm64' : 'amd64',
+      arch: archOf(name, type),
     };
   });
 }

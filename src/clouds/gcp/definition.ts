@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import type { Fault } from '../../config/faults.js';
-import { choice, count, file, flag, secret, size, stringMap, text } from '../../config/fields.js';
+import { choice, count, duration, file, flag, secret, size, stringMap, text } from '../../config/fields.js';
 import type { Machine, Pool } from '../../config/types.js';
 import type { CloudDefinition } from '../definition.js';
 import { publicKey, reservationFaults } from '../kit/settings.js';
@@ -15,6 +15,7 @@ const TAG_RULES: TagRules = {
   most: 64,
 };
 const MAX_SCRIPT_BYTES = 256 * 1024;
+const MINUTE = 60_000;
 
 const resourceName = text.regex(NAME, 'must be at most 63 lowercase letters, digits and dashes, first a letter');
 const zone = text
@@ -38,6 +39,14 @@ const schema = z.strictObject({
   publicAddress: flag.optional(),
   placement: resource.optional(),
   reservation: resource.optional(),
+  flexStart: z
+    .strictObject({
+      maxRunDuration: duration.refine((ms) => ms >= 10 * MINUTE && ms <= 7 * 1440 * MINUTE, 'must be from 10m to 7d'),
+      wait: duration
+        .refine((ms) => ms === 0 || (ms >= 90_000 && ms <= 120 * MINUTE), 'must be 0, or from 90s to 2h')
+        .prefault('5m'),
+    })
+    .optional(),
   accelerators: z.array(z.strictObject({ type: resourceName, count: count.min(1).default(1) })).optional(),
   networkInterfaces: z
     .array(
@@ -52,9 +61,27 @@ const schema = z.strictObject({
 
 export type GcpSettings = z.output<typeof schema>;
 
+function flexStartFaults({ market, settings: { flexStart, reservation } }: Machine<GcpSettings>, pool: Pool): Fault[] {
+  if (!flexStart) return [];
+  const faults: Fault[] = [];
+  const remedy = 'Use a provisioner without flexStart for this machine';
+  if (market === 'spot') faults.push({ path: ['market'], message: "can't be spot with flexStart", remedy });
+  if (reservation && reservation !== 'none') {
+    faults.push({ path: ['reservation'], message: "can't be used with flexStart", remedy });
+  }
+  if (flexStart.wait >= pool.registrationTimeout) {
+    faults.push({
+      path: ['provisioner'],
+      message: "has a flexStart.wait that uses up the pool's registrationTimeout",
+      remedy: 'Raise registrationTimeout to cover the wait and the boot',
+    });
+  }
+  return faults;
+}
+
 function checkMachine(machine: Machine<GcpSettings>, pool: Pool): Fault[] {
   const { type, tags, settings, provisioner } = machine;
-  const faults = [...tagFaults(tags, TAG_RULES), ...reservationFaults(machine)];
+  const faults = [...tagFaults(tags, TAG_RULES), ...reservationFaults(machine), ...flexStartFaults(machine, pool)];
   const refuse = (path: Fault['path'], message: string, remedy: string): void => {
     faults.push({ path, message, remedy });
   };
@@ -87,7 +114,7 @@ function checkMachine(machine: Machine<GcpSettings>, pool: Pool): Fault[] {
 export const gcp: CloudDefinition<GcpSettings> = {
   name: 'gcp',
   schema,
-  machineKeys: Object.keys(schema.shape).filter((key) => !['project', 'auth'].includes(key)),
+  machineKeys: Object.keys(schema.shape).filter((key) => !['project', 'auth', 'flexStart'].includes(key)),
   requiresSharedFs: true,
   locationKeys: ['project'],
   variablePrefixes: ['GOOGLE', 'GCLOUD'],

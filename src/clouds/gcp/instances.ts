@@ -1,16 +1,17 @@
-import { asCloudError, CloudError } from '../errors.js';
-import { collect, eachRef } from '../kit/calls.js';
+import { CloudError } from '../errors.js';
+import { eachRef } from '../kit/calls.js';
 import { NO_OWNER } from '../kit/tags.js';
 import type { Call, Instance, InstanceState, Missing } from '../provider.js';
 import { readOwner } from '../requests.js';
 import type { GcpApi } from './api.js';
-import { isMissing, operationError } from './errors.js';
+import { isMissing } from './errors.js';
+import { searchOperations } from './operations.js';
 import { lastPart } from './request.js';
-import type { Operation, Vm } from './sdk.js';
+import type { Vm } from './sdk.js';
 
 /** Leaves out metadata, which holds each VM's whole startup script. */
-const FIELDS = 'id,name,status,labels,machineType,networkInterfaces(networkIP)';
-const PREEMPTED = 'compute.instances.preempted';
+const FIELDS = 'id,name,status,labels,machineType,networkInterfaces(networkIP,accessConfigs/natIP)';
+export const PREEMPTED = 'compute.instances.preempted';
 
 /** TERMINATED means stopped, with the disks still billed. Any other status may yet lead to RUNNING. */
 const STATES: Record<string, InstanceState> = {
@@ -42,6 +43,7 @@ function toInstance(api: GcpApi, cluster: string, zone: string, vm: Vm): Instanc
     owner: readOwner(vm.labels ?? {}, cluster) ?? NO_OWNER,
     type: lastPart(vm.machineType ?? ''),
     address: vm.networkInterfaces?.[0]?.networkIP || undefined,
+    publicAddress: vm.networkInterfaces?.[0]?.accessConfigs?.[0]?.natIP || undefined,
   };
 }
 
@@ -71,11 +73,6 @@ export async function describe(api: GcpApi, cluster: string, ref: string, call: 
   }
 }
 
-export function listOperations(api: GcpApi, zone: string, filter: string, call: Call): Promise<Operation[]> {
-  const query = { project: api.project, zone, filter, maxResults: 500 };
-  return collect(api.pages(call, (pageToken, options) => api.operations.list({ ...query, pageToken }, options)));
-}
-
 /** A preempted VM is deleted, and only its zone's log of operations says why. The reason is best effort. */
 export async function describeAll(
   api: GcpApi,
@@ -88,29 +85,14 @@ export async function describeAll(
     [...answers].filter(([, found]) => typeof found === 'string' || ['going', 'stopped'].includes(found.state)),
   );
   for (const zone of new Set([...ended.keys()].map((ref) => locate(api, ref).zone))) {
-    const log = await listOperations(api, zone, `operationType = "${PREEMPTED}"`, call).catch(() => []);
-    for (const { operationType, targetId, targetLink } of log) {
+    const log = await searchOperations(api, zone, ['operationType', PREEMPTED], call);
+    for (const { targetId, targetLink } of log) {
       const place = identify(api, zone, lastPart(targetLink ?? ''));
       const found = ended.get(place.ref);
-      if (!found || operationType !== PREEMPTED) continue;
+      if (!found) continue;
       const gone: Instance = { ...place, id: String(targetId), state: 'gone', owner: NO_OWNER };
       answers.set(place.ref, { ...(typeof found === 'string' ? gone : found), preempted: true });
     }
   }
   return answers;
-}
-
-export async function remove(api: GcpApi, ref: string, call: Call): Promise<Missing | 'going' | CloudError> {
-  try {
-    const place = locate(api, ref);
-    const [started] = await api.send(call, 'remove', (options) => api.instances.delete(place, options));
-    const failure = operationError(started.latestResponse as Operation);
-    if (failure) throw failure;
-    return 'going';
-  } catch (thrown) {
-    if (isMissing(thrown, 'instances')) return 'gone';
-    const error = asCloudError(thrown);
-    // Another operation, often an earlier delete, still holds the VM.
-    return /resource_?not_?ready/i.test(error.code) ? 'going' : error;
-  }
 }

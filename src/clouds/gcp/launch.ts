@@ -4,10 +4,17 @@ import { collect } from '../kit/calls.js';
 import { tryElsewhere } from '../kit/launch.js';
 import { type Call, type Instance, type Outcome, TAGS } from '../provider.js';
 import type { GcpApi } from './api.js';
-import { isMissing, operationError } from './errors.js';
-import { describe, identify, listOperations, listZone } from './instances.js';
+import { isNameTaken, operationError } from './errors.js';
+import { accountForOne, insertOne } from './flex-start.js';
+import { describe, identify, listZone } from './instances.js';
+import { getOperation, searchOperations } from './operations.js';
 import { type GcpRequest, lastPart } from './request.js';
 import { type Operation, unknownFields } from './sdk.js';
+
+/** How often to ask about a VM that may wait for hours. */
+const WAITING_POLL_MS = 15_000;
+/** A bulk insert's summary of its VMs' errors. */
+const TOO_FEW = 'VM_MIN_COUNT_NOT_REACHED';
 
 export function refuseUnknownFields(body: object): void {
   const stray = unknownFields(body);
@@ -21,32 +28,33 @@ function working({ name, status }: Operation): Outcome {
   return { kind: 'working', handle: { operation: name ?? '' }, ...(status === 'DONE' && { retryAfterMs: 0 }) };
 }
 
-export async function launch(api: GcpApi, { zone, requestId, body }: GcpRequest, call: Call): Promise<Outcome> {
+/** A quota, or a subnet's range, may refuse a whole batch though part of it would fit. */
+function withRoomForFewer(error: CloudError, { body }: GcpRequest): CloudError {
+  if (error.kind !== 'quota' || Number(body.minCount) >= Number(body.count)) return error;
+  return new CloudError(error.kind, error.code, error.message, { ...error.advice, tryFewer: true });
+}
+
+export async function launch(api: GcpApi, request: GcpRequest, call: Call): Promise<Outcome> {
+  const { zone, requestId, body, waitSeconds } = request;
   refuseUnknownFields(body);
+  if (waitSeconds !== undefined) return working(await insertOne(api, request, call));
   const insert = { project: api.project, zone, requestId, bulkInsertInstanceResourceResource: body };
-  const [started] = await api.send(call, undefined, (options) => api.instances.bulkInsert(insert, options));
+  const [started] = await api
+    .send(call, undefined, (options) => api.instances.bulkInsert(insert, options))
+    .catch((error: CloudError) => Promise.reject(withRoomForFewer(error, request)));
   return working(started.latestResponse as Operation);
 }
 
 async function findOperation(
   api: GcpApi,
-  { zone, requestId }: GcpRequest,
+  { zone, requestId, waitSeconds }: GcpRequest,
   handle: Json | undefined,
   call: Call,
 ): Promise<Operation | undefined> {
   const name = (handle as { operation?: string } | undefined)?.operation;
-  if (!name) {
-    const found = await listOperations(api, zone, `clientOperationId = "${requestId}"`, call);
-    return found.find((each) => each.clientOperationId === requestId && each.operationType === 'bulkInsert');
-  }
-  const place = { project: api.project, zone, operation: name };
-  try {
-    return (await api.send(call, 'read', (options) => api.operations.get(place, options)))[0];
-  } catch (error) {
-    // GCP forgets operations after a while.
-    if (isMissing(error, 'operations')) return undefined;
-    throw error;
-  }
+  if (name) return getOperation(api, zone, name, call);
+  const found = await searchOperations(api, zone, ['clientOperationId', requestId], call);
+  return found.find(({ operationType }) => operationType === (waitSeconds === undefined ? 'bulkInsert' : 'insert'));
 }
 
 /** How many VMs a finished operation left standing, if it says. */
@@ -59,15 +67,17 @@ function survivors({ instancesBulkInsertOperationMetadata: metadata }: Operation
 /** Each VM has an operation of its own. It names a VM that a listing lacks, or says why there is none. */
 async function account(
   api: GcpApi,
-  { zone, owner, body }: GcpRequest,
+  request: GcpRequest,
   bulk: Operation,
   listed: Instance[],
   call: Call,
 ): Promise<Outcome> {
+  const { zone, owner, body } = request;
   const failure = operationError(bulk);
-  const group = bulk.operationGroupId;
-  const members = group ? await listOperations(api, zone, `operationGroupId = "${group}"`, call) : [];
-  const inserts = members.filter((each) => each.operationGroupId === group && each.operationType === 'insert');
+  const explained = failure && failure.code !== TOO_FEW ? failure : undefined;
+  const group = explained ? undefined : bulk.operationGroupId;
+  const members = group ? await searchOperations(api, zone, ['operationGroupId', group], call) : [];
+  const inserts = members.filter(({ operationType }) => operationType === 'insert');
   const made = failure ? [] : inserts.filter((each) => each.status === 'DONE' && !operationError(each));
   const instances = new Map<string, Instance>();
   for (const instance of listed) {
@@ -87,24 +97,26 @@ async function account(
   const wanted = Number(body.count);
   if (found.length >= wanted) return { kind: 'done', instances: found };
   const memberErrors = inserts.flatMap((each) => operationError(each) ?? []);
-  const cause = failure && failure.code !== 'VM_MIN_COUNT_NOT_REACHED' ? failure : (memberErrors[0] ?? failure);
+  const cause = explained ?? memberErrors[0] ?? failure;
   const expected = survivors(bulk) ?? (failure ? 0 : wanted - memberErrors.length);
   // An error of no known class is final only where GCP has counted what is left. A taken name may be this launch's.
-  const doubted = cause?.kind === 'unknown' && (survivors(bulk) === undefined || /already_?exists/i.test(cause.code));
+  const doubted = cause?.kind === 'unknown' && (survivors(bulk) === undefined || isNameTaken(cause));
   if (found.length < expected || doubted) return { kind: 'unknown', instances: found, error: cause };
   const short = new CloudError('capacity', 'PartialBulkInsert', `GCP made only ${found.length} of ${wanted} VMs`);
-  return {
-    kind: 'done',
-    instances: found,
-    shortfall: cause?.kind === 'unknown' ? tryElsewhere(cause) : (cause ?? short),
-  };
+  const shortfall = cause?.kind === 'unknown' ? tryElsewhere(cause) : (cause ?? short);
+  return { kind: 'done', instances: found, shortfall: found.length ? shortfall : withRoomForFewer(shortfall, request) };
 }
 
 export async function follow(api: GcpApi, request: GcpRequest, handle: Json | undefined, call: Call): Promise<Outcome> {
-  const { zone, owner, body } = request;
+  const { zone, owner, body, waitSeconds } = request;
   const bulk = await findOperation(api, request, handle, call);
-  if (bulk && bulk.status !== 'DONE') return working(bulk);
+  if (bulk && bulk.status !== 'DONE')
+    return { ...working(bulk), ...(waitSeconds && { retryAfterMs: WAITING_POLL_MS }) };
+  if (waitSeconds !== undefined) return accountForOne(api, request, bulk, call);
+  // GCP's own count of none needs no listing, which a quota might refuse.
+  const failure = bulk && operationError(bulk);
+  if (failure && !isNameTaken(failure) && survivors(bulk) === 0) return account(api, request, bulk, [], call);
   const instances = await collect(listZone(api, owner.cluster, zone, [TAGS.launch, owner.launch], call));
-  if (instances.length >= Number(body.count) && !(bulk && operationError(bulk))) return { kind: 'done', instances };
+  if (instances.length >= Number(body.count) && !failure) return { kind: 'done', instances };
   return bulk ? account(api, request, bulk, instances, call) : { kind: 'unknown', instances };
 }

@@ -13,6 +13,8 @@ export interface GcpRequest {
   requestId: string;
   owner: Ownership;
   body: BulkInsert;
+  /** Set for a flex-start VM: how long it may wait for capacity. */
+  waitSeconds?: number;
 }
 
 const SCRIPT_KEYS = { linux: 'startup-script', windows: 'windows-startup-script-ps1' } as const;
@@ -24,9 +26,13 @@ export function lastPart(path: string): string {
   return path.slice(path.lastIndexOf('/') + 1);
 }
 
+export function regionOf(zone: string): string {
+  return zone.replace(/-[^-]+$/, '');
+}
+
 export function subnetPath(subnet: string, project: string, zone: string): string {
   if (subnet.includes('/')) return qualify(subnet, project);
-  return `projects/${project}/regions/${zone.replace(/-[^-]+$/, '')}/subnetworks/${subnet}`;
+  return `projects/${project}/regions/${regionOf(zone)}/subnetworks/${subnet}`;
 }
 
 export function imagePath(image: string, project: string): string {
@@ -47,6 +53,10 @@ function vmName({ owner, os }: LaunchSpec<GcpSettings>, index: number): string {
 function scheduling({ type, market, settings }: Machine<GcpSettings>): VmProperties['scheduling'] {
   const pinned = { onHostMaintenance: 'TERMINATE', automaticRestart: false };
   if (market === 'spot') return { ...pinned, provisioningModel: 'SPOT', instanceTerminationAction: 'DELETE' };
+  if (settings.flexStart) {
+    const maxRunDuration = { seconds: Math.ceil(settings.flexStart.maxRunDuration / 1000) };
+    return { ...pinned, provisioningModel: 'FLEX_START', instanceTerminationAction: 'DELETE', maxRunDuration };
+  }
   if (settings.placement) return pinned;
   return settings.accelerators?.length || NEVER_MIGRATES.test(type) ? { onHostMaintenance: 'TERMINATE' } : undefined;
 }
@@ -117,7 +127,7 @@ export function prepare(spec: LaunchSpec<GcpSettings>, secrets: Secrets): GcpReq
       ? [{ email: settings.identity, scopes: settings.scopes ?? ['https://www.googleapis.com/auth/cloud-platform'] }]
       : undefined,
     resourcePolicies: settings.placement ? [lastPart(settings.placement)] : undefined,
-    reservationAffinity: reservationAffinity(settings.reservation),
+    reservationAffinity: reservationAffinity(settings.flexStart ? 'none' : settings.reservation),
     guestAccelerators: settings.accelerators?.map(({ type, count }) => ({
       acceleratorType: type,
       acceleratorCount: count,
@@ -137,6 +147,7 @@ export function prepare(spec: LaunchSpec<GcpSettings>, secrets: Secrets): GcpReq
       metadata: metadata(spec, secrets),
     },
   };
+  const waitSeconds = settings.flexStart && Math.ceil(settings.flexStart.wait / 1000);
   // Drops what is undefined, so that the request equals its stored copy.
-  return JSON.parse(JSON.stringify({ zone, requestId: spec.key, owner, body }));
+  return JSON.parse(JSON.stringify({ zone, requestId: spec.key, owner, body, waitSeconds }));
 }

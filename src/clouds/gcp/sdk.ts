@@ -3,9 +3,14 @@ import type { protos } from '@google-cloud/compute';
 import * as gax from 'google-gax';
 
 // The package's index loads more than a hundred clients.
+export { AcceleratorTypesClient } from '@google-cloud/compute/build/src/v1/accelerator_types_client.js';
+export { DiskTypesClient } from '@google-cloud/compute/build/src/v1/disk_types_client.js';
 export { ImagesClient } from '@google-cloud/compute/build/src/v1/images_client.js';
 export { InstancesClient } from '@google-cloud/compute/build/src/v1/instances_client.js';
 export { MachineTypesClient } from '@google-cloud/compute/build/src/v1/machine_types_client.js';
+export { RegionsClient } from '@google-cloud/compute/build/src/v1/regions_client.js';
+export { RoutersClient } from '@google-cloud/compute/build/src/v1/routers_client.js';
+export { RoutesClient } from '@google-cloud/compute/build/src/v1/routes_client.js';
 export { SubnetworksClient } from '@google-cloud/compute/build/src/v1/subnetworks_client.js';
 export { ZoneOperationsClient } from '@google-cloud/compute/build/src/v1/zone_operations_client.js';
 
@@ -13,6 +18,8 @@ export type Vm = protos.google.cloud.compute.v1.IInstance;
 export type Operation = protos.google.cloud.compute.v1.IOperation;
 export type BulkInsert = protos.google.cloud.compute.v1.IBulkInsertInstanceResource;
 export type VmProperties = protos.google.cloud.compute.v1.IInstanceProperties;
+export type Image = protos.google.cloud.compute.v1.IImage;
+export type Subnet = protos.google.cloud.compute.v1.ISubnetwork;
 export type MachineType = protos.google.cloud.compute.v1.IMachineType;
 
 // GOOGLE_SDK_NODE_LOGGING would print whole requests, startup scripts included.
@@ -44,7 +51,18 @@ function loadSchema(services: string[]): gax.protobuf.Root {
   return root;
 }
 
-const SCHEMA = loadSchema(['Images', 'Instances', 'MachineTypes', 'Subnetworks', 'ZoneOperations']);
+const SCHEMA = loadSchema([
+  'AcceleratorTypes',
+  'DiskTypes',
+  'Images',
+  'Instances',
+  'MachineTypes',
+  'Regions',
+  'Routers',
+  'Routes',
+  'Subnetworks',
+  'ZoneOperations',
+]);
 
 /** Left alone, each client serialises and hashes the 11 MB schema, which stalls the process. */
 class SharedSchemaClient extends gax.fallback.GrpcClient {

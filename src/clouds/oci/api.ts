@@ -1,13 +1,14 @@
-import type { DefaultRequestSigner, HttpClient, HttpRequest } from 'oci-common';
+import { EndpointBuilder, type HttpClient, type HttpRequest } from 'oci-common';
 import { ComputeClient, VirtualNetworkClient } from 'oci-core/lib/client.js';
 import { WorkRequestClient } from 'oci-workrequests/lib/client.js';
 import type { ProviderContext } from '../definition.js';
 import { retryAfterMs } from '../errors.js';
 import { rethrow } from '../kit/calls.js';
-import { exchange } from '../kit/http.js';
+import { exchange, parseJson } from '../kit/http.js';
 import type { Call } from '../provider.js';
-import { createSigner } from './auth.js';
+import { Signer } from './auth.js';
 import type { OciSettings } from './definition.js';
+import { baseOf } from './endpoint.js';
 import { replyError } from './errors.js';
 
 interface Clients {
@@ -16,13 +17,20 @@ interface Clients {
   work: WorkRequestClient;
 }
 
+/** Services of which Muster makes one call each, and for which it has no client. */
+const HOSTS = {
+  auth: 'https://auth.{region}.{secondLevelDomain}',
+  limits: 'https://limits.{region}.oci.{secondLevelDomain}',
+};
+
 /** The SDK's clients and signer, over a transport of our own. */
 export class OciApi {
   readonly compartmentId: string;
-  #signer: Promise<DefaultRequestSigner> | undefined;
+  readonly #signer: Signer;
 
   constructor(private readonly context: ProviderContext<OciSettings>) {
     this.compartmentId = context.provisioner.settings.compartment;
+    this.#signer = new Signer(context);
   }
 
   /**
@@ -60,6 +68,18 @@ export class OciApi {
     return items;
   }
 
+  async get(call: Call, service: keyof typeof HOSTS, path: string): Promise<unknown> {
+    const { endpoint, settings } = this.context.provisioner;
+    const base = endpoint
+      ? baseOf(endpoint)
+      : EndpointBuilder.createEndpointFromRegionId(HOSTS[service], settings.region);
+    const signal = await call.permit('read');
+    const response = await this.#fetch({ method: 'GET', uri: base + path, headers: new Headers() }, signal).catch(
+      rethrow,
+    );
+    return parseJson(await response.text());
+  }
+
   #clients(httpClient: HttpClient): Clients {
     const { endpoint, settings } = this.context.provisioner;
     const clients = {
@@ -68,21 +88,18 @@ export class OciApi {
       work: new WorkRequestClient({ httpClient }),
     };
     for (const client of Object.values(clients)) {
-      if (endpoint) client.endpoint = endpoint.replace(/(\/20160918)?\/*$/, '');
+      if (endpoint) client.endpoint = baseOf(endpoint);
       else client.regionId = settings.region;
     }
     return clients;
   }
 
   async #fetch(request: HttpRequest, signal: AbortSignal): Promise<Response> {
-    this.#signer ??= createSigner(this.context).catch((error: unknown) => {
-      this.#signer = undefined;
-      throw error;
-    });
-    await (await this.#signer).signHttpRequest(request);
+    const identity = await this.#signer.sign(request, signal);
     const { uri, method, headers, body } = request;
     const { response, text } = await exchange(uri, { method, headers, body, signal });
     if (!response.ok) {
+      if (response.status === 401) this.#signer.refused(identity);
       const wait = retryAfterMs(response.headers.get('retry-after'), this.context.clock.now());
       throw replyError(response.status, text, wait);
     }

@@ -23,6 +23,10 @@ export function sizeOf(machine: Machine<OciSettings>, shape: models.Shape): { oc
   return { ocpus, gib: asked?.memoryInGBs ?? byDefault ?? 0 };
 }
 
+export function archOf({ shape, processorDescription }: models.Shape): 'arm64' | 'amd64' {
+  return isArm(shape) || /Ampere/.test(processorDescription ?? '') ? 'arm64' : 'amd64';
+}
+
 export async function catalog(api: OciApi, machines: Machine<OciSettings>[], call: Call): Promise<CatalogEntry[]> {
   const shapes = await listShapes(api, {}, call);
   return machines.map((machine) => {
@@ -34,7 +38,7 @@ export async function catalog(api: OciApi, machines: Machine<OciSettings>[], cal
       memory: Math.round(gib * 1024),
       gpu: shape.gpus ?? 0,
       disk: machine.settings.rootDisk?.size,
-      arch: isArm(machine.type) || /Ampere/.test(shape.processorDescription ?? '') ? 'arm64' : 'amd64',
+      arch: archOf(shape),
     };
   });
 }

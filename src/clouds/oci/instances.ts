@@ -1,7 +1,6 @@
 import type { models, requests } from 'oci-core';
-import { asCloudError, type CloudError } from '../errors.js';
 import { NO_OWNER } from '../kit/tags.js';
-import type { Call, Instance, InstanceState, Missing } from '../provider.js';
+import type { Call, Instance, InstanceState } from '../provider.js';
 import { readOwner } from '../requests.js';
 import type { OciApi } from './api.js';
 import { isNotFound } from './errors.js';
@@ -10,7 +9,6 @@ import { isNotFound } from './errors.js';
 const STATES: Record<string, InstanceState> = {
   RUNNING: 'running',
   MOVING: 'running',
-  CREATING_IMAGE: 'running',
   STOPPING: 'stopped',
   STOPPED: 'stopped',
   TERMINATING: 'going',
@@ -50,46 +48,28 @@ export async function listCompartment(
   return vms.map((vm) => toInstance(vm, cluster));
 }
 
-export type Finder = (ref: string) => Promise<Instance | 'absent'>;
+export interface Finder {
+  list(): Promise<Instance[]>;
+  find(ref: string): Promise<Instance | 'absent'>;
+}
 
 /** A 404 also means a lost permission, so it is believed only beside a listing that works. A batch shares one. */
 export function finder(api: OciApi, cluster: string, call: Call): Finder {
-  let listing: Promise<Instance[]> | undefined;
-  return async (instanceId) => {
-    try {
-      const { instance } = await api.send(call, 'read', ({ compute }) => compute.getInstance({ instanceId }));
-      return toInstance(instance, cluster);
-    } catch (error) {
-      if (!isNotFound(error)) throw error;
-      listing ??= listCompartment(api, cluster, call);
-      return (await listing).find(({ id }) => id === instanceId) ?? 'absent';
-    }
+  let listing: Promise<Map<string, Instance>> | undefined;
+  const byId = (): Promise<Map<string, Instance>> => {
+    listing ??= listCompartment(api, cluster, call).then((all) => new Map(all.map((each) => [each.id, each])));
+    return listing;
   };
-}
-
-export async function remove(
-  api: OciApi,
-  find: Finder,
-  instanceId: string,
-  call: Call,
-): Promise<Missing | 'going' | CloudError> {
-  try {
-    const found = await find(instanceId);
-    if (found !== 'absent' && (found.state === 'gone' || found.state === 'going')) return found.state;
-    // Volumes made at launch are kept unless this says otherwise.
-    const terminate = { instanceId, preserveBootVolume: false, preserveDataVolumesCreatedAtLaunch: false };
-    return await api
-      .send(call, 'remove', ({ compute }) => compute.terminateInstance(terminate))
-      .then(
-        () => 'going' as const,
-        (error: unknown) => {
-          if (found === 'absent' && isNotFound(error)) return found;
-          throw error;
-        },
-      );
-  } catch (thrown) {
-    const error = asCloudError(thrown);
-    // It is in the middle of another change.
-    return error.code === 'IncorrectState' || error.code === 'Conflict' ? 'going' : error;
-  }
+  return {
+    list: async () => [...(await byId()).values()],
+    async find(instanceId) {
+      try {
+        const { instance } = await api.send(call, 'read', ({ compute }) => compute.getInstance({ instanceId }));
+        return toInstance(instance, cluster);
+      } catch (error) {
+        if (!isNotFound(error)) throw error;
+        return (await byId()).get(instanceId) ?? 'absent';
+      }
+    },
+  };
 }

@@ -4,9 +4,9 @@ import { tryElsewhere } from '../kit/launch.js';
 import type { Call, Instance, Outcome } from '../provider.js';
 import type { Addresses } from './addresses.js';
 import type { OciApi } from './api.js';
-import { classify } from './errors.js';
 import { finder, listCompartment } from './instances.js';
 import type { OciRequest } from './request.js';
+import { lastWorkRequest, workRequestError } from './work-requests.js';
 
 type Handle = { instance: string; workRequest?: string };
 
@@ -22,16 +22,9 @@ export async function launch(api: OciApi, { details, retryToken }: OciRequest, c
 /** Why OCI terminated an instance that it had accepted, if the launch was at fault. */
 async function failureOf(api: OciApi, { instance, workRequest }: Handle, call: Call): Promise<CloudError | undefined> {
   try {
-    const query = { compartmentId: api.compartmentId, resourceId: instance };
-    const workRequestId =
-      workRequest ??
-      (await api.all(call, ({ work }, page) => work.listWorkRequests({ ...query, page }))).find(
-        ({ operationType }) => operationType === 'LaunchInstance',
-      )?.id;
-    if (!workRequestId) return undefined;
-    const [first] = await api.all(call, ({ work }, page) => work.listWorkRequestErrors({ workRequestId, page }));
-    if (!first) return undefined;
-    const error = classify(/^Internal/.test(first.code) ? 500 : 400, first.code, first.message);
+    const id = workRequest ?? (await lastWorkRequest(api, instance, 'LaunchInstance', call))?.id;
+    const error = id ? await workRequestError(api, id, call) : undefined;
+    if (!error) return undefined;
     // The instance's state settles the outcome, and another place may do better.
     return error.kind === 'unknown' ? tryElsewhere(error) : error;
   } catch (error) {
@@ -50,7 +43,7 @@ async function lookUp(
   call: Call,
 ): Promise<Instance[]> {
   if (handle) {
-    const found = await finder(api, owner.cluster, call)(handle.instance);
+    const found = await finder(api, owner.cluster, call).find(handle.instance);
     return found === 'absent' ? [] : [found];
   }
   // Names aren't unique: the tags decide.

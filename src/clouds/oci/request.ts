@@ -21,6 +21,17 @@ const PLACEMENT_FIELDS: Record<string, string> = {
   dedicatedvmhost: 'dedicatedVmHostId',
 };
 
+/** Oracle's agent sets up the RDMA network and signs in to it, but only with these turned on. */
+const RDMA_PLUGINS = ['Compute HPC RDMA Authentication', 'Compute HPC RDMA Auto-Configuration'];
+
+/** What `extra` says about a plugin stands. */
+function withRdma(agent: models.LaunchInstanceAgentConfigDetails = {}): models.LaunchInstanceAgentConfigDetails {
+  const chosen = [agent.pluginsConfig ?? []].flat();
+  const desiredState = 'ENABLED' as models.InstanceAgentPluginConfigDetails.DesiredState;
+  const added = RDMA_PLUGINS.filter((name) => !chosen.some((plugin) => plugin.name === name));
+  return { ...agent, pluginsConfig: [...chosen, ...added.map((name) => ({ name, desiredState }))] };
+}
+
 /** A flexible shape is bought at the size that the caps count. What is left out takes the shape's default. */
 export function shapeConfig({
   type,
@@ -65,6 +76,7 @@ export function prepare(
   const merged = mergeExtra(chosen, machine.extra);
   const details: models.LaunchInstanceDetails = {
     ...merged,
+    ...(merged.computeClusterId && { agentConfig: withRdma(merged.agentConfig) }),
     compartmentId: settings.compartment,
     availabilityDomain: zone,
     shape: machine.type,

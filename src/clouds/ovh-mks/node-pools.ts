@@ -19,6 +19,14 @@ export interface NodePool {
   template?: { metadata?: { labels?: Record<string, string> } } | null;
 }
 
+export interface KubeFlavor {
+  name: string;
+  vCPUs: number;
+  ram: number;
+  gpus?: number;
+  state?: string;
+}
+
 export interface KubeNode {
   nodePoolId: string;
   status: string;
@@ -74,9 +82,10 @@ function stateOf(pool: NodePool, node: KubeNode | undefined): InstanceState {
   if (pool.status === 'DELETING') return 'going';
   if (FAILURES.has(node?.status ?? pool.status)) return 'failed';
   if (!node?.instanceId && FAILURES.has(pool.status)) return 'failed';
-  // A pool replaces a node that was deleted from it.
-  if (!node?.instanceId || /^(INSTALLING|DELETING)$/.test(node.status)) return 'starting';
-  return /SUSPEND/.test(node.status) ? 'stopped' : 'running';
+  if (!node?.instanceId) return 'starting';
+  if (node.status === 'READY') return 'running';
+  // The rest, such as UNKNOWN and USER_ERROR, may have pods or come right. A pool also replaces a deleted node.
+  return /SUSPEND/.test(node.status) ? 'stopped' : 'starting';
 }
 
 export function toInstance(pool: NodePool, owner: Ownership, nodes: KubeNode[]): Instance {

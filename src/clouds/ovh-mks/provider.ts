@@ -2,15 +2,15 @@ import type { ProviderContext } from '../definition.js';
 import { asCloudError, CloudError } from '../errors.js';
 import { Cache } from '../kit/cache.js';
 import { launchOnce } from '../kit/launch.js';
-import { type Probes, runProbes } from '../kit/probes.js';
 import { Ovh } from '../ovh/client.js';
-import { pick } from '../ovh/directory.js';
-import { STOCK_REMEDY, unlessMissing } from '../ovh/errors.js';
+import { unlessMissing } from '../ovh/errors.js';
 import { memoryOf } from '../ovh/flavors.js';
 import { lifecycle } from '../ovh/lifecycle.js';
 import type { Call, Provider } from '../provider.js';
+import { check } from './check.js';
 import type { MksSettings } from './definition.js';
 import {
+  type KubeFlavor,
   type KubeNode,
   type MksRequest,
   type NodePool,
@@ -20,16 +20,7 @@ import {
   toInstance,
 } from './node-pools.js';
 
-const MAX_NODE_POOLS = 100;
 const FLAVORS_LIFETIME_MS = 300_000;
-
-interface KubeFlavor {
-  name: string;
-  vCPUs: number;
-  ram: number;
-  gpus?: number;
-  state?: string;
-}
 
 function isAboutZones(error: unknown): error is CloudError {
   return (
@@ -82,7 +73,7 @@ export function createMksProvider(context: ProviderContext<MksSettings>): Provid
           throw error;
         }
       }),
-    ...lifecycle(ovh, {
+    ...lifecycle(ovh, context.clock, {
       path,
       async list(call) {
         const pools = await ovh.list<NodePool>(path, call);
@@ -114,20 +105,6 @@ export function createMksProvider(context: ProviderContext<MksSettings>): Provid
           : {};
       });
     },
-    check(machines, call) {
-      cache.clear();
-      const probes: Probes = new Map();
-      probes.set('credentials', async () => {
-        const { length } = await ovh.list(path, call);
-        return `the cluster has room for ${Math.max(0, MAX_NODE_POOLS - length)} more node pools, of one node each`;
-      });
-      for (const { type } of machines) {
-        probes.set(`type ${type}`, async () => {
-          if (pick(await flavors(call), 'flavor', type).state !== 'unavailable') return 'in stock';
-          throw new CloudError('capacity', 'FlavorUnavailable', `${type} is out of stock`, { remedy: STOCK_REMEDY });
-        });
-      }
-      return runProbes(probes);
-    },
+    check: (machines, call) => check(ovh, kube, machines, call),
   };
 }

@@ -13,6 +13,14 @@ interface Named {
   name: string;
 }
 
+export interface Image extends Named {
+  /** The operating system. */
+  type?: string;
+  status?: string;
+  /** In GB. */
+  minDisk?: number;
+}
+
 interface Network extends Named {
   regions?: { region: string; openstackId?: string }[];
 }
@@ -60,11 +68,11 @@ export class Directory {
   }
 
   /** A public image, or else one of the project's own. */
-  async image(name: string, call: Call): Promise<string> {
-    const images = await this.#list<Named>(`/image${this.#query}`, call);
+  async image(name: string, call: Call): Promise<Image> {
+    const images = await this.#list<Image>(`/image${this.#query}`, call);
     const known = images.some((image) => image.name === name || image.id === name);
-    const own = known ? [] : await this.#list<Named>(`/snapshot${this.#query}`, call);
-    return pick([...own, ...images], `image in ${this.region}`, name).id;
+    const own = known ? [] : await this.#list<Image>(`/snapshot${this.#query}`, call);
+    return pick([...own, ...images], `image in ${this.region}`, name);
   }
 
   async sshKey(name: string, call: Call): Promise<string> {

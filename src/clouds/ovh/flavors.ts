@@ -41,6 +41,9 @@ export interface Flavor {
   /** In GB. */
   disk: number;
   available: boolean;
+  osType?: string;
+  /** How many more the project's quota allows. */
+  quota?: number;
 }
 
 export function offerOf({ name, type, vcpus, ram, disk }: Flavor): CatalogEntry {

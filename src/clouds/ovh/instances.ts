@@ -19,9 +19,9 @@ function stateOf(status: string): InstanceState {
   if (status === 'DELETED') return 'gone';
   if (status === 'DELETING') return 'going';
   if (status === 'ERROR') return 'failed';
-  if (/^BUILD(ING)?$/.test(status)) return 'starting';
-  // The rest, such as REBOOT, MIGRATING, SNAPSHOTTING and UNKNOWN, may well be at work.
-  return /^(SHUTOFF|STOPPED|SUSPENDED|PAUSED|SHELV|SOFT_DELETED)/.test(status) ? 'stopped' : 'running';
+  if (/^(ACTIVE|MIGRATING|SNAPSHOTTING)$/.test(status)) return 'running';
+  // The rest, such as BUILD, REBOOT, RESCUE and UNKNOWN, are neither known to be up nor to be written off.
+  return /^(SHUTOFF|STOPPED|SUSPENDED|PAUSED|SHELV|SOFT_DELETED)/.test(status) ? 'stopped' : 'starting';
 }
 
 export function toInstance(server: Server, owner: Ownership, flavors: Flavor[] = []): Instance {
@@ -36,6 +36,7 @@ export function toInstance(server: Server, owner: Ownership, flavors: Flavor[] =
     zone: server.availabilityZone ?? server.region,
     // Without a private network, the public address is the only one.
     address: (addresses.find(({ type }) => type === 'private') ?? addresses[0])?.ip,
+    publicAddress: addresses.find(({ type }) => type === 'public')?.ip,
     providerId: `openstack:///${server.id}`,
     // The API hides OpenStack's reason, which for a new instance is nearly always that no host had room.
     ...(state === 'failed' && {

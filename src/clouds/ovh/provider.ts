@@ -36,7 +36,7 @@ export function createOvhProvider(context: ProviderContext<OvhSettings>): Provid
     traits: { maxBatch: 1, maxParallel: 8, replay: 'never' },
     prepare,
     launch: (request, call) => launchOnce(call, (watched) => launch(ovh, directory, request, watched)),
-    ...lifecycle(ovh, {
+    ...lifecycle(ovh, clock, {
       path: '/instance',
       async list(call) {
         const servers = await ovh.list<Server>(`/instance?region=${region}`, call);

@@ -63,7 +63,7 @@ export async function resolve(directory: Directory, { names, body, extra }: OvhR
   const networks = await networkIds(directory, names, call);
   const ids = {
     flavorId: (await flavorInStock(directory, names.flavor, call)).id,
-    imageId: await directory.image(names.image, call),
+    imageId: (await directory.image(names.image, call)).id,
     sshKeyId: names.sshKey && (await directory.sshKey(names.sshKey, call)),
     groupId: names.group && (await directory.group(names.group, call)),
     networks: networks.length ? networks.map((networkId) => ({ networkId })) : undefined,

@@ -1,4 +1,4 @@
-import type { Launched } from '../model.js';
+import type { Launched, ModelInstance } from '../model.js';
 import { BASE, PROJECT } from './wire.js';
 
 export interface OperationError {
@@ -11,6 +11,8 @@ export interface Bulk {
   zone: string;
   requestId: string | null;
   names: string[];
+  /** It came by `instances.insert`, and has only the VM's own operation. */
+  single?: boolean;
   launched: Launched<unknown>;
   /** Replaces what the model's shortfall would say. */
   error?: OperationError;
@@ -32,6 +34,7 @@ function failure({ status, code, message }: OperationError, ...summary: object[]
 /** A zone's log of operations. A bulk insert has one of its own, and one for each VM, all in one group. */
 export class Operations {
   readonly #bulks: Bulk[] = [];
+  readonly #deletions: { vm: ModelInstance; fails: boolean }[] = [];
 
   /** A request id that was seen in this zone gives the first operation again. */
   start(zone: string, requestId: string | null, begin: () => Omit<Bulk, 'zone' | 'requestId'>) {
@@ -44,13 +47,29 @@ export class Operations {
     return this.#render(bulk, !replayed)[0];
   }
 
+  startDeletion(vm: ModelInstance, fails: boolean) {
+    return {
+      name: `operation-delete-${this.#deletions.push({ vm, fails }) - 1}`,
+      operationType: 'delete',
+      status: 'RUNNING',
+    };
+  }
+
   in(zone: string) {
-    return this.#bulks.filter((bulk) => bulk.zone === zone).flatMap((bulk) => this.#render(bulk));
+    const deletions = this.#deletions.flatMap(({ vm, fails }, serial) => {
+      const status = fails || vm.state === 'gone' ? 'DONE' : 'RUNNING';
+      const error = fails && failure({ status: 503, code: 'INTERNAL_ERROR', message: "Internal error. Code: '-57'" });
+      return vm.zone === zone
+        ? [{ name: `operation-delete-${serial}`, operationType: 'delete', status, ...error }]
+        : [];
+    });
+    return [...this.#bulks.filter((bulk) => bulk.zone === zone).flatMap((bulk) => this.#render(bulk)), ...deletions];
   }
 
   /** As GCP does after some days. */
   forget() {
     this.#bulks.length = 0;
+    this.#deletions.length = 0;
   }
 
   #render(bulk: Bulk, justStarted = false) {
@@ -91,6 +110,8 @@ export class Operations {
       targetId: instances[index]?.id,
       ...(done && !instances[index] && failure(causeOf(bulk))),
     }));
+    if (bulk.single)
+      return [{ ...members[0], operationGroupId: undefined, clientOperationId: parent.clientOperationId }];
     return [parent, ...members];
   }
 }

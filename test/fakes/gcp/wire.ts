@@ -3,11 +3,18 @@ import { Rejection, type Reply } from '../http.js';
 export const PROJECT = 'muster-test';
 export const ZONES = ['us-central1-a', 'us-central1-b'];
 export const IMAGE = 'projects/debian-cloud/global/images/family/debian-12';
+export const ARM_IMAGE = `${IMAGE}-arm64`;
+export const IMAGES: Record<string, { status: string; architecture: string; diskSizeGb: string }> = {
+  [IMAGE]: { status: 'READY', architecture: 'X86_64', diskSizeGb: '10' },
+  [ARM_IMAGE]: { status: 'READY', architecture: 'ARM64', diskSizeGb: '20' },
+};
+export const DISK_TYPES = ['pd-standard', 'pd-balanced', 'pd-ssd', 'pd-extreme', 'hyperdisk-balanced'];
 export const SUBNETS = ['default', 'rdma'];
 export const BASE = `https://www.googleapis.com/compute/v1/projects/${PROJECT}`;
 
 export const TYPES: Record<string, object> = {
   'n2-standard-4': { guestCpus: 4, memoryMb: 16_384 },
+  'n4-standard-4': { guestCpus: 4, memoryMb: 16_384 },
   'n1-standard-8': { guestCpus: 8, memoryMb: 30_720 },
   'c2-standard-60': { guestCpus: 60, memoryMb: 245_760 },
   't2a-standard-2': { guestCpus: 2, memoryMb: 8192, architecture: 'ARM64' },
@@ -48,6 +55,6 @@ export function pageLimit(url: URL) {
 export function select(value: unknown, mask: string | null | undefined): unknown {
   if (!mask || value === undefined) return value;
   if (Array.isArray(value)) return value.map((item) => select(item, mask));
-  const parts = [...mask.matchAll(/(\w+)(?:\(((?:[^()]|\([^()]*\))*)\))?/g)];
+  const parts = [...mask.matchAll(/(\w+)(?:\/\w+)*(?:\(((?:[^()]|\([^()]*\))*)\))?/g)];
   return Object.fromEntries(parts.map(([, key, inner]) => [key, select(value[key], inner)]));
 }

@@ -17,6 +17,8 @@ export interface Fault {
   kind: FaultKind;
   /** Every operation, if left out. */
   on?: Operation | Operation[];
+  /** Only calls whose request holds this text, such as an instance's name. */
+  about?: string;
   /** Once, unless there is a `probability`. */
   times?: number;
   probability?: number;
@@ -56,10 +58,11 @@ export class Faults {
   }
 
   /** The first of the wanted faults that strikes this call. */
-  draw(operation: Operation, wanted: (kind: FaultKind) => boolean) {
+  draw(operation: Operation, wanted: (kind: FaultKind) => boolean, request = '') {
     for (const armed of this.#armed) {
       const { kind, on = operation, probability } = armed.fault;
       if (armed.left <= 0 || !wanted(kind) || ![on].flat().includes(operation)) continue;
+      if (!request.includes(armed.fault.about ?? '')) continue;
       if (armed.skip-- > 0) continue;
       if (probability !== undefined && fraction(this.random) >= probability) continue;
       armed.left--;

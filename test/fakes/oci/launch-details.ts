@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { COMPARTMENT, DOMAINS, IMAGE, notFound, reject, SHAPES, SUBNET } from './wire.js';
+import { COMPARTMENT, DOMAINS, notFound, PUBLIC_SUBNET, reject, runsOn, SHAPES, SUBNET } from './wire.js';
 
 const schema = z.looseObject({
   compartmentId: z.string(),
@@ -40,16 +40,17 @@ function invalid(message: string): never {
   return reject(400, 'InvalidParameter', message);
 }
 
-/** Refuses what LaunchInstance refuses. The fake's one subnet is private. */
+/** Refuses what LaunchInstance refuses. */
 export function readLaunchDetails(body: Buffer) {
   const parsed = schema.safeParse(JSON.parse(body.toString()));
   if (!parsed.success) return invalid(`Invalid ${parsed.error.issues[0].path.join('.')}`);
   const details = parsed.data;
   const { shapeConfig, createVnicDetails: vnic, preemptibleInstanceConfig: preemptible } = details;
   const shape = SHAPES.find((each) => each.shape === details.shape);
-  if (details.compartmentId !== COMPARTMENT || vnic.subnetId !== SUBNET || !shape) return notFound();
-  if (details.sourceDetails.imageId !== IMAGE) invalid('Invalid imageId');
-  if (vnic.assignPublicIp) invalid('Public IP addresses are prohibited in this subnet');
+  if (details.compartmentId !== COMPARTMENT || ![SUBNET, PUBLIC_SUBNET].includes(vnic.subnetId) || !shape)
+    return notFound();
+  if (!runsOn(details.sourceDetails.imageId, shape.shape)) invalid(`Shape ${shape.shape} is not valid for the image`);
+  if (vnic.assignPublicIp && vnic.subnetId === SUBNET) invalid('Public IP addresses are prohibited in this subnet');
   if (shapeConfig && !shape.isFlexible) invalid(`Shape ${shape.shape} takes no shapeConfig`);
   const { ocpus = 1, memoryInGBs = ocpus } = shapeConfig ?? {};
   if (memoryInGBs < ocpus || memoryInGBs > 64 * ocpus) invalid('Invalid ratio of memory in GB to OCPUs');

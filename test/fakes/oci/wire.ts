@@ -1,10 +1,12 @@
-import { createHash, generateKeyPairSync, type KeyPairKeyObjectResult, verify } from 'node:crypto';
+import { createHash, generateKeyPairSync, type KeyObject, type KeyPairKeyObjectResult, verify } from 'node:crypto';
 import { type FakeRequest, Rejection, type Reply } from '../http.js';
 
 export const COMPARTMENT = 'ocid1.compartment.oc1..muster';
 export const DOMAINS = ['Uocm:PHX-AD-1', 'Uocm:PHX-AD-2'];
 export const IMAGE = 'ocid1.image.oc1.phx.linux';
+export const ARM_IMAGE = 'ocid1.image.oc1.phx.arm';
 export const SUBNET = 'ocid1.subnet.oc1.phx.nodes';
+export const PUBLIC_SUBNET = 'ocid1.subnet.oc1.phx.public';
 export const USER = {
   tenancy: 'ocid1.tenancy.oc1..muster',
   user: 'ocid1.user.oc1..muster',
@@ -21,6 +23,7 @@ function flexible(shape: string, max: number, defaultPerOcpuInGBs: number) {
     gpus: 0,
     ocpuOptions: { min: 1, max },
     memoryOptions,
+    quotaNames: ['core', 'memory'].map((unit) => `standard-${shape.split('.')[2]?.toLowerCase()}-${unit}-count`),
   };
 }
 
@@ -31,6 +34,10 @@ export const SHAPES: (Partial<ReturnType<typeof flexible>> & { shape: string })[
   { shape: 'VM.GPU.A10.1', ocpus: 15, memoryInGBs: 240, gpus: 1 },
   { shape: 'BM.Optimized3.36', ocpus: 36, memoryInGBs: 512, gpus: 0 },
 ];
+
+export function runsOn(image: string, shape: string) {
+  return image === (/\.A\d\.Flex/.test(shape) ? ARM_IMAGE : IMAGE);
+}
 
 export function errorReply(status: number, code: string, message: string): Reply {
   return { status, body: { code, message } };
@@ -53,22 +60,26 @@ export function apiKey() {
 }
 
 /** Version 1 of OCI's request signatures. */
-export function isSigned({ method, target, headers, body }: FakeRequest) {
+export function isSigned(
+  { method, target, headers, body }: FakeRequest,
+  keyOf: (keyId: string) => KeyObject | undefined,
+) {
   const fields = Object.fromEntries(
     [...(headers.authorization ?? '').matchAll(/(\w+)="([^"]*)"/g)].map(([, key, value]) => [key, value]),
   );
   const names = (fields.headers ?? '').toLowerCase().split(' ');
-  const needed = ['(request-target)', 'host', headers['x-date'] ? 'x-date' : 'date'];
+  const needed = ['(request-target)', 'host', names.includes('date') ? 'date' : 'x-date'];
   if (method === 'POST') {
     needed.push('content-length', 'content-type', 'x-content-sha256');
     if (headers['x-content-sha256'] !== createHash('sha256').update(body).digest('base64')) return false;
   }
-  if (fields.version !== '1' || fields.keyId !== Object.values(USER).join('/')) return false;
+  const key = keyOf(fields.keyId ?? '');
+  if (fields.version !== '1' || !key) return false;
   if (needed.some((name) => !names.includes(name))) return false;
   const lines = names.map(
     (name) => `${name}: ${name === '(request-target)' ? `${method.toLowerCase()} ${target}` : headers[name]}`,
   );
-  return verify('sha256', Buffer.from(lines.join('\n')), apiKey().publicKey, Buffer.from(fields.signature, 'base64'));
+  return verify('sha256', Buffer.from(lines.join('\n')), key, Buffer.from(fields.signature, 'base64'));
 }
 
 /** Tokens are opaque, and these break unless they are encoded. */

@@ -1,6 +1,8 @@
 import { createHash } from 'node:crypto';
 import { type FakeRequest, Rejection, type Reply, type Route, serveFake } from '../http.js';
+import type { Grants } from '../model/grants.js';
 import type { CloudModel, Operation } from '../model.js';
+import { neededFor } from './permissions.js';
 
 export const PROJECT = '0123456789abcdef0123456789abcdef';
 
@@ -55,7 +57,7 @@ const REFUSALS = {
 };
 
 /** What every route of the API shares: signatures, OAuth2, its clock and its errors. */
-export async function serveOvh(model: CloudModel, routes: Routes) {
+export async function serveOvh(model: CloudModel, grants: Grants, routes: Routes) {
   /** `tokens` holds when each expires. */
   const account = { clockAheadMs: 0, tokens: new Map<string, number>(), issued: 0 };
   const seconds = () => Math.floor((model.clock.now() + account.clockAheadMs) / 1000);
@@ -99,7 +101,12 @@ export async function serveOvh(model: CloudModel, routes: Routes) {
     if (project !== PROJECT) reject(404, 'This service does not exist');
     for (const [form, operation, handler] of routes) {
       const match = new RegExp(`^${form.replaceAll('*', '([^/]+)')}$`).exec(`${method} ${rest}`);
-      if (match) return { operation, run: () => ({ body: handler(request, ...match.slice(1)) ?? null }) };
+      if (!match) continue;
+      // A pattern among the routes stands for what doesn't exist, and so can't be granted.
+      const lacking = /^[A-Z]+ /.test(form) && grants.lacking(neededFor(form, Boolean(headers.authorization)));
+      if (lacking && headers.authorization) reject(403, 'User not granted for this request');
+      if (lacking) return { run: () => REFUSALS.auth };
+      return { operation, run: () => ({ body: handler(request, ...match.slice(1)) ?? null }) };
     }
     throw new Error(`OVHcloud has no ${method} ${url.pathname}`);
   }

@@ -1,0 +1,4 @@
+/** With `endpoint`, every service of OCI is at that address. */
+export function baseOf(endpoint: string): string {
+  return endpoint.replace(/(\/20160918)?\/*$/, '');
+}
