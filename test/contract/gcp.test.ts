@@ -13,6 +13,7 @@ describeContract('gcp', {
     catalog: true,
     console: true,
     check: true,
+    singleLookups: true,
     failAcceptedDeletion: true,
   },
   open: async () => connect(gcp, await startGcp()),

@@ -13,6 +13,7 @@ describeContract('oci', {
     catalog: true,
     console: true,
     check: true,
+    singleLookups: true,
     failAcceptedDeletion: true,
   },
   open: async () => connect(oci, await startOci()),

@@ -11,6 +11,7 @@ describeContract('ovh-mks', {
     retryAfter: true,
     catalog: true,
     check: true,
+    singleLookups: true,
     failAcceptedDeletion: true,
   },
   open: async () => connect(ovhMks, await startOvhMks()),

@@ -11,6 +11,7 @@ describeContract('ovh', {
     retryAfter: true,
     catalog: true,
     check: true,
+    singleLookups: true,
     failAcceptedDeletion: true,
   },
   open: async () => connect(ovh, await startOvh()),

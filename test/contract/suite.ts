@@ -25,6 +25,8 @@ export interface Capabilities {
   lookupLag?: boolean;
   /** A throttled call carries `Retry-After`. */
   retryAfter?: boolean;
+  /** Each instance is looked up in a request of its own. */
+  singleLookups?: boolean;
   /** A deletion that was accepted may still fail, as the model's `undeletable` makes it. */
   failAcceptedDeletion?: boolean;
   /** Set to false where the owner travels in the name. */

@@ -92,3 +92,15 @@ it.each([
   model.behaviour.deleteMs = 600 * MINUTE;
   expect((await run(minutes * MINUTE, MINUTE)).last.get(ids[0])).toEqual(answer);
 });
+
+it('does not keep answering with a throttle that ended an earlier request', async () => {
+  const remover = new Remover(new Timeline(), () => ({
+    list: async () => [],
+    async advance(_, deletion) {
+      deletion.failure = new CloudError('throttled', 'TooFast', 'Slow down');
+      return 'going';
+    },
+  }));
+  const answers = await remover.remove(['a'], { permit: async () => new AbortController().signal });
+  expect(answers.get('a')).toBe('going');
+});

@@ -1,5 +1,5 @@
 import { CloudError } from '../errors.js';
-import { eachRef } from '../kit/calls.js';
+import { lookUpEach } from '../kit/look-up.js';
 import { NO_OWNER } from '../kit/tags.js';
 import type { Call, Instance, InstanceState, Missing } from '../provider.js';
 import { readOwner } from '../requests.js';
@@ -80,7 +80,7 @@ export async function describeAll(
   refs: string[],
   call: Call,
 ): Promise<Map<string, Instance | Missing>> {
-  const answers = await eachRef(refs, (ref) => describe(api, cluster, ref, call));
+  const answers = await lookUpEach(refs, (ref) => describe(api, cluster, ref, call));
   const ended = new Map(
     [...answers].filter(([, found]) => typeof found === 'string' || ['going', 'stopped'].includes(found.state)),
   );

@@ -112,7 +112,9 @@ export class Remover {
     if (state === 'gone') this.#tracked.delete(ref);
     const known = this.#tracked.get(ref);
     if (state !== 'going' || !known) return state;
-    if (known.failure || this.#age(known.since) < STUCK_MS) return known.failure ?? state;
+    // A throttle that is over must not hold back other calls.
+    if (known.failure && !isThrottle(known.failure)) return known.failure;
+    if (this.#age(known.since) < STUCK_MS) return state;
     const message = `${ref} still exists, ${formatDuration(STUCK_MS)} after its deletion began`;
     return new CloudError('unknown', 'DeletionStuck', message, { remedy: "Look at it in the cloud's console" });
   }

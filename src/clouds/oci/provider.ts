@@ -1,6 +1,6 @@
 import type { ProviderContext } from '../definition.js';
-import { eachRef } from '../kit/calls.js';
 import { launchOnce } from '../kit/launch.js';
+import { lookUpEach } from '../kit/look-up.js';
 import { Remover } from '../kit/remover.js';
 import type { Instance, Missing, Provider } from '../provider.js';
 import { Addresses } from './addresses.js';
@@ -32,7 +32,7 @@ export function createProvider(context: ProviderContext<OciSettings>): Provider<
       yield* await addresses.fillWithPublic(ours, call);
     },
     async describe(refs, call) {
-      const answers: Map<string, Instance | Missing> = await eachRef(refs, finder(api, cluster, call).find);
+      const answers: Map<string, Instance | Missing> = await lookUpEach(refs, finder(api, cluster, call).find);
       const found = [...answers.values()].filter((each) => typeof each === 'object');
       for (const instance of await addresses.fill(found, call)) answers.set(instance.ref, instance);
       return answers;

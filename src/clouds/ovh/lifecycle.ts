@@ -1,6 +1,7 @@
 import type { Clock } from '../../runtime/clock.js';
 import { CloudError } from '../errors.js';
-import { eachRef, rethrow } from '../kit/calls.js';
+import { rethrow } from '../kit/calls.js';
+import { lookUpEach } from '../kit/look-up.js';
 import { type Deletion, Remover } from '../kit/remover.js';
 import type { Call, Instance, Missing, Ownership, Provider } from '../provider.js';
 import type { Ovh } from './client.js';
@@ -64,7 +65,7 @@ export function lifecycle(
       yield* await list(call);
     },
     describe: (refs, call) =>
-      eachRef<Instance | Missing>(refs, async (ref) => {
+      lookUpEach<Instance | Missing>(refs, async (ref) => {
         const instance = (await collection.get(ref, call)) ?? 'absent';
         return instance !== 'absent' && instance.state === 'gone' ? 'gone' : instance;
       }),

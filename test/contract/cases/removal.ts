@@ -28,6 +28,15 @@ export const removalCases: Cases = ({ can }, start) => {
     expect(driver.permits.reduce((sum, { cost = 1 }) => sum + cost, 0)).toBeLessThanOrEqual(6 * 40);
   });
 
+  if (can.singleLookups) {
+    it('describes the others when the look-up of one fails', async () => {
+      const driver = await start();
+      const [bad, good] = (await driver.launchMany(2)).map(({ ref }) => ref) as [string, string];
+      driver.model.faults.add({ kind: 'fail', on: 'describe', about: bad.split('/').at(-1), probability: 1 });
+      expect([...(await driver.provider.describe([bad, good], driver.call)).keys()]).toEqual([good]);
+    });
+  }
+
   if (can.failAcceptedDeletion) {
     it.each(['fail', 'auth'] as const)('removes all the others when the deletion of one meets %s', async (kind) => {
       const driver = await start();
