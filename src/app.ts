@@ -78,7 +78,7 @@ export function createMuster(options: MusterOptions): Muster {
   const stopping = new AbortController();
   setMaxListeners(0, stopping.signal);
   let url = '';
-  const links = new CloudLinks({ clock, telemetry, stateDir });
+  const links = new CloudLinks({ clock, telemetry, stateDir, onSecrets: (secrets) => configs.remember(secrets) });
   const core: Core = { ledger, clock, random, log, telemetry, configs, clouds: links, ownUrl: () => url };
 
   const duties: Duties = async ({ config }) => {

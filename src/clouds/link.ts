@@ -1,8 +1,10 @@
-import type { Secrets } from '../config/secret.js';
+import { rereadFiles } from '../config/read-secrets.js';
+import { findSecretRefs, type Secret, type SecretRef, type Secrets } from '../config/secret.js';
 import type { Config, Provisioner } from '../config/types.js';
 import { messageOf } from '../model/errors.js';
 import type { Clock } from '../runtime/clock.js';
 import type { Telemetry } from '../runtime/telemetry.js';
+import { Adapter } from './adapter.js';
 import { type CallOptions, NOT_SENT, withCall } from './call.js';
 import { loadProvider } from './definition.js';
 import { asCloudError, CloudError } from './errors.js';
@@ -13,6 +15,8 @@ interface Services {
   clock: Clock;
   telemetry: Telemetry;
   stateDir: string;
+  /** Told of rotated values before they are used, so that they can be scrubbed. */
+  onSecrets(secrets: Secret[]): void;
 }
 
 interface Configured {
@@ -20,33 +24,31 @@ interface Configured {
   secrets: Secrets;
 }
 
-/** One provisioner's adapter, loaded on first use, behind its rate limiter. */
+/** How often refused credentials may cause the adapter to be loaded anew. */
+const RENEWAL_REST_MS = 60_000;
+
+/** One provisioner's adapter behind its rate limiter. It is replaced when its credentials may have changed. */
 export class CloudLink {
-  #loading: Promise<Provider> | undefined;
-  #calls = 0;
+  #secrets: Secrets;
+  #adapter: Adapter;
+  #renewedAt = Number.NEGATIVE_INFINITY;
   #retired = false;
+  readonly #authRefs: SecretRef[];
 
   constructor(
     readonly configured: Configured,
     readonly provisioner: Provisioner,
     readonly limiter: Limiter,
     private readonly services: Services,
-  ) {}
+  ) {
+    const { auth } = (provisioner.settings ?? {}) as { auth?: unknown };
+    this.#authRefs = findSecretRefs(auth, []).map(({ ref }) => ref);
+    this.#secrets = configured.secrets;
+    this.#adapter = this.#newAdapter();
+  }
 
   provider(): Promise<Provider> {
-    const { provisioner, configured, services } = this;
-    const { clock, stateDir } = services;
-    this.#loading ??= loadProvider({
-      cluster: configured.config.cluster,
-      provisioner,
-      secrets: configured.secrets,
-      clock,
-      stateDir,
-    }).catch((error: unknown) => {
-      this.#loading = undefined;
-      throw error instanceof CloudError ? error : new CloudError('invalid', 'LoadFailed', messageOf(error));
-    });
-    return this.#loading;
+    return this.#current().provider();
   }
 
   /** Throws only CloudErrors. `errorOf` finds one that the adapter returned, so that its `Retry-After` counts too. */
@@ -58,15 +60,17 @@ export class CloudLink {
     const { clock, telemetry } = this.services;
     const started = clock.elapsed();
     let error: CloudError | undefined;
-    this.#calls++;
     try {
-      const provider = await this.provider();
       const limits = { clock, limiter: this.limiter, timeout: this.configured.config.timing.callTimeout };
-      const result = await withCall(limits, options, (call) => fn(provider, call));
+      const result = await this.#current().use((provider) => withCall(limits, options, (call) => fn(provider, call)));
       error = options.errorOf?.(result);
       return result;
     } catch (thrown) {
       error = asCloudError(thrown);
+      // An SDK reads its own files, such as a key that a variable names, only as it is loaded.
+      if (error.kind === 'auth' && operation !== 'attest' && clock.elapsed() >= this.#renewedAt + RENEWAL_REST_MS) {
+        this.#renew();
+      }
       throw error;
     } finally {
       const told = error?.advice.retryAfterMs;
@@ -74,17 +78,41 @@ export class CloudLink {
       else if (told !== undefined || (error.kind === 'throttled' && error.code !== NOT_SENT))
         this.limiter.throttled(told);
       telemetry.cloudCall(this.provisioner.name, operation, error?.kind ?? 'ok', clock.elapsed() - started);
-      if (--this.#calls === 0 && this.#retired) await this.retire();
     }
   }
 
   /** Closes the adapter once its calls have ended. */
-  async retire(): Promise<void> {
+  retire(): Promise<void> {
     this.#retired = true;
-    if (this.#calls) return;
-    const loading = this.#loading;
-    this.#loading = undefined;
-    await loading?.then((provider) => provider.close?.()).catch(() => undefined);
+    return this.#adapter.retire();
+  }
+
+  #current(): Adapter {
+    const secrets = rereadFiles(this.configured.config, this.#secrets, this.#authRefs);
+    if (secrets !== this.#secrets) {
+      this.services.onSecrets(secrets.all());
+      this.#secrets = secrets;
+      this.#renew();
+    }
+    return this.#adapter;
+  }
+
+  #renew(): void {
+    void this.#adapter.retire();
+    this.#adapter = this.#newAdapter();
+    this.#renewedAt = this.services.clock.elapsed();
+    if (this.#retired) void this.#adapter.retire();
+  }
+
+  #newAdapter(): Adapter {
+    const { clock, stateDir } = this.services;
+    const { cluster } = this.configured.config;
+    const context = { cluster, provisioner: this.provisioner, secrets: this.#secrets, clock, stateDir };
+    return new Adapter(() =>
+      loadProvider(context).catch((error: unknown) => {
+        throw error instanceof CloudError ? error : new CloudError('invalid', 'LoadFailed', messageOf(error));
+      }),
+    );
   }
 }
 

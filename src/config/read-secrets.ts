@@ -58,6 +58,17 @@ function referencesOf(config: Config): Map<SecretRef, ConfigPath> {
   return new Map(found.map(({ ref, path }) => [ref, ref.writtenAt() ?? path]));
 }
 
+function holding(values: Map<string, Secret>, all: Secret[]): Secrets {
+  return {
+    get(ref: SecretRef): Secret {
+      const value = values.get(idOf(ref));
+      if (!value) throw new MusterError('internal', 'A secret was asked for that the configuration does not name');
+      return value;
+    },
+    all: () => [...all],
+  };
+}
+
 export interface GatheredSecrets {
   /** Gives a stand-in for each one that is missing. */
   secrets: Secrets;
@@ -89,14 +100,21 @@ export function gatherSecrets(config: Config, env: NodeJS.ProcessEnv): GatheredS
   const all = [...values.values()];
   // A database URL may be written in clear, password and all.
   if (typeof config.database === 'string' && isPostgresUrl(config.database)) all.push(new Secret(config.database));
-  const secrets: Secrets = {
-    get(ref: SecretRef): Secret {
-      const value = values.get(idOf(ref)) ?? (absent.has(idOf(ref)) ? new Secret(MASK) : undefined);
-      if (!value) throw new MusterError('internal', 'A secret was asked for that the configuration does not name');
-      return value;
-    },
-    all: () => [...all],
-  };
+  const standIns = [...absent].map((id) => [id, new Secret(MASK)] as const);
+  const secrets = holding(new Map([...standIns, ...values]), all);
   faults.push(...checkSecrets(config, (ref) => values.get(idOf(ref))?.reveal()));
   return { secrets, missing, faults };
+}
+
+/** Gives `secrets` itself unless one of these files has changed. A file that is missing or empty may be half-written. */
+export function rereadFiles(config: Config, secrets: Secrets, refs: SecretRef[]): Secrets {
+  const values = new Map<string, Secret>();
+  for (const ref of refs.filter(({ kind }) => kind === 'file')) {
+    const value = readFile(resolvePath(config.baseDir, ref.from), false);
+    if (value instanceof Secret && !value.bytes().equals(secrets.get(ref).bytes())) values.set(idOf(ref), value);
+  }
+  if (!values.size) return secrets;
+  // Flat, so that years of rotations don't make a chain.
+  for (const ref of referencesOf(config).keys()) if (!values.has(idOf(ref))) values.set(idOf(ref), secrets.get(ref));
+  return holding(values, [...values.values()]);
 }
