@@ -134,7 +134,10 @@ export interface Provider<Request = unknown, Settings = unknown> {
   list(call: Call): AsyncIterable<Instance>;
   /** Asks about these instances directly, for when a listing has left them out. Leaving one out here means unknown. */
   describe(refs: string[], call: Call): Promise<Map<string, Instance | Missing>>;
-  /** Called again until each is gone, with its disks, interfaces and addresses. One bad ref holds up no other. */
+  /**
+   * Called again until each is gone, with its disks, interfaces and addresses. One bad ref holds up no other. It
+   * returns soon, and leaves out the refs that it did not get to.
+   */
   remove(refs: string[], call: Call): Promise<Map<string, Missing | 'going' | CloudError>>;
   /** By machine's position in `machines`. A price that can't be had is left out, and fails nothing. */
   catalog?(machines: Machine<Settings>[], call: Call): Promise<CatalogEntry[]>;

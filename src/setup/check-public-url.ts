@@ -70,7 +70,7 @@ async function probe(publicUrl: string, caBundle: string | undefined, listen: Ad
     }
   }
   if (unreached && !(await isListening(listen))) {
-    return { ok: true, detail: `${host} has an address. Muster is not running here: check again when it is` };
+    return { ok: true, unchecked: true, detail: 'Muster is not running here: check again when it is' };
   }
   const remedy = 'Make it lead to server.listen: check its scheme and port, the firewall and any proxy';
   return { ok: false, detail: `${publicUrl} does not lead to Muster: ${cause}`, remedy };

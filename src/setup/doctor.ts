@@ -20,6 +20,15 @@ function asCheck({ path, line, message, remedy }: Fault, ok: boolean): Check {
   return { name: formatPath(path), ok, detail, remedy: remedy ?? 'Correct it in the configuration' };
 }
 
+function untried(name: string): Check {
+  return {
+    name,
+    ok: true,
+    unchecked: true,
+    detail: 'Not tried, because a secret that it needs is missing or unusable',
+  };
+}
+
 async function checkLedger({ config, secrets }: LoadedConfig): Promise<Check> {
   const { database } = config;
   try {
@@ -68,13 +77,19 @@ export async function runDoctor(configFile: string | undefined, surroundings: Su
   // Nothing is tried with a stand-in for a secret.
   const isReady = (...parts: ConfigPath[]): boolean =>
     !failures.some(({ path }) => parts.some((part) => startsWith(path, part)));
-  const pools = [...config.pools.values()].filter(({ name }) => isReady(['bootstrap'], ['pools', name]));
-  const provisioners = [...config.provisioners.values()].filter(({ name }) => isReady(['provisioners', name]));
   const tried = await Promise.all([
-    isReady(['database']) ? checkLedger(loaded) : [],
-    failures.some(({ path }) => path.includes('caBundle')) ? [] : checkPublicUrl(loaded),
-    pools.flatMap((pool) => measureUserData(loaded, pool)),
-    ...provisioners.map((provisioner) => askCloud(loaded, provisioner)),
+    isReady(['database']) ? checkLedger(loaded) : untried('database'),
+    failures.some(({ path }) => path.includes('caBundle')) ? untried('server.publicUrl') : checkPublicUrl(loaded),
+    [...config.pools.values()].flatMap((pool) =>
+      isReady(['bootstrap'], ['pools', pool.name])
+        ? measureUserData(loaded, pool)
+        : untried(`pools.${pool.name}: user data`),
+    ),
+    ...[...config.provisioners.values()].map((provisioner) =>
+      isReady(['provisioners', provisioner.name])
+        ? askCloud(loaded, provisioner)
+        : untried(`provisioners.${provisioner.name}`),
+    ),
   ]);
 
   const scrub = createScrubber(secrets.all().map((secret) => secret.bytes()));

@@ -7,9 +7,22 @@ import {
   Machines,
   type Part,
   provisioningState,
+  type Vm,
   vmResourceId,
 } from './azure/machines.js';
-import { armError, GROUP, IMAGES, PRICES, REGION, reject, SKUS, SUBNETS, SUBSCRIPTION } from './azure/shapes.js';
+import { Role } from './azure/role.js';
+import {
+  architectureOf,
+  armError,
+  GROUP,
+  IMAGES,
+  PRICES,
+  REGION,
+  reject,
+  SKUS,
+  SUBNETS,
+  SUBSCRIPTION,
+} from './azure/shapes.js';
 import { ACCESS_TOKEN, CLIENT_ID, CLIENT_SECRET, SignIn, TENANT } from './azure/sign-in.js';
 import { type FakeCloud, type FakeRequest, type Reply, type Route, serveFake } from './http.js';
 import { CloudModel, type ModelOptions, type Operation, seededRandom } from './model.js';
@@ -42,14 +55,20 @@ interface Quirks {
   linkOrigin?: string;
   forgetsOperations?: boolean;
   extensionReply?: Reply;
+  /** What every subnet says of its way out. */
+  subnet: object;
+  /** In vCPUs, by Azure's name for each quota. */
+  quotas: Record<string, number>;
 }
 
 function missing(name: string): never {
   reject(404, 'ResourceNotFound', `The Resource '${name}' under resource group '${GROUP}' was not found.`);
 }
 
-function showInterface({ id, name, vm }: Part) {
-  const ipConfigurations = [{ properties: { primary: true, privateIPAddress: vm.instance?.address } }];
+function showInterface({ id, name, vm }: Part, addresses: Part[]) {
+  const address = addresses.find((part) => part.vm === vm);
+  const publicIPAddress = address && { id: address.id };
+  const ipConfigurations = [{ properties: { primary: true, privateIPAddress: vm.instance?.address, publicIPAddress } }];
   return { id: id.replace(GROUP, GROUP.toLowerCase()), name, properties: { ipConfigurations } };
 }
 
@@ -59,7 +78,13 @@ export async function startAzure(options: ModelOptions = {}) {
   const machines = new Machines(model);
   const signIn = new SignIn(model.clock);
   const requests: FakeRequest[] = [];
-  const quirks: Quirks = { pollSeconds: 10 };
+  const quirks: Quirks = {
+    pollSeconds: 10,
+    subnet: { defaultOutboundAccess: false, natGateway: { id: 'nat' } },
+    quotas: { cores: 350, lowPriorityCores: 100, standardDSv5Family: 200, standardOtherFamily: 200 },
+  };
+  const role = new Role();
+  const deletions = new Map<string, { vm: Vm; error?: object }>();
   const pace = () => ({ 'retry-after': String(quirks.pollSeconds) });
   const link = ({ url }: FakeRequest, path: string) => `${quirks.linkOrigin ?? url.origin}${path}`;
   const vmNamed = (name = '') => machines.find(name) ?? missing(name);
@@ -70,6 +95,8 @@ export async function startAzure(options: ModelOptions = {}) {
     ),
     ...pace(),
   });
+
+  const partsOf = (kind: string) => machines.parts().filter(({ type }) => type.endsWith(kind));
 
   const listVms: Handler = (request) => {
     const { pathname, searchParams } = request.url;
@@ -105,6 +132,9 @@ export async function startAzure(options: ModelOptions = {}) {
       `GET ${LOCATION}/operations/*`,
       'poll',
       (_, id) => {
+        const deleted = deletions.get(id);
+        if (deleted?.error) return { body: { status: 'Failed', error: deleted.error } };
+        if (deleted) return { body: { status: exists(deleted.vm) ? 'InProgress' : 'Succeeded' } };
         const vm = [...machines.vms.values()].find(({ vmId }) => vmId === id);
         if (!vm || quirks.forgetsOperations)
           reject(404, 'NotFound', 'The entity was not found in this Azure location.');
@@ -128,7 +158,9 @@ export async function startAzure(options: ModelOptions = {}) {
         const vm = machines.find(name);
         if (!vm) return { status: 204 };
         machines.delete(vm);
-        return { status: 202, headers: operation(request, randomUuid(model.random)) };
+        const id = randomUuid(model.random);
+        deletions.set(id, { vm, error: vm.deletionError });
+        return { status: 202, headers: operation(request, id) };
       },
     ],
     [
@@ -170,27 +202,34 @@ export async function startAzure(options: ModelOptions = {}) {
     [
       'GET ~/providers/Microsoft.Network/networkInterfaces',
       'other',
-      () => ({
-        body: {
-          value: machines
-            .parts()
-            .filter(({ type }) => type.endsWith('networkInterfaces'))
-            .map(showInterface),
-        },
-      }),
+      () => {
+        const addresses = partsOf('publicIPAddresses');
+        return { body: { value: partsOf('networkInterfaces').map((part) => showInterface(part, addresses)) } };
+      },
+    ],
+    [
+      'GET ~/providers/Microsoft.Network/publicIPAddresses',
+      'other',
+      () => {
+        const show = ({ id }: Part, index: number) => ({ id, properties: { ipAddress: `198.51.100.${index + 1}` } });
+        return { body: { value: partsOf('publicIPAddresses').map(show) } };
+      },
     ],
     [
       'GET ~/providers/Microsoft.Network/networkInterfaces/*',
       'other',
       (_, name) => ({
-        body: showInterface(machines.parts().find((part) => part.name === name) ?? missing(name)),
+        body: showInterface(
+          machines.parts().find((part) => part.name === name) ?? missing(name),
+          partsOf('publicIPAddresses'),
+        ),
       }),
     ],
     [
       'GET ~/providers/Microsoft.Network/virtualNetworks/*/subnets/*',
       'other',
       ({ url }, _, name) => ({
-        body: { id: SUBNETS.find((id) => id === url.pathname) ?? missing(name) },
+        body: { id: SUBNETS.find((id) => id === url.pathname) ?? missing(name), properties: quirks.subnet },
       }),
     ],
     [
@@ -199,8 +238,21 @@ export async function startAzure(options: ModelOptions = {}) {
       ({ url }) => {
         const [, text] = /^substringof\('([^']*)', ?name\)$/.exec(url.searchParams.get('$filter') ?? '') ?? [];
         if (text === undefined) reject(400, 'InvalidFilterInQueryString', 'Invalid $filter.');
-        const parts = machines.parts().filter(({ name }) => name.includes(text));
-        return { body: { value: parts.map(({ id, name, type }) => ({ id, name, type })) } };
+        const dated = url.searchParams.get('$expand') === 'createdTime';
+        const parts = machines.parts().map(({ id, name, type, tags, createdAt }) => ({
+          id,
+          name,
+          type,
+          tags,
+          createdTime: dated ? new Date(createdAt).toISOString() : undefined,
+        }));
+        const vms = [...machines.vms.values()].filter(exists).map((vm) => ({
+          id: vmResourceId(vm),
+          name: vm.name,
+          type: 'Microsoft.Compute/virtualMachines',
+          tags: vm.body.tags,
+        }));
+        return { body: { value: [...vms, ...parts].filter(({ name }) => name.includes(text)) } };
       },
     ],
     ['DELETE ~/providers/*/*/*', 'other', ({ url }) => ({ status: machines.deletePart(url.pathname) ? 202 : 204 })],
@@ -211,6 +263,30 @@ export async function startAzure(options: ModelOptions = {}) {
       (_, ...urn) => {
         if (!IMAGES.includes(urn.join(':'))) reject(404, 'NotFound', 'Artifact: VMImage was not found.');
         return { body: [{ name: '1.0.0', location: REGION }] };
+      },
+    ],
+    [
+      `GET ${LOCATION}/publishers/*/artifacttypes/vmimage/offers/*/skus/*/versions/1.0.0`,
+      'other',
+      (_, ...urn) => ({
+        body: {
+          name: '1.0.0',
+          location: REGION,
+          properties: { architecture: architectureOf(urn.join(':')), hyperVGeneration: 'V2' },
+        },
+      }),
+    ],
+    [
+      `GET ${LOCATION}/usages`,
+      'other',
+      () => {
+        const show = ([value, limit]: [string, number]) => ({
+          unit: 'Count',
+          currentValue: 0,
+          limit,
+          name: { value, localizedValue: value },
+        });
+        return { body: { value: Object.entries(quirks.quotas).map(show) } };
       },
     ],
   ];
@@ -227,7 +303,9 @@ export async function startAzure(options: ModelOptions = {}) {
       reject(404, 'ResourceGroupNotFound', `Resource group '${group}' could not be found.`);
     for (const [form, operation, handler] of routes) {
       const match = new RegExp(`^${form.replaceAll('*', '([^/]+)')}$`).exec(`${method} ${group ? '~/' : ''}${rest}`);
-      if (match) return { operation, run: () => handler(request, ...match.slice(1)) };
+      if (!match) continue;
+      role.authorize(method, rest ?? '', !!group, request.body);
+      return { operation, run: () => handler(request, ...match.slice(1)) };
     }
     throw new Error(`Azure has no ${method} ${url.pathname}`);
   }
@@ -279,5 +357,5 @@ export async function startAzure(options: ModelOptions = {}) {
     leftovers: () => machines.parts().flatMap(({ vm, name }) => (vm.instance && exists(vm) ? [] : [name])),
     close: server.close,
   };
-  return { ...cloud, machines, signIn, requests, quirks };
+  return { ...cloud, machines, role, signIn, requests, quirks };
 }

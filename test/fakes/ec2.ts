@@ -1,9 +1,11 @@
 import { type Account, AMI, DOCUMENTED_LIMITS, type Ec2Data, type Limits, REGION, Throttle } from './ec2/account.js';
 import * as catalog from './ec2/catalog.js';
 import { asksById, describeInstances, getConsoleOutput, terminateInstances } from './ec2/instances.js';
+import { denial, Policy } from './ec2/policy.js';
 import { runInstances } from './ec2/run-instances.js';
-import { failure, isSigned, Params, reject, success } from './ec2/wire.js';
-import { type FakeCloud, type FakeRequest, type Route, serveFake } from './http.js';
+import { Sts, stsFailure } from './ec2/sts.js';
+import { failure, Params, reject, success } from './ec2/wire.js';
+import { type FakeCloud, type FakeRequest, type Reply, type Route, serveFake } from './http.js';
 import { CloudModel, type ModelInstance, type ModelOptions, type Operation, type Refusal } from './model.js';
 
 export { AMI, DOCUMENTED_LIMITS, SUBNETS, TYPES } from './ec2/account.js';
@@ -15,6 +17,7 @@ export interface Ec2Options extends ModelOptions {
 
 export interface FakeEc2 extends FakeCloud<Ec2Data>, Account {
   url: string;
+  sts: Sts;
   /** Makes an instance as if somebody else had launched it. */
   plant(tags: Record<string, string>): ModelInstance<Ec2Data>;
 }
@@ -32,33 +35,51 @@ const ACTIONS: Record<string, [Operation, (account: Account, params: Params) => 
   DescribeInstanceTypeOfferings: ['other', catalog.describeInstanceTypeOfferings],
   DescribeImages: ['other', catalog.describeImages],
   DescribeSubnets: ['other', catalog.describeSubnets],
+  DescribeRouteTables: ['other', catalog.describeRouteTables],
+  DescribeCapacityReservations: ['other', catalog.describeCapacityReservations],
 };
 
 const BAD_KEYS = failure('AuthFailure', 'AWS was not able to validate the provided access credentials', 401);
 
-function isPricing(request: FakeRequest) {
-  return request.headers['x-amz-target'] === 'AWSPriceListService.GetProducts';
+/** The services that speak JSON, by their target: the name that they sign with, and the action that IAM knows. */
+const JSON_CALLS: Record<string, [string, string, Operation, (request: FakeRequest, account: Account) => Reply]> = {
+  'AWSPriceListService.GetProducts': ['pricing', 'GetProducts', 'price', catalog.getProducts],
+  'AmazonSSM.GetParameters': ['ssm', 'GetParameters', 'other', catalog.getParameters],
+  'ServiceQuotasV20190624.GetServiceQuota': ['servicequotas', 'GetServiceQuota', 'other', catalog.getServiceQuota],
+};
+
+function jsonCallOf(request: FakeRequest) {
+  return JSON_CALLS[String(request.headers['x-amz-target'])];
 }
 
 function refuse({ kind }: Pick<Refusal, 'kind'>, request: FakeRequest) {
-  if (isPricing(request)) {
+  if (jsonCallOf(request)) {
     const names = { fail: 'InternalErrorException', throttle: 'ThrottlingException', auth: 'AccessDeniedException' };
-    return catalog.pricingReply(kind === 'fail' ? 500 : 400, { __type: names[kind], Message: 'Refused' });
+    return catalog.jsonReply(kind === 'fail' ? 500 : 400, { __type: names[kind], Message: 'Refused' });
   }
   if (kind === 'throttle') return failure('RequestLimitExceeded', 'Request limit exceeded.', 503);
   return kind === 'auth' ? BAD_KEYS : failure('InternalError', 'An internal error has occurred', 500);
 }
 
-function route(account: Account, request: FakeRequest): Route {
-  if (isPricing(request)) {
-    const allowed = isSigned(request, KEYS, 'us-east-1', 'pricing') && !account.denied.has('GetProducts');
+function route(account: Account, sts: Sts, request: FakeRequest): Route {
+  const jsonCall = jsonCallOf(request);
+  if (jsonCall) {
+    const [service, action, operation, handler] = jsonCall;
+    const keys = sts.signerOf(request, REGION, service);
+    const signed = keys && !keys.foreign && !sts.hasExpired(keys);
+    const allowed = signed && !account.denied.has(action) && account.policy.allows(`${service}:${action}`);
+    return { operation, run: () => (allowed ? handler(request, account) : refuse({ kind: 'auth' }, request)) };
+  }
+  const params = new Params(new Map(new URLSearchParams(request.body.toString())));
+  if (params.get('Action') === 'AssumeRole') {
+    const signed = sts.signerOf(request, REGION, 'sts');
     return {
-      operation: 'price',
-      run: () => (allowed ? catalog.getProducts(request) : refuse({ kind: 'auth' }, request)),
+      run: () => (signed ? sts.assumeRole(params) : stsFailure('InvalidClientTokenId', 'The token is invalid')),
     };
   }
-  if (!isSigned(request, KEYS, REGION, 'ec2')) return { run: () => BAD_KEYS };
-  const params = new Params(new Map(new URLSearchParams(request.body.toString())));
+  const keys = sts.signerOf(request, REGION, 'ec2');
+  if (!keys) return { run: () => BAD_KEYS };
+  if (sts.hasExpired(keys)) return { run: () => failure('RequestExpired', 'Request has expired.') };
   if (params.need('Version') !== '2016-11-15') reject('NoSuchVersion', 'The requested version does not exist');
   const action = params.need('Action');
   let [operation, handler] = ACTIONS[action] ?? reject('InvalidAction', `The action ${action} is not valid`);
@@ -68,16 +89,15 @@ function route(account: Account, request: FakeRequest): Route {
     operation,
     run() {
       if (/^(Describe|Get)/.test(action)) account.throttle.take('describe');
-      if (account.denied.has(action)) {
-        const message = `You are not authorized to perform: ec2:${action}. Encoded authorization failure message: Zm9v`;
-        reject('UnauthorizedOperation', message, 403);
-      }
+      if (keys.foreign || account.denied.has(action)) reject('UnauthorizedOperation', denial(`ec2:${action}`), 403);
+      // The others authorise each resource that they name.
+      if (action.startsWith('Describe')) account.policy.demand(`ec2:${action}`);
       return success(action, handler(account, params));
     },
   };
 }
 
-/** EC2's query protocol and the price list, on one loopback port. The model's zones are `us-east-1a` and so on. */
+/** EC2, STS, the price list, parameters and quotas, on one loopback port. The model's zones are `us-east-1a` and so on. */
 export async function startEc2({ rateLimits, ...options }: Ec2Options = {}): Promise<FakeEc2> {
   const model = new CloudModel<Ec2Data>({
     zonalKeys: true,
@@ -91,11 +111,23 @@ export async function startEc2({ rateLimits, ...options }: Ec2Options = {}): Pro
     throttle: new Throttle(model.clock, limits),
     protectedIds: new Set(),
     denied: new Set(),
+    policy: new Policy(),
+    undeletable: new Map(),
+    addresses: new Map(),
+    routes: new Map([['main', [{ destinationCidrBlock: '0.0.0.0/0', natGatewayId: 'nat-01', state: 'active' }]]]),
+    // Standard types, on demand and as spot.
+    quotas: new Map([
+      ['L-1216C47A', 1152],
+      ['L-34B43A08', 640],
+    ]),
+    reservations: new Map(),
   };
-  const { url, close } = await serveFake(model, { route: (request) => route(account, request), refuse });
+  const sts = new Sts(model.clock, [KEYS]);
+  const { url, close } = await serveFake(model, { route: (request) => route(account, sts, request), refuse });
   return {
     ...account,
     url,
+    sts,
     close,
     type: 'c6i.large',
     env: { FAKE_EC2_KEY_ID: KEYS.id, FAKE_EC2_SECRET: KEYS.secret },

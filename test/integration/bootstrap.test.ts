@@ -243,9 +243,10 @@ describe("each cloud's metadata", () => {
       paths: {
         [azure('vmId')]: '02AAB8A4-74EF',
         [azure('name')]: 'vm-1',
+        '/metadata/attested/document?api-version=2020-09-01': '{"encoding": "pkcs7", "signature": "MIIL+\\/w=="}',
         [events]: JSON.stringify({ Events: [event('vm-10', 'Preempt'), event('vm-1', 'Freeze')] }),
       },
-      join: { instanceId: '02aab8a4-74ef' },
+      join: { instanceId: '02aab8a4-74ef', attestation: 'MIIL+/w==' },
       notice: [events, JSON.stringify({ Events: [event('vm-1', 'Preempt')] }, null, 2)],
     },
     {

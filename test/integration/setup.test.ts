@@ -16,7 +16,7 @@ import { startEc2 } from '../fakes/ec2.js';
 import { startGcp } from '../fakes/gcp.js';
 import { startOci } from '../fakes/oci.js';
 import { startOvh } from '../fakes/ovh.js';
-import { folderWith } from '../support/cli.js';
+import { folderWith, muster } from '../support/cli.js';
 import { makeCa } from '../support/tls.js';
 
 function saved(document: string | object, files = {}) {
@@ -140,6 +140,54 @@ describe('doctor', () => {
     expect((await tryAt({ listen, publicUrl: `https://${listen}/x` }))[0].detail).toContain('answers 404');
     expect((await tryAt({ listen, publicUrl: 'https://127.0.0.1:1' }))[0].detail).toContain('does not lead to Muster');
     expect(await tryAt({ listen: '127.0.0.1:1', publicUrl: 'https://127.0.0.1:1' })).toEqual([]);
+  });
+
+  describe('under a cap on money', () => {
+    async function failuresWithoutPrices(changes: object, machine = {}) {
+      const ec2 = await startEc2();
+      onTestFinished(() => ec2.close());
+      ec2.denied.add('GetProducts');
+      const pool = { maxNodes: 1, machines: [{ provisioner: 'here', type: ec2.type, ...machine }], ...changes.pool };
+      return failuresOf(
+        { provisioners: { here: ec2.provisioner }, pools: { cpu: pool }, limits: changes.limits },
+        ec2.env,
+      );
+    }
+
+    it.each([
+      [{ pool: { maxCostPerHour: 5 } }, 'pools.cpu.maxCostPerHour'],
+      [{ limits: { maxCostPerHour: 5 } }, 'limits.maxCostPerHour'],
+    ])('names a machine without a price under %j', async (changes, cap) => {
+      expect(await failuresWithoutPrices(changes)).toMatchObject([{ detail: expect.stringContaining(cap) }]);
+    });
+
+    it("takes the machine's own price", async () => {
+      expect(await failuresWithoutPrices({ pool: { maxCostPerHour: 5 } }, { costPerHour: 1 })).toEqual([]);
+    });
+
+    it('needs no price where there is no cap', async () => {
+      expect(await failuresWithoutPrices({})).toEqual([]);
+    });
+  });
+
+  it('says what it did not try for lack of a secret', async () => {
+    const { cwd, file } = saved({
+      ...LOCAL,
+      database: { env: 'UNSET' },
+      secretKey: { env: 'KEY' },
+      auth: { tokens: [{ name: 'a', role: 'admin', token: { env: 'KEY' } }] },
+    });
+    const checks = await runDoctor(file, { cwd, env: { KEY: 'long-enough-key' } });
+    expect(checks.filter(({ unchecked }) => unchecked)).toMatchObject([{ name: 'database' }]);
+  });
+
+  it('does not say that every check passed when one could not be made', async () => {
+    const { cwd } = saved({ ...LOCAL, server: { listen: '127.0.0.1:1', publicUrl: 'https://127.0.0.1:1' } });
+    expect(await muster(['doctor'], { cwd })).toMatchObject({
+      code: 0,
+      stdout: expect.stringMatching(/^\? +server.publicUrl/m),
+      stderr: expect.stringContaining('No check failed. 1 could not be checked.'),
+    });
   });
 
   describe.each([

@@ -85,7 +85,7 @@ it('reads a short reply as a capacity shortfall', async () => {
   expect(outcome).toMatchObject({ kind: 'done', instances: { length: 1 }, shortfall: { kind: 'capacity' } });
 });
 
-it('reads the catalog, and passes its checks', async () => {
+it('reads the catalog, and finds no fault but that its VPC has no gateway', async () => {
   const { provider, harness, call } = await start({ machine: { costPerHour: 1 } });
   const machines = ['c6i.large', 'p4d.24xlarge', 'c7g.large'].map((type) => ({ ...harness.machine, type }));
   expect(await provider.catalog?.(machines, call)).toMatchObject([
@@ -94,6 +94,6 @@ it('reads the catalog, and passes its checks', async () => {
     { arch: 'arm64' },
   ]);
   const checks = await provider.check?.([harness.machine], call);
-  expect(checks?.filter(({ ok }) => !ok)).toEqual([]);
-  expect(checks).toHaveLength(4);
+  expect(checks?.filter(({ ok }) => !ok)).toMatchObject([{ detail: 'It has no route out of its VPC' }]);
+  expect(checks?.find(({ name }) => name.startsWith('fit'))?.detail).toMatch(/suit/);
 });

@@ -209,6 +209,21 @@ it('trusts the CA, repeats a join whose reply was lost, attests, and reports pre
   expect(muster.joins).toHaveLength(3);
 });
 
+it('joins with its attested document on Azure', async (context) => {
+  const box = newBox(context);
+  const muster = await FakeMuster.start();
+  const answers = {
+    '/metadata/instance/compute/vmId?api-version=2021-02-01&format=text': 'AB-12',
+    '/metadata/attested/document?api-version=2020-09-01': '{"encoding":"pkcs7","signature":"MIIL+\\/w=="}',
+  };
+  const provisioner = { metadataAddress: await metadata('metadata', answers) };
+  await box.runUserData(
+    userDataFor({ cloud: 'azure', url: muster.url, provisioner, bootstrap: { attestation: 'required' } }),
+  );
+  await muster.beat({ status: 'ready' });
+  expect(muster.joins).toMatchObject([{ instanceId: 'ab-12', attestation: 'MIIL+/w==' }]);
+});
+
 it('boots inline on Azure, keeps binary credentials across a reboot, and then removes them', async (context) => {
   const box = newBox(context);
   const secret = Buffer.concat([Buffer.from([0, 255, 13, 10]), Buffer.from(CANARY)]);

@@ -157,7 +157,13 @@ describe('checks', () => {
     [{ image: 'ami-0ffffffffffffffff' }, /^image/, /`image`/],
     [{ subnets: ['subnet-0a', 'subnet-0f'] }, /^zones/, /`subnets`/],
     [{ type: 'p4d.24xlarge', subnets: ['subnet-0a'] }, /^zones/, /us-east-1b/],
-    [{ type: 'c7g.large' }, /^launch/, /settings/],
+    [{ type: 'c7g.large' }, /^fit/, /architecture/],
+    [{ image: 'resolve:ssm:/images/arm' }, /^fit/, /architecture/],
+    [{ image: 'resolve:ssm:/images/none' }, /^image/, /parameter/],
+    [{ rootDisk: { size: '4Gi' } }, /^fit/, /rootDisk.size/],
+    [{ rootDisk: { type: 'io2' } }, /^fit/, /rootDisk.iops/],
+    [{ rootDisk: { type: 'gp2', throughput: 250 } }, /^fit/, /gp3/],
+    [{ rootDisk: { size: '20Gi', device: '/dev/sda1' } }, /^fit/, /rootDisk.device/],
   ])('find the fault in %j', async (machine, name, remedy) => {
     const { driver } = await openAws({ machine: { ...machine } });
     const checks = await driver.provider.check?.([driver.harness.machine], driver.call);

@@ -263,8 +263,7 @@ describe('the catalog', () => {
 it('checks image, subnet, key and zone, each with a remedy', async () => {
   const provisioner = { image: 'No:such:image:latest', subnet: 'hpc/none', sshPublicKey: 'ssh-dss AA', zones: [1, 3] };
   const { driver, machine } = await start({ provisioner, machine: { type: 'Standard_NC24ads_A100_v4' } });
-  const [credentials, ...rest] = await driver.provider.check([machine], driver.call);
-  expect(credentials.ok).toBe(true);
+  const rest = (await driver.provider.check([machine], driver.call)).filter(({ ok }) => !ok);
   const failed = (detail: RegExp) => ({ ok: false, detail: expect.stringMatching(detail), remedy: expect.any(String) });
   expect(rest).toMatchObject([/no image/, /no subnet/, /public key/, /in zone 3$/].map(failed));
 });
@@ -279,6 +278,12 @@ it.each([
   [403, { code: 'RequestDisallowedByPolicy' }, 'auth'],
   [404, { code: 'PlatformImageNotFound' }, 'invalid'],
   [409, { code: 'OperationNotAllowed', message: 'The VM is being deleted' }, 'unknown'],
+  [409, { code: 'OperationNotAllowed', message: 'The specified disk size 8 GB is smaller' }, 'invalid'],
+  [undefined, { code: 'NotSupported' }, 'invalid'],
+  [409, { code: 'SomethingNew' }, 'invalid'],
+  [422, { code: 'SomethingNew' }, 'invalid'],
+  [409, { code: 'Conflict' }, 'unknown'],
+  [408, {}, 'unknown'],
   [503, { code: 'AllocationFailed' }, 'unknown'],
   [undefined, { code: 'OSProvisioningTimedOut' }, 'unknown'],
   [502, {}, 'unknown'],

@@ -1,12 +1,13 @@
+import { Agent } from 'node:http';
+import { Agent as SecureAgent } from 'node:https';
 import { EC2Client } from '@aws-sdk/client-ec2';
 import { PricingClient } from '@aws-sdk/client-pricing';
-import { defaultProvider } from '@aws-sdk/credential-provider-node';
 import { proxyAgent } from '../../runtime/proxy.js';
 import type { ProviderContext } from '../definition.js';
 import { abortable } from '../kit/calls.js';
-import { readText } from '../kit/settings.js';
 import type { Call } from '../provider.js';
-import { classify } from './errors.js';
+import { Credentials } from './credentials.js';
+import { classify, refusesKeys } from './errors.js';
 import type { AwsSettings } from './settings.js';
 
 export interface SendOptions {
@@ -16,35 +17,38 @@ export interface SendOptions {
 /** The most values that EC2 takes in a call's filters. */
 export const MAX_FILTER_VALUES = 200;
 
+/** How every client connects, those that fetch credentials too. */
+export interface Transport {
+  requestHandler: { httpAgent: Agent; httpsAgent: Agent };
+  maxAttempts: 1;
+  retryMode: 'standard';
+}
+
+function createTransport(): Transport {
+  const pooled = { keepAlive: true, maxSockets: 50 };
+  const agent = proxyAgent({ keepAlive: true });
+  const requestHandler = { httpAgent: agent ?? new Agent(pooled), httpsAgent: agent ?? new SecureAgent(pooled) };
+  return { requestHandler, maxAttempts: 1, retryMode: 'standard' };
+}
+
 /** The SDK's clients. Each request through `send` is permitted first, tried once, and its error classified. */
 export class Api {
   readonly ec2: EC2Client;
   readonly pricing: PricingClient;
-  readonly #hidden: string[];
+  /** For the clients that are seldom needed, and so are loaded late. All share their connections. */
+  readonly options: Transport & { region: string; endpoint?: string; credentials: Credentials['provider'] };
+  readonly #credentials: Credentials;
 
   constructor(readonly context: ProviderContext<AwsSettings>) {
-    const { provisioner, secrets } = context;
-    const { region, auth } = provisioner.settings;
-    const credentials = auth && {
-      accessKeyId: readText(auth.accessKeyId, secrets),
-      secretAccessKey: secrets.get(auth.secretAccessKey).reveal(),
-      sessionToken: auth.sessionToken && secrets.get(auth.sessionToken).reveal(),
-    };
-    this.#hidden = Object.values(credentials ?? {}).filter((value) => value !== undefined);
-    const agent = proxyAgent({ keepAlive: true });
-    const transport = {
-      requestHandler: { httpAgent: agent, httpsAgent: agent },
-      maxAttempts: 1,
-      retryMode: 'standard',
-    };
-    const shared = {
-      ...transport,
-      credentials: credentials ?? defaultProvider({ clientConfig: transport }),
-      endpoint: provisioner.endpoint,
-    };
-    this.ec2 = new EC2Client({ ...shared, region });
+    const { endpoint, settings } = context.provisioner;
+    const { region } = settings;
+    const transport = createTransport();
+    this.#credentials = new Credentials(context, transport);
+    this.options = { ...transport, region, endpoint, credentials: this.#credentials.provider };
+    this.ec2 = new EC2Client(this.options);
     // One region of each partition serves the prices of all.
-    this.pricing = new PricingClient({ ...shared, region: region.startsWith('cn-') ? 'cn-northwest-1' : 'us-east-1' });
+    const pricingRegion = region.startsWith('cn-') ? 'cn-northwest-1' : 'us-east-1';
+    this.pricing = new PricingClient({ ...this.options, region: pricingRegion });
   }
 
   async send<T>(
@@ -54,10 +58,14 @@ export class Api {
     hidden: string[] = [],
   ): Promise<T> {
     try {
+      // Before the permit, so that a launch whose keys can't be had is known not to have been sent.
+      await this.#credentials.refresh(call);
       const abortSignal = await call.permit(bucket);
       return await abortable(request({ abortSignal }), abortSignal);
-    } catch (error) {
-      throw classify(error, this.context.clock.now(), [...this.#hidden, ...hidden]);
+    } catch (thrown) {
+      const error = classify(thrown, this.context.clock.now(), [...this.#credentials.hidden(), ...hidden]);
+      if (refusesKeys(error)) this.#credentials.forget();
+      throw error;
     }
   }
 
@@ -76,7 +84,6 @@ export class Api {
   }
 
   close(): void {
-    this.ec2.destroy();
-    this.pricing.destroy();
+    for (const agent of Object.values(this.options.requestHandler)) agent.destroy();
   }
 }

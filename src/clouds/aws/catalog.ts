@@ -4,7 +4,7 @@ import { chunks } from '../kit/calls.js';
 import type { Call, CatalogEntry } from '../provider.js';
 import { type Api, MAX_FILTER_VALUES } from './api.js';
 import type { Images } from './images.js';
-import { Prices } from './prices.js';
+import { licenceOf, Prices } from './prices.js';
 import type { AwsSettings } from './settings.js';
 
 function archOf({ ProcessorInfo }: InstanceTypeInfo): CatalogEntry['arch'] {
@@ -34,6 +34,11 @@ export class Catalog {
     return offers;
   }
 
+  async type(name: string, call: Call): Promise<InstanceTypeInfo | undefined> {
+    await this.#learn([name], call);
+    return this.#types.get(name);
+  }
+
   /** Asks through a filter, so that an unknown type fails no other. */
   async #learn(types: string[], call: Call): Promise<void> {
     const unknown = [...new Set(types)].filter((type) => !this.#types.has(type));
@@ -54,14 +59,13 @@ export class Catalog {
     const image = await this.images.known(settings.image, call);
     const rootGiB = image?.BlockDeviceMappings?.find((disk) => disk.DeviceName === image.RootDeviceName)?.Ebs
       ?.VolumeSize;
-    const windows = /windows/i.test(image?.Platform ?? settings.image);
     return {
       cpu: info.VCpuInfo?.DefaultVCpus,
       memory: info.MemoryInfo?.SizeInMiB,
       gpu: (info.GpuInfo?.Gpus ?? []).reduce((sum, { Count = 0 }) => sum + Count, 0),
       disk: settings.rootDisk?.size ?? (rootGiB && rootGiB * 1024),
       arch: archOf(info),
-      costPerHour: costPerHour ?? (await this.#prices.get(type, market, windows, call)),
+      costPerHour: costPerHour ?? (await this.#prices.get(type, market, licenceOf(image, settings.image), call)),
     };
   }
 }

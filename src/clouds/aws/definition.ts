@@ -73,6 +73,13 @@ function* machineFaults(machine: Machine<AwsSettings>, pool: Pool): Generator<Fa
       remedy: 'Spell it as RunInstances does, such as CpuOptions',
     };
   }
+  if (settings.capacityBlock && (machine.market === 'spot' || (settings.reservation ?? 'none') !== 'none')) {
+    yield {
+      path: ['capacityBlock'],
+      message: "can't be used by a spot machine, or beside `reservation`",
+      remedy: 'Set it on an on-demand machine that has no `reservation`',
+    };
+  }
   yield* networkFaults(settings);
   yield* reservationFaults(machine);
   yield* tagFaults(tags, TAG_RULES);
@@ -91,6 +98,7 @@ export const aws: CloudDefinition<AwsSettings> = {
     'publicAddress',
     'placement',
     'reservation',
+    'capacityBlock',
     'accelerators',
     'networkInterfaces',
   ],

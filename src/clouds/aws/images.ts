@@ -12,15 +12,22 @@ import type { Call } from '../provider.js';
 import type { Api } from './api.js';
 import type { AwsRequest } from './request.js';
 
+const PARAMETER = 'resolve:ssm:';
+const HOUR_MS = 3_600_000;
+
 /** An image's disks never change, so a repeated launch comes out the same. */
 export class Images {
-  readonly #cache: Cache<Image>;
+  readonly #byId: Cache<Image>;
+  readonly #byParameter: Cache<Image>;
 
   constructor(private readonly api: Api) {
-    this.#cache = new Cache(api.context.clock, () => Number.POSITIVE_INFINITY);
+    this.#byId = new Cache(api.context.clock, () => Number.POSITIVE_INFINITY);
+    this.#byParameter = new Cache(api.context.clock, () => HOUR_MS);
   }
 
-  async read(id: string, call: Call): Promise<Image> {
+  /** Takes an AMI id, or a parameter as `image` names one. */
+  async read(name: string, call: Call): Promise<Image> {
+    const id = name.startsWith(PARAMETER) ? await this.#resolve(name.slice(PARAMETER.length), call) : name;
     const command = new DescribeImagesCommand({ ImageIds: [id] });
     const { Images: [image] = [] } = await this.api.send(call, 'read', (to) => this.api.ec2.send(command, to));
     if (image) return image;
@@ -28,15 +35,29 @@ export class Images {
     throw new CloudError('invalid', 'InvalidAMIID.NotFound', `The image ${id} is not available`, { remedy });
   }
 
-  /** Undefined for an image that a parameter names, or that cannot be read now. A throttle soon passes, so it throws. */
-  async known(id: string, call: Call): Promise<Image | undefined> {
-    return id.startsWith('ami-') ? this.#cache.tryGet(id, () => this.read(id, call), isThrottle) : undefined;
+  async #resolve(parameter: string, call: Call): Promise<string> {
+    const { GetParametersCommand, SSMClient } = await import('@aws-sdk/client-ssm');
+    const client = new SSMClient(this.api.options);
+    const command = new GetParametersCommand({ Names: [parameter] });
+    const { Parameters: [found] = [] } = await this.api.send(call, 'read', (to) => client.send(command, to));
+    if (found?.Value?.startsWith('ami-')) return found.Value;
+    const message = `The parameter ${parameter} ${found ? 'holds no AMI id' : 'does not exist'}`;
+    const remedy = 'Set `image` to a parameter of this region that holds an AMI id';
+    throw new CloudError('invalid', 'SsmInvalidParameter', message, { remedy });
+  }
+
+  /** Undefined for an image that cannot be read now. A throttle soon passes, so it throws. */
+  known(name: string, call: Call): Promise<Image | undefined> {
+    const cache = name.startsWith(PARAMETER) ? this.#byParameter : this.#byId;
+    return cache.tryGet(name, () => this.read(name, call), isThrottle);
   }
 
   /** Adds the root disk, and overrules an image that would keep its volumes after termination. */
   async withDisks({ input, root }: AwsRequest, call: Call): Promise<RunInstancesRequest> {
     const id = input.ImageId ?? '';
-    const image = (await this.known(id, call)) ?? (root && !root.device ? await this.read(id, call) : undefined);
+    // A parameter may name another image by the time of a repeat.
+    const known = id.startsWith('ami-') ? await this.known(id, call) : undefined;
+    const image = known ?? (root && !root.device ? await this.read(id, call) : undefined);
     const disks = image?.BlockDeviceMappings ?? [];
     const mappings = new Map<string | undefined, BlockDeviceMapping>();
     const map = (DeviceName: string | undefined, ebs?: EbsBlockDevice): void => {

@@ -29,6 +29,7 @@ export function toInstance(found: Ec2Instance, owner: Ownership): Instance {
     type: found.InstanceType,
     zone,
     address: found.PrivateIpAddress || undefined,
+    publicAddress: found.PublicIpAddress || undefined,
     providerId: zone && `aws:///${zone}/${id}`,
     preempted: reason.startsWith('Server.SpotInstance') || undefined,
     error: stateError(reason, found.StateReason?.Message),

@@ -1,4 +1,4 @@
-import { type _InstanceType, DescribeSpotPriceHistoryCommand, type SpotPrice } from '@aws-sdk/client-ec2';
+import { type _InstanceType, DescribeSpotPriceHistoryCommand, type Image, type SpotPrice } from '@aws-sdk/client-ec2';
 import { GetProductsCommand } from '@aws-sdk/client-pricing';
 import type { Market } from '../../model/states.js';
 import { Cache } from '../kit/cache.js';
@@ -6,6 +6,24 @@ import type { Call } from '../provider.js';
 import type { Api } from './api.js';
 
 const HOUR_MS = 3_600_000;
+
+const LINUX = 'RunInstances';
+const WINDOWS = 'RunInstances:0002';
+const OWN_RED_HAT = 'RunInstances:00g0';
+
+/** The licences that have spot prices of their own. */
+const SPOT_PRODUCTS: Record<string, string> = {
+  [LINUX]: 'Linux/UNIX',
+  [WINDOWS]: 'Windows',
+  'RunInstances:0010': 'Red Hat Enterprise Linux',
+  'RunInstances:000g': 'SUSE Linux',
+};
+
+/** The code that an image's licences are billed under. Of an image that can't be read, only the name is known. */
+export function licenceOf(image: Image | undefined, name: string): string {
+  const code = image?.UsageOperation ?? (/windows/i.test(image?.Platform ?? name) ? WINDOWS : LINUX);
+  return code === OWN_RED_HAT ? LINUX : code;
+}
 
 interface Product {
   terms?: { OnDemand?: Record<string, { priceDimensions?: Record<string, { pricePerUnit?: { USD?: string } }> }> };
@@ -26,21 +44,25 @@ export class Prices {
     this.#caches = { 'on-demand': new Cache(clock, () => 24 * HOUR_MS), spot: new Cache(clock, () => HOUR_MS / 2) };
   }
 
-  get(type: string, market: Market, windows: boolean, call: Call): Promise<number | undefined> {
-    return this.#caches[market].tryGet(`${type}/${windows}`, () =>
-      market === 'spot' ? this.#spot(type, windows, call) : this.#onDemand(type, windows, call),
-    );
+  async get(type: string, market: Market, licence: string, call: Call): Promise<number | undefined> {
+    const key = `${type}/${licence}`;
+    if (market !== 'spot') return this.#caches[market].tryGet(key, () => this.#onDemand(type, licence, call));
+    const product = SPOT_PRODUCTS[licence];
+    if (product) return this.#caches.spot.tryGet(key, () => this.#spot(type, product, call));
+    // Any other licence is counted at what it adds on demand.
+    const spot = await this.get(type, 'spot', LINUX, call);
+    const licensed = await this.get(type, 'on-demand', licence, call);
+    const plain = await this.get(type, 'on-demand', LINUX, call);
+    return spot && licensed && plain && spot + licensed - plain;
   }
 
-  async #onDemand(instanceType: string, windows: boolean, call: Call): Promise<number | undefined> {
+  async #onDemand(instanceType: string, operation: string, call: Call): Promise<number | undefined> {
     const { api } = this;
     const Filters = Object.entries({
       instanceType,
       regionCode: api.context.provisioner.settings.region,
-      operatingSystem: windows ? 'Windows' : 'Linux',
-      licenseModel: 'No License required',
+      operation,
       tenancy: 'Shared',
-      preInstalledSw: 'NA',
       capacitystatus: 'Used',
       marketoption: 'OnDemand',
     }).map(([Field, Value]) => ({ Type: 'TERM_MATCH' as const, Field, Value }));
@@ -57,12 +79,12 @@ export class Prices {
     return highest(dimensions.map((dimension) => dimension.pricePerUnit?.USD));
   }
 
-  async #spot(type: string, windows: boolean, call: Call): Promise<number | undefined> {
+  async #spot(type: string, product: string, call: Call): Promise<number | undefined> {
     const { api } = this;
     // A history that starts now holds each zone's current price.
     const input = {
       InstanceTypes: [type as _InstanceType],
-      ProductDescriptions: [windows ? 'Windows' : 'Linux/UNIX'],
+      ProductDescriptions: [product],
       StartTime: new Date(api.context.clock.now()),
     };
     const pages = api.pages(call, (NextToken, to) =>

@@ -8,18 +8,23 @@ import { Api } from './api.js';
 import { attest } from './attest.js';
 import { Catalog } from './catalog.js';
 import { check } from './check.js';
+import { adviseFewer } from './errors.js';
 import { Images } from './images.js';
 import { describe, search, toInstance } from './instances.js';
-import { remove } from './remove.js';
+import { Remover } from './remove.js';
 import { type AwsRequest, prepare } from './request.js';
 import type { AwsSettings } from './settings.js';
 
 const MAX_BATCH = 1000;
 
 async function launch(api: Api, images: Images, request: AwsRequest, call: Call): Promise<Outcome> {
-  const { MaxCount, UserData = '' } = request.input;
+  const { MinCount, MaxCount, UserData = '' } = request.input;
   const command = new RunInstancesCommand(await images.withDisks(request, call));
-  const { Instances = [] } = await api.send(call, undefined, (to) => api.ec2.send(command, to), [UserData]);
+  const { Instances = [] } = await api
+    .send(call, undefined, (to) => api.ec2.send(command, to), [UserData])
+    .catch((error: unknown) => {
+      throw MinCount === MaxCount ? error : adviseFewer(asCloudError(error));
+    });
   // EC2 launches at least `MinCount` or fails, so an empty success came from something in between.
   if (!Instances.length) throw new CloudError('unknown', 'EmptyReply', 'The reply to RunInstances names no instance');
   const instances = Instances.map((found) => toInstance(found, request.owner));
@@ -52,6 +57,7 @@ export function createProvider(context: ProviderContext<AwsSettings>): Provider<
   const api = new Api(context);
   const images = new Images(api);
   const catalog = new Catalog(api, images);
+  const remover = new Remover(api);
   const maxBatch = Math.min(MAX_BATCH, context.provisioner.rateLimits.instances?.burst ?? MAX_BATCH);
   return {
     traits: { maxBatch, maxParallel: 4, replay: 'safe' },
@@ -60,11 +66,11 @@ export function createProvider(context: ProviderContext<AwsSettings>): Provider<
     follow: (request, _handle, call) => follow(api, request, call),
     list: (call) => search(api, { [`tag:${TAGS.cluster}`]: [context.cluster] }, call),
     describe: async (refs, call) => inOwnAccount(api, await describe(api, refs, call), call),
-    remove: async (refs, call) => inOwnAccount(api, await remove(api, refs, call), call),
+    remove: async (refs, call) => inOwnAccount(api, await remover.remove(refs, call), call),
     catalog: (machines, call) => catalog.offers(machines, call),
     console: (ref, call) => readConsole(api, ref, call),
     attest: async (proof, { id }) => attest(context, proof, id),
-    check: (machines, call) => check(api, images, machines, call),
+    check: (machines, call) => check(api, images, catalog, machines, call),
     close: async () => api.close(),
   };
 }

@@ -1,58 +1,106 @@
 import { TerminateInstancesCommand } from '@aws-sdk/client-ec2';
-import { asCloudError, type CloudError } from '../errors.js';
+import { asCloudError, CloudError } from '../errors.js';
 import { chunks, isThrottle } from '../kit/calls.js';
+import { neverConnected } from '../kit/launch.js';
+import { timeSlice } from '../kit/slice.js';
 import type { Call, Instance, Missing } from '../provider.js';
 import type { Api } from './api.js';
 import { describe } from './instances.js';
 
-type Answers = Map<string, Missing | 'going' | CloudError>;
+type Answer = Missing | 'going' | CloudError;
+type Answers = Map<string, Answer>;
 
-const MAX_IDS = 1000;
+/** By how often an id has been in a call that failed. So none is sent more than three times in a pass. */
+const BATCH_SIZES = [1000, 25, 1];
+const ALONE = BATCH_SIZES.length - 1;
 
-/** One bad id fails a whole call. So those that its error names are set aside, or else the batch is halved. */
-async function terminate(api: Api, ids: string[], call: Call, answers: Answers, unseen: boolean): Promise<void> {
-  try {
-    await call.permit('removals', ids.length);
-    const command = new TerminateInstancesCommand({ InstanceIds: ids });
-    const { TerminatingInstances = [] } = await api.send(call, 'remove', (to) => api.ec2.send(command, to));
-    for (const id of ids) answers.set(id, 'going');
-    for (const { InstanceId = '', CurrentState } of TerminatingInstances) {
-      if (CurrentState?.Name === 'terminated') answers.set(InstanceId, 'gone');
-    }
-  } catch (thrown) {
-    const error = asCloudError(thrown);
-    // A policy that goes by tags also denies an instance that no longer exists, since that has none.
-    const denied = error.code === 'UnauthorizedOperation';
-    const missing = error.code === 'InvalidInstanceID.NotFound' || (unseen && denied);
-    // The end of a long message is cut off, perhaps within an id, which then matches none.
-    const named = new Set(error.kind === 'invalid' || denied ? error.message.match(/\bi-[0-9a-z]+/g) : []);
-    const rest = ids.filter((id) => !named.has(id));
-    const halve = rest.length === ids.length && ids.length > 1 && error.kind === 'invalid';
-    for (const id of ids) answers.set(id, missing ? 'absent' : error);
-    if (rest.length === ids.length && !halve) return;
-    for (const part of chunks(rest, halve ? Math.ceil(ids.length / 2) : MAX_IDS)) {
-      await terminate(api, part, call, answers, unseen);
-    }
-  }
+/** Whether a smaller batch would fare no better. */
+function failsAll(error: CloudError): boolean {
+  return (
+    error.kind === 'throttled' ||
+    neverConnected(error) ||
+    (error.kind === 'auth' && error.code !== 'UnauthorizedOperation')
+  );
 }
 
-/** Looks first, so that waiting for a deletion costs only the cheap calls. */
-export async function remove(api: Api, refs: string[], call: Call): Promise<Answers> {
-  const found = await describe(api, refs, call).catch((thrown: unknown) => {
-    if (isThrottle(thrown)) throw thrown;
-    // A zone's outage can fail a listing, and must not keep instances alive elsewhere.
-    return new Map<string, Instance | Missing>();
-  });
-  const answers: Answers = new Map();
-  const alive: string[] = [];
-  const unseen: string[] = [];
-  for (const ref of refs) {
-    const instance = found.get(ref);
-    if (typeof instance === 'string') unseen.push(ref);
-    else if (instance?.state === 'gone' || instance?.state === 'going') answers.set(ref, instance.state);
-    else alive.push(ref);
+function answerTo(state: string | undefined, id: string): Answer {
+  if (state === 'terminated') return 'gone';
+  if (state === 'shutting-down') return 'going';
+  return new CloudError('unknown', 'NotTerminated', `After TerminateInstances, ${id} is ${state ?? 'not mentioned'}`);
+}
+
+/** One bad id fails a whole call, and its error need not say which. So a batch that fails is sent again in parts. */
+export class Remover {
+  /** Kept between calls, so that one which runs out of time is taken up where it stopped. */
+  readonly #failures = new Map<string, number>();
+
+  constructor(private readonly api: Api) {}
+
+  /** Looks first, so that waiting for a deletion costs only the cheap calls. */
+  async remove(refs: string[], call: Call): Promise<Answers> {
+    const found = await describe(this.api, refs, call).catch((thrown: unknown) => {
+      if (isThrottle(thrown)) throw thrown;
+      // A zone's outage can fail a listing, and must not keep instances alive elsewhere.
+      return new Map<string, Instance | Missing>();
+    });
+    const answers: Answers = new Map();
+    for (const [ref, instance] of found) {
+      const state = typeof instance === 'string' ? undefined : instance.state;
+      if (state === 'gone' || state === 'going') answers.set(ref, state);
+    }
+    const unseen = new Set(refs.filter((ref) => typeof found.get(ref) === 'string'));
+    const isOver = timeSlice(this.api.context.clock);
+    for (const ids of this.#batches(refs, unseen, answers)) {
+      if (isOver() || !(await this.#terminate(ids, unseen, answers, call))) break;
+    }
+    for (const [ref, answer] of answers) if (!(answer instanceof CloudError)) this.#failures.delete(ref);
+    return answers;
   }
-  for (const ids of chunks(alive, MAX_IDS)) await terminate(api, ids, call, answers, false);
-  for (const ids of chunks(unseen, MAX_IDS)) await terminate(api, ids, call, answers, true);
-  return answers;
+
+  #failuresOf(id: string): number {
+    return this.#failures.get(id) ?? 0;
+  }
+
+  /** Ids that EC2 did not describe are likely to fail, so they go apart. Those that have failed most go last. */
+  *#batches(refs: string[], unseen: Set<string>, answers: Answers): Generator<string[]> {
+    for (const [level, size] of BATCH_SIZES.entries()) {
+      const due = refs.filter((id) => !answers.has(id) && Math.min(this.#failuresOf(id), ALONE) === level);
+      const batches = [false, true].flatMap((missing) =>
+        chunks(
+          due.filter((id) => unseen.has(id) === missing),
+          size,
+        ),
+      );
+      yield* batches.sort(([a = ''], [b = '']) => this.#failuresOf(a) - this.#failuresOf(b));
+    }
+  }
+
+  /** False if no further call should be made. */
+  async #terminate(ids: string[], unseen: Set<string>, answers: Answers, call: Call): Promise<boolean> {
+    const { api } = this;
+    try {
+      await call.permit('removals', ids.length);
+      const command = new TerminateInstancesCommand({ InstanceIds: ids });
+      const { TerminatingInstances = [] } = await api.send(call, 'remove', (to) => api.ec2.send(command, to));
+      const states = new Map(TerminatingInstances.map((change) => [change.InstanceId, change.CurrentState?.Name]));
+      for (const id of ids) answers.set(id, answerTo(states.get(id), id));
+      return true;
+    } catch (thrown) {
+      const error = asCloudError(thrown);
+      if (failsAll(error)) {
+        for (const id of ids) answers.set(id, error);
+        return false;
+      }
+      // The end of a long message is cut off, perhaps within an id, which then matches none.
+      const named = new Set(ids.length === 1 ? ids : error.message.match(/\bi-[0-9a-z]+/g));
+      // A policy that goes by tags also denies an instance that no longer exists, since that has none.
+      const isMissing = (id: string): boolean =>
+        error.code === 'InvalidInstanceID.NotFound' || (unseen.has(id) && error.code === 'UnauthorizedOperation');
+      for (const id of ids) {
+        if (named.has(id)) answers.set(id, isMissing(id) ? 'absent' : error);
+        this.#failures.set(id, Math.max(this.#failuresOf(id) + 1, named.has(id) ? ALONE : 0));
+      }
+      return true;
+    }
+  }
 }

@@ -70,7 +70,7 @@ export function prepare({
   whole,
   userData,
 }: LaunchSpec<AwsSettings>): AwsRequest {
-  const { image, identity, sshKey, placement, reservation, rootDisk } = machine.settings;
+  const { image, identity, sshKey, placement, reservation, capacityBlock, rootDisk } = machine.settings;
   const spot = machine.market === 'spot';
   const tags = { Name: `${owner.cluster}-${owner.pool}`, ...machine.tags, ...ownerTags(owner) };
   const Tags = Object.entries(tags).map(([Key, Value]) => ({ Key, Value }));
@@ -89,6 +89,10 @@ export function prepare({
   if (placement)
     chosen.Placement = /^pg-[0-9a-f]{17}$/.test(placement) ? { GroupId: placement } : { GroupName: placement };
   if (reservation && !spot) chosen.CapacityReservationSpecification = reservationOf(reservation);
+  if (capacityBlock) {
+    chosen.CapacityReservationSpecification = reservationOf(capacityBlock);
+    chosen.InstanceMarketOptions = { MarketType: 'capacity-block' };
+  }
   if (spot) {
     // A persistent request would launch again by itself, outside any cap.
     const SpotOptions = { SpotInstanceType: 'one-time', InstanceInterruptionBehavior: 'terminate' } as const;

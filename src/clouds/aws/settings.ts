@@ -26,13 +26,36 @@ const networkInterface = z.strictObject({
   securityGroups: z.array(id('sg')).optional(),
 });
 
+const auth = z
+  .strictObject({
+    accessKeyId: textOrSecret.optional(),
+    secretAccessKey: secret.optional(),
+    sessionToken: secret.optional(),
+    assumeRole: z
+      .string()
+      .regex(
+        /^arn:aws[a-z-]*:iam::\d{12}:role\/\S+$/,
+        "must be a role's ARN, such as arn:aws:iam::111122223333:role/muster",
+      )
+      .optional(),
+    externalId: textOrSecret.optional(),
+  })
+  .superRefine((given, context) => {
+    const hasKeys = given.accessKeyId || given.secretAccessKey || given.sessionToken || !given.assumeRole;
+    const needed = [
+      ...(hasKeys ? (['accessKeyId', 'secretAccessKey'] as const) : []),
+      ...(given.externalId ? (['assumeRole'] as const) : []),
+    ];
+    for (const key of needed.filter((name) => !given[name])) {
+      context.addIssue({ code: 'custom', path: [key], message: 'is required' });
+    }
+  });
+
 export const schema = z.strictObject({
   region: z.string().regex(/^[a-z]+(-[a-z]+)+-\d+$/, 'must be a region, such as us-east-1'),
   image: z.string().regex(/^(ami-[0-9a-z-]+|resolve:ssm:\S+)$/, 'must be an AMI id, or resolve:ssm: and a parameter'),
   subnets: z.array(id('subnet')).min(1),
-  auth: z
-    .strictObject({ accessKeyId: textOrSecret, secretAccessKey: secret, sessionToken: secret.optional() })
-    .optional(),
+  auth: auth.optional(),
   rootDisk: rootDisk.optional(),
   securityGroups: z.array(id('sg')).optional(),
   /** An instance profile's name or ARN. */
@@ -47,6 +70,8 @@ export const schema = z.strictObject({
     .string()
     .regex(/^(cr-[0-9a-z]+|arn:\S+|any|none)$/, "must be a reservation's id, a group's ARN, any or none")
     .optional(),
+  /** A Capacity Block's reservation. */
+  capacityBlock: id('cr').optional(),
   accelerators: lacking('On AWS, accelerators come with the instance type: choose one such as g6.xlarge'),
   networkInterfaces: z.array(networkInterface).min(1).optional(),
   /** AWS's RSA certificates for the region, in PEM. */

@@ -1,6 +1,7 @@
 import type { ResourceSku } from '@azure/arm-compute';
 import type { Machine } from '../../config/types.js';
 import { Cache } from '../kit/cache.js';
+import { isThrottle } from '../kit/calls.js';
 import type { Call, CatalogEntry } from '../provider.js';
 import type { Azure } from './client.js';
 import type { AzureSettings } from './settings.js';
@@ -20,22 +21,25 @@ function priceOf(rows: Price[], { market, settings }: Machine<AzureSettings>): n
   const windows = /windows/i.test(settings.image);
   const prices = rows
     .filter(({ productName, skuName }) => !/Low Priority|Cloud ?Services/i.test(`${productName} ${skuName}`))
-    .filter(({ productName }) => productName.endsWith(' Windows') === windows)
+    .filter(({ productName }) => /\bWin(dows)?\b/i.test(productName) === windows)
     .filter(({ skuName }) => skuName.endsWith(' Spot') === (market === 'spot'))
     .filter(({ unitOfMeasure, retailPrice }) => unitOfMeasure === '1 Hour' && retailPrice > 0);
   return prices.length ? Math.max(...prices.map(({ retailPrice }) => retailPrice)) : undefined;
 }
 
-function shapeOf({ capabilities = [] }: ResourceSku): CatalogEntry {
-  const values = new Map(capabilities.map(({ name, value }) => [name, value]));
-  const amount = (name: string): number | undefined => Number(values.get(name)) || undefined;
+export function capabilityOf({ capabilities = [] }: ResourceSku, name: string): string | undefined {
+  return capabilities.find((capability) => capability.name === name)?.value;
+}
+
+function shapeOf(size: ResourceSku): CatalogEntry {
+  const amount = (name: string): number | undefined => Number(capabilityOf(size, name)) || undefined;
   const gibibytes = amount('MemoryGB');
   return {
     // A constrained size, such as Standard_E8-2s_v5, has fewer CPUs than its `vCPUs` says.
     cpu: amount('vCPUsAvailable') ?? amount('vCPUs'),
     memory: gibibytes && Math.round(gibibytes * 1024),
     gpu: amount('GPUs') ?? 0,
-    arch: values.get('CpuArchitectureType') === 'Arm64' ? 'arm64' : 'amd64',
+    arch: capabilityOf(size, 'CpuArchitectureType') === 'Arm64' ? 'arm64' : 'amd64',
   };
 }
 
@@ -49,15 +53,21 @@ export class Catalog {
   }
 
   async size(type: string, call: Call): Promise<ResourceSku | undefined> {
-    const sizes = await this.#sizes.get('', async () => {
-      const found = new Map<string, ResourceSku>();
-      const filter = `location eq '${this.azure.settings.region}'`;
-      for await (const sku of this.azure.compute(call, 'list').resourceSkus.list({ filter })) {
-        if (sku.resourceType === 'virtualMachines' && sku.name) found.set(sku.name.toLowerCase(), sku);
-      }
-      return found;
-    });
-    return sizes.get(type.toLowerCase());
+    return (await this.#sizes.get('', () => this.#fetchSizes(call))).get(type.toLowerCase());
+  }
+
+  /** For a launch, which can do without. A throttle soon passes, so it throws. */
+  async sizeIfKnown(type: string, call: Call): Promise<ResourceSku | undefined> {
+    return (await this.#sizes.tryGet('', () => this.#fetchSizes(call), isThrottle))?.get(type.toLowerCase());
+  }
+
+  async #fetchSizes(call: Call): Promise<Map<string, ResourceSku>> {
+    const found = new Map<string, ResourceSku>();
+    const filter = `location eq '${this.azure.settings.region}'`;
+    for await (const sku of this.azure.compute(call, 'list').resourceSkus.list({ filter })) {
+      if (sku.resourceType === 'virtualMachines' && sku.name) found.set(sku.name.toLowerCase(), sku);
+    }
+    return found;
   }
 
   async offer(machine: Machine<AzureSettings>, call: Call): Promise<CatalogEntry> {

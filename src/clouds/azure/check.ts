@@ -1,83 +1,132 @@
+import type { ResourceSku } from '@azure/arm-compute';
 import type { Machine } from '../../config/types.js';
-import { type Probes, problem, runProbes } from '../kit/probes.js';
+import { Cache } from '../kit/cache.js';
+import { nameAmong, type Probes, problem, runProbes, unchecked } from '../kit/probes.js';
 import { readText } from '../kit/settings.js';
 import type { Call, Check } from '../provider.js';
+import type { Attestor } from './attest.js';
 import type { Catalog } from './catalog.js';
+import { type ImageFacts, readImage } from './check-image.js';
+import { checkFit, checkOffer, checkQuota } from './check-size.js';
 import type { Azure } from './client.js';
 import { unlessMissing } from './errors.js';
-import { NETWORK_API } from './instances.js';
-import { imageReference, subnetId } from './request.js';
+import { NETWORK_API, networkPath } from './instances.js';
+import { searchGroup } from './parts.js';
+import { subnetId } from './request.js';
 import { type AzureSettings, SSH_PUBLIC_KEY } from './settings.js';
 
-const GALLERY_API = 'api-version=2024-03-03';
+type AzureMachine = Machine<AzureSettings>;
 
-async function imageExists(azure: Azure, image: string, call: Call): Promise<boolean> {
-  const { subscription, region } = azure.settings;
-  const { publisher, offer = '', sku = '', version, id } = imageReference(image);
-  if (publisher) {
-    const { virtualMachineImages } = azure.compute(call, 'read');
-    const versions = await unlessMissing(virtualMachineImages.list(region, publisher, offer, sku));
-    return !!versions?.some(({ name }) => version === 'latest' || name === version);
-  }
-  const path = id ?? `/subscriptions/${subscription}/providers/Microsoft.Compute/locations/${region}${image}`;
-  const api = /galleries\//i.test(path) ? GALLERY_API : 'api-version=2024-07-01';
-  const url = `${encodeURI(path.replace(/\/versions\/latest$/i, ''))}?${api}`;
-  return !!(await unlessMissing(azure.request('get', url, call, 'read')));
+/** Images whose licence Azure bills by a meter of its own. */
+const LICENSED = /^(RedHat:|SUSE:sles|Canonical:.*\bpro\b)(?!.*byos)/i;
+
+interface Subnet {
+  properties?: { natGateway?: object; routeTable?: object; defaultOutboundAccess?: boolean };
 }
 
-async function checkType(
-  catalog: Catalog,
-  { type, market, settings }: Machine<AzureSettings>,
+async function readSubnet(
+  azure: Azure,
+  settings: AzureSettings,
+  name: string,
   call: Call,
-): Promise<string> {
-  const remedy = `Choose from \`az vm list-skus --location ${settings.region} --output table\``;
-  const size = await catalog.size(type, call);
-  if (!size) throw problem(`${settings.region} has no size ${type}`, remedy);
-  const restrictions = size.restrictions ?? [];
-  if (restrictions.some((restriction) => restriction.type === 'Location')) {
-    throw problem(`This subscription may not use ${type} in ${settings.region}`, remedy);
+): Promise<Subnet | undefined> {
+  const path = `${encodeURI(subnetId(settings, name))}?${NETWORK_API}`;
+  return (await unlessMissing(azure.request<Subnet>('get', path, call, 'read')))?.body;
+}
+
+function wayOut(subnet: Subnet | undefined): string {
+  if (!subnet) throw unchecked("The subnet can't be read");
+  const { natGateway, routeTable, defaultOutboundAccess } = subnet.properties ?? {};
+  if (natGateway) return 'through a NAT gateway';
+  if (defaultOutboundAccess !== false) return "through Azure's default outbound access";
+  if (routeTable) throw unchecked('The subnet is private, and its route table decides where nodes can reach');
+  throw problem(
+    'The subnet is private, and has no NAT gateway or route table',
+    'Attach a NAT gateway to it, or set `publicAddress: true`',
+  );
+}
+
+/** The service makes these only once it has a VM, and would learn of a missing permission too late. */
+function addListings(probes: Probes, azure: Azure, call: Call): void {
+  const { resourceGroup } = azure.settings;
+  probes.set('listing of power states', async () => {
+    await azure.compute(call, 'list').virtualMachines.listAll({ statusOnly: 'true' }).next();
+    return 'allowed';
+  });
+  probes.set('listing of interfaces', async () => {
+    await azure.request('get', networkPath(azure, 'networkInterfaces'), call, 'list');
+    return 'allowed';
+  });
+  probes.set("search for a deleted VM's parts", async () => {
+    await searchGroup(azure, resourceGroup, call);
+    return 'allowed';
+  });
+}
+
+function addSettings(probes: Probes, azure: Azure, { settings, costPerHour }: AzureMachine, call: Call): void {
+  const { image, subnet, sshPublicKey, publicAddress, networkInterfaces = [{}] } = settings;
+  for (const { subnet: name = subnet } of networkInterfaces) {
+    probes.set(`subnet ${name}`, async () => {
+      if (await readSubnet(azure, settings, name, call)) return 'found';
+      throw problem(`There is no subnet ${name}`, 'Check `subnet`; `az network vnet subnet list` shows them');
+    });
   }
-  const barred = restrictions.flatMap(({ restrictionInfo }) => restrictionInfo?.zones ?? []);
-  const open = (size.locationInfo ?? []).flatMap(({ zones = [] }) => zones).filter((zone) => !barred.includes(zone));
-  const closed = settings.zones?.filter((zone) => !open.includes(zone));
-  if (closed?.length) throw problem(`This subscription can't have ${type} in zone ${closed.join(', ')}`, remedy);
-  const noSpot = size.capabilities?.some(({ name, value }) => name === 'LowPriorityCapable' && value === 'False');
-  if (market === 'spot' && noSpot) throw problem(`${type} is not sold as spot`, 'Set `market: on-demand`');
-  return `offered in ${settings.region}`;
+  const primary = networkInterfaces[0]?.subnet ?? subnet;
+  if (!publicAddress) {
+    probes.set(`way out of ${primary}`, async () => wayOut(await readSubnet(azure, settings, primary, call)));
+  }
+  if (!SSH_PUBLIC_KEY.test(readText(sshPublicKey, azure.context.secrets).trim())) {
+    probes.set('sshPublicKey', async () => {
+      throw problem('It is not an RSA or Ed25519 public key', 'Give the one line of a .pub file');
+    });
+  }
+  if (LICENSED.test(image) && costPerHour === undefined) {
+    probes.set(`licence of ${image}`, async () => {
+      throw unchecked('Azure bills it apart from the size, so the price leaves it out', 'Set `costPerHour`');
+    });
+  }
 }
 
 export function check(
   azure: Azure,
   catalog: Catalog,
-  machines: Machine<AzureSettings>[],
+  attestor: Attestor,
+  machines: AzureMachine[],
   call: Call,
 ): Promise<Check[]> {
+  const images = new Cache<ImageFacts | undefined>(azure.context.clock, () => Number.POSITIVE_INFINITY);
+  const imageOf = (image: string): Promise<ImageFacts | undefined> =>
+    images.get(image, () => readImage(azure, image, call));
+  const sizeOf = async ({ type }: AzureMachine): Promise<ResourceSku> => {
+    const size = await catalog.size(type, call).catch(() => undefined);
+    if (!size) throw unchecked("The size can't be read");
+    return size;
+  };
+
   const probes: Probes = new Map();
   probes.set('credentials', async () => {
     await azure.compute(call, 'list').virtualMachines.list(azure.settings.resourceGroup).next();
     return `can list the VMs of ${azure.settings.resourceGroup}`;
   });
+  addListings(probes, azure, call);
+  if (azure.settings.identityCertificates) {
+    probes.set('identity certificates', async () => `${attestor.anchors().length} can be used`);
+  }
   for (const machine of machines) {
-    const { image, subnet, sshPublicKey, networkInterfaces = [{}] } = machine.settings;
+    const { image, zones } = machine.settings;
     probes.set(`image ${image}`, async () => {
-      if (await imageExists(azure, image, call)) return 'found';
+      if (await imageOf(image)) return 'found';
       throw problem(`There is no image ${image}`, 'Check `image`; `az vm image list` shows what the region has');
     });
-    for (const { subnet: name = subnet } of networkInterfaces) {
-      probes.set(`subnet ${name}`, async () => {
-        const path = `${encodeURI(subnetId(machine.settings, name))}?${NETWORK_API}`;
-        if (await unlessMissing(azure.request('get', path, call, 'read'))) return 'found';
-        throw problem(`There is no subnet ${name}`, 'Check `subnet`; `az network vnet subnet list` shows them');
-      });
-    }
-    const key = readText(sshPublicKey, azure.context.secrets);
-    if (!SSH_PUBLIC_KEY.test(key.trim())) {
-      probes.set('sshPublicKey', async () => {
-        throw problem('It is not an RSA or Ed25519 public key', 'Give the one line of a .pub file');
-      });
-    }
-    const zones = machine.settings.zones ? ` in zones ${machine.settings.zones.join(', ')}` : '';
-    probes.set(`type ${machine.type} (${machine.market})${zones}`, () => checkType(catalog, machine, call));
+    addSettings(probes, azure, machine, call);
+    const sold = `${machine.type} (${machine.market})`;
+    probes.set(`type ${sold}${zones ? ` in zones ${zones.join(', ')}` : ''}`, async () =>
+      checkOffer(await catalog.size(machine.type, call), machine),
+    );
+    probes.set(`fit of ${nameAmong(machines, machine)}`, async () =>
+      checkFit(await sizeOf(machine), await imageOf(image).catch(() => undefined), machine),
+    );
+    probes.set(`quota of ${sold}`, async () => checkQuota(azure, await sizeOf(machine), machine, call));
   }
   return runProbes(probes);
 }

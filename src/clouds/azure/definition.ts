@@ -57,12 +57,13 @@ export const azure: CloudDefinition<AzureSettings> = {
     'networkProfile.networkInterfaceConfigurations',
   ],
   userData: USER_DATA,
-  // A launch also writes an interface, and Network allows 1,000 writes in five minutes.
   rateLimits: {
     launch: { burst: 200, perSecond: 3 },
     read: { burst: 250, perSecond: 20 },
     list: { burst: 100, perSecond: 4 },
     remove: { burst: 200, perSecond: 3 },
+    // Azure allows 1,000 writes and deletions of interfaces and addresses in five minutes, together.
+    network: { burst: 200, perSecond: 2.6 },
   },
   starter: {
     type: 'Standard_D2s_v5',

@@ -10,8 +10,10 @@ export interface ErrorBody {
 
 const SIGN_IN = 'Check `auth`, and that it belongs to the tenant of `subscription`';
 
+const SETTING = 'Correct the setting that it names';
+
 /** Tried in order against `code: message`. */
-const KNOWN: [RegExp, ErrorClass, string][] = [
+const KNOWN: [RegExp, ErrorClass, string?][] = [
   [
     /^(Overconstrained)?(Zonal)?Allocation(Failed|Request)\w*:|^SkuNotAvailable:/,
     'capacity',
@@ -23,8 +25,22 @@ const KNOWN: [RegExp, ErrorClass, string][] = [
     'quota',
     'Ask for more under Quotas in the Azure portal. Spot VMs have a quota of their own',
   ],
+  [
+    /^DenyAssignmentAuthorizationFailed:|deny assignment/,
+    'auth',
+    'A deny assignment forbids this, whatever the role grants. Ask whoever manages the resource group',
+  ],
+  [
+    /^(KeyVault|DiskEncryptionSet)\w*:/,
+    'invalid',
+    "Check that the disks' key is enabled, and that the disk encryption set may use it",
+  ],
   [/^(Linked)?AuthorizationFailed:/, 'auth', 'Grant the action that it names: see docs/clouds/azure.md'],
-  [/^RequestDisallowedBy\w+:/, 'auth', 'Meet the policy that it names, through `tags`, `region` or the type'],
+  [
+    /^RequestDisallowedBy\w+:/,
+    'auth',
+    "Meet the organisation's policy that it names, through `tags`, `region` or the type, or ask for an exemption",
+  ],
   [/^ScopeLocked:/, 'auth', 'Remove the lock from the resource group or the VM'],
   [/^(Expired|Invalid)AuthenticationToken\w*:/, 'auth', SIGN_IN],
   [/^(ReadOnly)?DisabledSubscription:/, 'auth', 'Enable the subscription again'],
@@ -38,7 +54,13 @@ const KNOWN: [RegExp, ErrorClass, string][] = [
     "Accept the image's terms with `az vm image terms accept`, and set `extra.plan`",
   ],
   [/^InvalidResourceReference:/, 'invalid', 'Check that `subnet` and `securityGroups` exist in this region'],
-  [/^(InvalidParameter|BadRequest):/, 'invalid', 'Correct the setting that it names'],
+  [/^ResourceGroupBeingDeleted:/, 'invalid', 'Set `resourceGroup` to a group that stays'],
+  // These say that the VM exists and is busy, so a launch that meets one has not been refused.
+  [
+    /^(Conflict|AnotherOperationInProgress|OperationPreempted|RetryableError|PreconditionFailed|PropertyChangeNotAllowed):|^OperationNotAllowed:.*(being deleted|marked for deletion|in progress|not running)/is,
+    'unknown',
+  ],
+  [/^(InvalidParameter|BadRequest|OperationNotAllowed|NotSupported):/, 'invalid', SETTING],
 ];
 
 function flatten(body: ErrorBody): ErrorBody[] {
@@ -47,8 +69,8 @@ function flatten(body: ErrorBody): ErrorBody[] {
 
 function byStatus(status: number | undefined): [ErrorClass, string?] {
   if (status === 401 || status === 403) return ['auth', SIGN_IN];
-  if (status === 400 || status === 404) return ['invalid', 'Correct the setting that it names'];
-  return ['unknown'];
+  const refused = status !== undefined && status >= 400 && ![408, 412, 499].includes(status);
+  return refused ? ['invalid', SETTING] : ['unknown'];
 }
 
 /** Without `status`, the error comes from inside an operation or a VM. */

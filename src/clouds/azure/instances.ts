@@ -18,9 +18,20 @@ export interface Place {
   name: string;
 }
 
+interface IpConfiguration {
+  primary?: boolean;
+  privateIPAddress?: string;
+  publicIPAddress?: { id: string };
+}
+
+interface PublicAddress {
+  id: string;
+  properties?: { ipAddress?: string };
+}
+
 interface NetworkInterface {
   id: string;
-  properties?: { ipConfigurations?: { properties?: { primary?: boolean; privateIPAddress?: string } }[] };
+  properties?: { ipConfigurations?: { properties?: IpConfiguration }[] };
 }
 
 export function placeOf(azure: Azure, ref: string): Place {
@@ -33,10 +44,20 @@ function primaryInterface({ networkProfile }: VirtualMachine): string | undefine
   return (interfaces.find(({ primary }) => primary) ?? interfaces[0])?.id;
 }
 
-function addressOf(nic: NetworkInterface | undefined): string | undefined {
+function primaryOf(nic: NetworkInterface | undefined): IpConfiguration | undefined {
   const configurations = nic?.properties?.ipConfigurations ?? [];
-  return (configurations.find(({ properties }) => properties?.primary) ?? configurations[0])?.properties
-    ?.privateIPAddress;
+  return (configurations.find(({ properties }) => properties?.primary) ?? configurations[0])?.properties;
+}
+
+export function networkPath(azure: Azure, type: 'networkInterfaces' | 'publicIPAddresses'): string {
+  return `${azure.groupPath()}/providers/Microsoft.Network/${type}?${NETWORK_API}`;
+}
+
+/** By id, in lowercase. Nothing depends on them, so a failure gives none. */
+async function publicAddresses(azure: Azure, call: Call): Promise<Map<string | undefined, string | undefined>> {
+  const listing = azure.pages<PublicAddress>(networkPath(azure, 'publicIPAddresses'), call);
+  const found = await collect(listing).catch(() => []);
+  return new Map(found.map(({ id, properties }) => [id.toLowerCase(), properties?.ipAddress]));
 }
 
 function stateOf(provisioning: string | undefined, power: string | undefined): InstanceState {
@@ -97,10 +118,10 @@ export async function withAddress(
   const id = primaryInterface(vm);
   const path = id && `${encodeURI(id)}?${NETWORK_API}`;
   const nic = path ? await azure.request<NetworkInterface>('get', path, call, 'read').catch(() => {}) : undefined;
-  return toInstance(azure, group, vm, addressOf(nic?.body));
+  return toInstance(azure, group, vm, primaryOf(nic?.body)?.privateIPAddress);
 }
 
-/** Three listings whatever the number of VMs: Azure keeps tags, power states and addresses apart. */
+/** A few listings whatever the number of VMs: Azure keeps tags, power states and addresses apart. */
 export async function* listInstances(azure: Azure, call: Call): AsyncIterable<Instance> {
   const { resourceGroup, region } = azure.settings;
   const { virtualMachines } = azure.compute(call, 'list');
@@ -109,23 +130,26 @@ export async function* listInstances(azure: Azure, call: Call): AsyncIterable<In
       (vm) => vm.location.replaceAll(' ', '').toLowerCase() === region && toInstance(azure, resourceGroup, vm),
     );
     if (!ours.length) return;
-    const interfacesPath = `${azure.groupPath()}/providers/Microsoft.Network/networkInterfaces?${NETWORK_API}`;
     const [statuses, interfaces] = await Promise.all([
       collect(virtualMachines.listAll({ statusOnly: 'true' })),
-      collect(azure.pages<NetworkInterface>(interfacesPath, call)),
+      collect(azure.pages<NetworkInterface>(networkPath(azure, 'networkInterfaces'), call)),
     ]);
     // The case of a resource group varies from one id to the next.
     const views = new Map(statuses.map((vm) => [vm.id?.toLowerCase(), vm.instanceView]));
     const nics = new Map<string | undefined, NetworkInterface>(interfaces.map((nic) => [nic.id.toLowerCase(), nic]));
+    const networkOf = (vm: VirtualMachine): IpConfiguration | undefined =>
+      primaryOf(nics.get(primaryInterface(vm)?.toLowerCase()));
+    const publics = ours.some((vm) => networkOf(vm)?.publicIPAddress) ? await publicAddresses(azure, call) : undefined;
     for (const listed of ours) {
       let vm: VirtualMachine | undefined = { ...listed, instanceView: views.get(listed.id?.toLowerCase()) };
       // Without its power state, a VM that is at work could be reported as failed.
       if (vm.provisioningState === 'Failed' && !vm.instanceView) {
         vm = await getVm(azure, { group: resourceGroup, name: listed.name ?? '' }, call);
       }
-      const address = addressOf(nics.get(primaryInterface(listed)?.toLowerCase()));
-      const instance = vm && toInstance(azure, resourceGroup, vm, address);
+      const network = networkOf(listed);
+      const instance = vm && toInstance(azure, resourceGroup, vm, network?.privateIPAddress);
       if (!instance) continue;
+      instance.publicAddress = publics?.get(network?.publicIPAddress?.id.toLowerCase());
       // If a node took this VM from a listing, its launch would be closed before `follow` had added the extension.
       const unfinished = awaitsBootstrap(listed) && (instance.state === 'starting' || instance.state === 'running');
       yield unfinished ? { ...instance, nodeId: NOBODY } : instance;

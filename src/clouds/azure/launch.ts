@@ -2,9 +2,10 @@ import type { VirtualMachine, VirtualMachineExtension } from '@azure/arm-compute
 import type { Json } from '../../model/json.js';
 import { asCloudError, CloudError, retryAfterMs } from '../errors.js';
 import type { Call, Outcome } from '../provider.js';
+import { type Catalog, capabilityOf } from './catalog.js';
 import type { Azure } from './client.js';
-import { classify, type ErrorBody } from './errors.js';
 import { awaitsBootstrap, EXTENSION, getVm, toInstance, withAddress } from './instances.js';
+import { operationOf, readOperation } from './operations.js';
 import type { AzureRequest } from './request.js';
 
 const POLL_MS = 5000;
@@ -76,14 +77,37 @@ async function lookUp(azure: Azure, request: AzureRequest, call: Call, failure?:
   return { kind: 'done', instances: [instance] };
 }
 
-export async function launch(azure: Azure, request: AzureRequest, call: Call): Promise<Outcome> {
+/** A repeat can only create, so it does no harm if it comes out otherwise. */
+async function withAcceleration(
+  catalog: Catalog,
+  { vm, accelerate }: AzureRequest,
+  call: Call,
+): Promise<VirtualMachine> {
+  const size = accelerate && (await catalog.sizeIfKnown(vm.hardwareProfile?.vmSize ?? '', call));
+  if (!size || capabilityOf(size, 'AcceleratedNetworkingEnabled') !== 'True') return vm;
+  const networkInterfaceConfigurations = vm.networkProfile?.networkInterfaceConfigurations?.map((nic) =>
+    nic.primary ? { ...nic, enableAcceleratedNetworking: true } : nic,
+  );
+  return { ...vm, networkProfile: { ...vm.networkProfile, networkInterfaceConfigurations } };
+}
+
+/** One for each interface and each public address. */
+function networkWrites({ networkProfile }: VirtualMachine): number {
+  const interfaces = networkProfile?.networkInterfaceConfigurations ?? [];
+  const configurations = interfaces.flatMap(({ ipConfigurations = [] }) => ipConfigurations);
+  return interfaces.length + configurations.filter((each) => each.publicIPAddressConfiguration).length;
+}
+
+export async function launch(azure: Azure, catalog: Catalog, request: AzureRequest, call: Call): Promise<Outcome> {
+  const vm = await withAcceleration(catalog, request, call);
+  await call.permit('network', networkWrites(vm));
   let headers: Record<string, string | undefined> = {};
   let vmId: string | undefined;
   try {
     // Without the condition, a repeat would be an update of a VM that may be at work.
     await azure
       .compute(call)
-      .virtualMachines.createOrUpdate(request.group, request.name, request.vm, {
+      .virtualMachines.createOrUpdate(request.group, request.name, vm, {
         ifNoneMatch: '*',
         onResponse(response) {
           headers = response.headers.toJSON();
@@ -96,8 +120,7 @@ export async function launch(azure: Azure, request: AzureRequest, call: Call): P
     // The VM exists, so a refused look-up must not pass for a refused launch.
     return lookUp(azure, request, call).catch((cause) => ({ kind: 'unknown', error: asCloudError(cause) }));
   }
-  const link = headers['azure-asyncoperation'];
-  return working(azure, { operation: link?.replace(/^https?:\/\/[^/]+/, ''), vmId }, headers['retry-after']);
+  return working(azure, { operation: operationOf(headers), vmId }, headers['retry-after']);
 }
 
 export async function follow(
@@ -107,18 +130,9 @@ export async function follow(
   call: Call,
 ): Promise<Outcome> {
   const { operation, vmId } = (handle ?? {}) as Handle;
-  // Azure forgets an operation after some days, and a narrow role may not read one. Then the VM has the answer.
-  const poll = operation
-    ? await azure
-        .request<{ status: string; error?: ErrorBody }>('get', operation, call, 'read')
-        .catch((error: unknown) => {
-          if (!['auth', 'invalid'].includes(asCloudError(error).kind)) throw error;
-        })
-    : undefined;
-  if (poll && !/^(Succeeded|Failed|Canceled)$/i.test(poll.body.status)) {
-    return working(azure, { operation, vmId }, poll.headers['retry-after']);
-  }
-  const error = poll?.body.error && classify(poll.body.error);
+  const poll = operation ? await readOperation(azure, operation, call) : undefined;
+  if (poll && !poll.ended) return working(azure, { operation, vmId }, poll.retryAfter);
+  const error = poll?.error;
   const outcome = await lookUp(azure, request, call, error);
   if (outcome.kind !== 'unknown' || !error) return outcome;
   // The VM is nowhere to be seen, but its parts may be. As a failed instance it is swept like any other.

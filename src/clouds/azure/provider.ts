@@ -1,15 +1,17 @@
 import { systemRandom } from '../../runtime/random.js';
 import type { ProviderContext } from '../definition.js';
 import { CloudError } from '../errors.js';
-import { eachRef, rethrow, tryEachRef } from '../kit/calls.js';
+import { eachRef, rethrow } from '../kit/calls.js';
 import { launchOnce } from '../kit/launch.js';
 import { type Call, type Instance, type Missing, type Provider, TAGS } from '../provider.js';
+import { Attestor } from './attest.js';
 import { Catalog } from './catalog.js';
 import { check } from './check.js';
 import { Azure } from './client.js';
 import { getVm, listInstances, placeOf, withAddress } from './instances.js';
 import { follow, launch } from './launch.js';
-import { removeVm } from './remove.js';
+import { Parts } from './parts.js';
+import { Remover } from './remove.js';
 import { type AzureRequest, prepare } from './request.js';
 import type { AzureSettings } from './settings.js';
 
@@ -36,17 +38,24 @@ export function createAzureProvider(context: ProviderContext<AzureSettings>): Pr
   const azure = new Azure(context);
   const catalog = new Catalog(azure);
   const passwordSeed = systemRandom().bytes(32);
-  const deleted = new Set<string>();
+  const attestor = new Attestor(context);
+  const parts = new Parts(azure);
+  const remover = new Remover(azure, parts);
   return {
     traits: { maxBatch: 1, maxParallel: 16, replay: 'while-alive' },
     prepare: (spec) => prepare(spec, context.secrets, passwordSeed),
-    launch: (request, call) => launchOnce(call, (watched) => launch(azure, request, watched)),
+    launch: (request, call) => launchOnce(call, (watched) => launch(azure, catalog, request, watched)),
     follow: (request, handle, call) => follow(azure, request, handle, call).catch(rethrow),
-    list: (call) => listInstances(azure, call),
+    async *list(call) {
+      yield* listInstances(azure, call);
+      // No other call comes regularly.
+      await parts.sweep(call);
+    },
     describe: (refs, call) => eachRef(refs, (ref) => describeVm(azure, ref, call)),
-    remove: (refs, call) => tryEachRef(refs, (ref) => removeVm(azure, ref, deleted, call)),
+    remove: (refs, call) => remover.remove(refs, call),
     catalog: (machines, call) => Promise.all(machines.map((machine) => catalog.offer(machine, call))).catch(rethrow),
     console: (ref, call) => readConsole(azure, ref, call).catch(rethrow),
-    check: (machines, call) => check(azure, catalog, machines, call),
+    attest: (proof, { id }, call) => attestor.attest(proof, id, call).catch(rethrow),
+    check: (machines, call) => check(azure, catalog, attestor, machines, call),
   };
 }

@@ -3,7 +3,7 @@ import type { ImageReference, NetworkProfile, OSDisk, OSProfile, VirtualMachine 
 import type { Secrets } from '../../config/secret.js';
 import { mergeExtra } from '../../config/values.js';
 import { readText } from '../kit/settings.js';
-import type { LaunchSpec } from '../provider.js';
+import type { LaunchSpec, Ownership } from '../provider.js';
 import { ownerTags } from '../requests.js';
 import { packUserData } from '../user-data.js';
 import { USER_DATA } from './definition.js';
@@ -13,9 +13,17 @@ export interface AzureRequest {
   group: string;
   name: string;
   vm: VirtualMachine;
+  /** The primary interface is accelerated if the size can be, which only Azure knows. */
+  accelerate?: true;
 }
 
 type Spec = LaunchSpec<AzureSettings>;
+
+export const NAME_PREFIX = 'muster-';
+
+export function vmName({ pool, launch }: Ownership): string {
+  return `${NAME_PREFIX}${pool}-${launch}`;
+}
 
 /** A bare name stands for a resource in the provisioner's group. */
 function resourceId({ subscription, resourceGroup }: AzureSettings, type: string, name: string): string {
@@ -114,7 +122,7 @@ function options({ machine: { settings, market }, zone }: Spec): Partial<Virtual
 /** `seed` is random and is stored nowhere, so nobody can work out a Windows password from it. */
 export function prepare(spec: Spec, secrets: Secrets, seed: Buffer): AzureRequest {
   const { settings, type, extra } = spec.machine;
-  const name = `muster-${spec.owner.pool}-${spec.owner.launch}`;
+  const name = vmName(spec.owner);
   const tags = { ...spec.machine.tags, ...ownerTags(spec.owner) };
   const vm = mergeExtra<VirtualMachine>(
     {
@@ -134,5 +142,6 @@ export function prepare(spec: Spec, secrets: Secrets, seed: Buffer): AzureReques
     /^attach$/i.test(disk.createOption) ? disk : { name: `${name}-data${disk.lun}`, ...disk, deleteOption: 'Delete' },
   );
   vm.storageProfile = { ...vm.storageProfile, dataDisks };
-  return JSON.parse(JSON.stringify({ group: settings.resourceGroup, name, vm }));
+  const accelerate = settings.networkInterfaces?.[0]?.accelerated === undefined || undefined;
+  return JSON.parse(JSON.stringify({ group: settings.resourceGroup, name, vm, accelerate }));
 }

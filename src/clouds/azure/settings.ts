@@ -52,6 +52,8 @@ export const schema = z.strictObject({
     .optional(),
   authorityHost: httpUrl.optional(),
   caFile: file.optional(),
+  /** The CAs that are trusted to vouch for a VM's attested document, in place of the public roots. */
+  identityCertificates: z.array(file).min(1).optional(),
   rootDisk: z
     .strictObject({
       size: size.optional(),

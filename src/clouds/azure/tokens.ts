@@ -78,6 +78,8 @@ export class Tokens {
       if (!token) throw signInError('Azure gave no token');
       return token;
     } catch (error) {
+      // The SDK reads a certificate's file once for each credential.
+      this.#credential = undefined;
       if (error instanceof CloudError) throw error;
       const message = `Can't sign in to Azure: ${messageOf(error)}`;
       const passing = /network_error|endpoints_resolution_error|temporarily_unavailable|server_error/.test(message);

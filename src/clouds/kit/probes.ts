@@ -1,3 +1,4 @@
+import type { Machine } from '../../config/types.js';
 import { asCloudError, CloudError } from '../errors.js';
 import type { Check } from '../provider.js';
 import { eachRef } from './calls.js';
@@ -7,6 +8,12 @@ const UNCHECKED = 'Unchecked';
 
 /** By the name of its check. A probe says what it found, or throws. */
 export type Probes = Map<string, () => Promise<string>>;
+
+/** For a check's name. Machines of different pools may share a key, and differ in their settings. */
+export function nameAmong<Settings>(machines: Machine<Settings>[], machine: Machine<Settings>): string {
+  const twins = machines.filter(({ key }) => key === machine.key);
+  return twins.length > 1 ? `${machine.key} (${twins.indexOf(machine) + 1} of ${twins.length})` : machine.key;
+}
 
 /** What a probe throws when the cloud answers, and the answer is wrong. */
 export function problem(message: string, remedy: string): CloudError {

@@ -8,6 +8,11 @@ compute_field() { ask_metadata "instance/compute/$1?api-version=2021-02-01&forma
 # Before cloud-init's record, whose bytes are in another order on generation 1 machines.
 preferred_instance_id() { vm_id=$(compute_field vmId) && echo "$vm_id" | tr A-F a-f; }
 
+# JSON may put a backslash before each slash.
+attestation() {
+  ask_metadata 'attested/document?api-version=2020-09-01' | tr -d ' \r\n\134' | sed -n 's|.*"signature":"\([A-Za-z0-9+/=]*\)".*|\1|p' | grep .
+}
+
 # An event lists every machine that it concerns, and may be a neighbour's.
 spot_notice() {
   [ -n "${vm_name:-}" ] || vm_name=$(compute_field name) || return

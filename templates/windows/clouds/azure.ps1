@@ -4,6 +4,8 @@ function Get-ComputeField($Name) { (Get-Metadata "instance/compute/${Name}?api-v
 
 function Get-InstanceId { (Get-ComputeField vmId).ToLowerInvariant() }
 
+function Get-Attestation { (ConvertFrom-Json (Get-Metadata 'attested/document?api-version=2020-09-01')).signature }
+
 # An event lists every machine that it concerns, and may be a neighbour's.
 function Test-SpotNotice {
   $events = (ConvertFrom-Json (Get-Metadata 'scheduledevents?api-version=2020-07-01')).Events

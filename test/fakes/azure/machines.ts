@@ -11,6 +11,9 @@ export interface Vm {
   deleted?: boolean;
   /** Azure marks a VM as Failed after any failed update, though it runs on. */
   updateFailed?: boolean;
+  /** The error with which its deletions fail, after Azure has accepted them. */
+  deletionError?: { code: string; message: string };
+  deletedAt?: number;
   extensions: Map<string, { properties: { protectedSettings?: { commandToExecute?: string } } }>;
 }
 
@@ -20,6 +23,8 @@ export interface Part {
   type: string;
   vm: Vm;
   goesWithVm: boolean;
+  tags?: Record<string, string>;
+  createdAt: number;
 }
 
 const POWER = { starting: 'starting', running: 'running', stopped: 'stopped', going: 'running' } as Record<
@@ -66,6 +71,8 @@ export function vmResourceId({ name }: Vm, group = GROUP.toUpperCase()) {
 /** The VMs of one resource group, with their disks, interfaces and addresses. */
 export class Machines {
   readonly vms = new Map<string, Vm>();
+  /** How long the interface of a VM that was never placed stays reserved. Azure often holds one for 180 seconds. */
+  reservedMs = 0;
   #parts: Part[] = [];
 
   constructor(private readonly model: CloudModel) {}
@@ -88,6 +95,17 @@ export class Machines {
   deletePart(id: string) {
     const part = this.parts().find((known) => known.id.toLowerCase() === id.toLowerCase());
     if (part && exists(part.vm)) reject(400, 'InUse', `${part.name} is used by ${part.vm.name}.`);
+    const isInterface = ({ type }: Part) => type.endsWith('networkInterfaces');
+    if (part && isInterface(part) && this.model.clock.now() < (part.vm.deletedAt ?? 0) + this.reservedMs) {
+      const message = 'Nic(s) in request is reserved for another Virtual Machine for 180 seconds.';
+      reject(400, 'NicReservedForAnotherVm', message);
+    }
+    if (
+      part?.type.endsWith('publicIPAddresses') &&
+      this.parts().some((other) => other.vm === part.vm && isInterface(other))
+    ) {
+      reject(400, 'PublicIPAddressCannotBeDeleted', `${part.name} is still allocated to an interface.`);
+    }
     this.#parts = this.#parts.filter((known) => known !== part);
     return !!part;
   }
@@ -124,8 +142,9 @@ export class Machines {
   }
 
   delete(vm: Vm) {
-    if (vm.instance) this.model.remove(vm.instance.id);
-    else vm.deleted = true;
+    if (vm.deletionError) vm.updateFailed = true;
+    else if (vm.instance) this.model.remove(vm.instance.id);
+    else Object.assign(vm, { deleted: true, deletedAt: this.model.clock.now() });
   }
 
   show(vm: Vm, expanded = false) {
@@ -155,22 +174,35 @@ export class Machines {
   }
 
   #addParts(vm: Vm) {
-    const add = (type: string, name: string, deleteOption?: string) => {
+    const add = (type: string, name: string, deleteOption?: string, tags?: Part['tags']) => {
       // The parts of a VM that was never placed were never attached to it.
       const goesWithVm = deleteOption === 'Delete' && !!vm.instance;
-      this.#parts.push({ id: `${GROUP_ID}/providers/${type}/${name}`, name, type, vm, goesWithVm });
+      this.#parts.push({
+        id: `${GROUP_ID}/providers/${type}/${name}`,
+        name,
+        type,
+        vm,
+        goesWithVm,
+        tags,
+        createdAt: this.model.clock.now(),
+      });
     };
     const { storageProfile: storage, networkProfile } = vm.body.properties;
     add('Microsoft.Compute/disks', storage?.osDisk?.name ?? `${vm.name}_OsDisk_1`, storage?.osDisk?.deleteOption);
     for (const disk of storage?.dataDisks ?? []) {
       add('Microsoft.Compute/disks', disk.name ?? `${vm.name}_disk${disk.lun}`, disk.deleteOption);
     }
-    for (const { name, properties } of networkProfile?.networkInterfaceConfigurations ?? []) {
-      add('Microsoft.Network/networkInterfaces', `${name}-${vm.vmId.slice(0, 8)}`, properties.deleteOption);
+    for (const { name, properties, tags } of networkProfile?.networkInterfaceConfigurations ?? []) {
+      add('Microsoft.Network/networkInterfaces', `${name}-${vm.vmId.slice(0, 8)}`, properties.deleteOption, tags);
       for (const configuration of properties.ipConfigurations) {
         const ip = configuration.properties.publicIPAddressConfiguration;
         if (ip)
-          add('Microsoft.Network/publicIPAddresses', `${ip.name}-${vm.vmId.slice(0, 8)}`, ip.properties.deleteOption);
+          add(
+            'Microsoft.Network/publicIPAddresses',
+            `${ip.name}-${vm.vmId.slice(0, 8)}`,
+            ip.properties.deleteOption,
+            ip.tags,
+          );
       }
     }
   }

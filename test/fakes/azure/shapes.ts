@@ -7,7 +7,15 @@ export const GROUP_ID = `/subscriptions/${SUBSCRIPTION}/resourceGroups/${GROUP}`
 export const SUBNETS = ['nodes', 'storage'].map(
   (name) => `${GROUP_ID}/providers/Microsoft.Network/virtualNetworks/hpc/subnets/${name}`,
 );
-export const IMAGES = ['Canonical:ubuntu-24_04-lts:server', 'MicrosoftWindowsServer:WindowsServer:2022-datacenter-g2'];
+export const IMAGES = [
+  'Canonical:ubuntu-24_04-lts:server',
+  'MicrosoftWindowsServer:WindowsServer:2022-datacenter-g2',
+  'Canonical:ubuntu-24_04-lts:server-arm64',
+  'RedHat:RHEL:9-lvm-gen2',
+];
+const IMAGE_GIB = 30;
+
+export const architectureOf = (urn: string) => (urn.includes('arm64') ? 'Arm64' : 'x64');
 
 interface Named<Properties> {
   name: string;
@@ -22,16 +30,24 @@ export interface VmBody {
   location?: string;
   zones?: string[];
   tags?: Record<string, string>;
-  identity?: object;
+  identity?: { userAssignedIdentities?: object };
   properties: {
     hardwareProfile?: { vmSize?: string };
     priority?: string;
     evictionPolicy?: string;
     capacityReservation?: object;
+    proximityPlacementGroup?: object;
     diagnosticsProfile?: { bootDiagnostics?: { enabled?: boolean } };
     storageProfile?: {
       imageReference?: Record<string, string>;
-      osDisk?: { name?: string; deleteOption?: string; caching?: string; diffDiskSettings?: object };
+      osDisk?: {
+        name?: string;
+        deleteOption?: string;
+        caching?: string;
+        diffDiskSettings?: object;
+        diskSizeGB?: number;
+        managedDisk?: { storageAccountType?: string };
+      };
       dataDisks?: { name?: string; lun: number; deleteOption?: string }[];
     };
     osProfile?: {
@@ -44,7 +60,12 @@ export interface VmBody {
     };
     networkProfile?: {
       networkApiVersion?: string;
-      networkInterfaceConfigurations?: Named<{ primary?: boolean; ipConfigurations: IpConfiguration[] }>[];
+      networkInterfaceConfigurations?: Named<{
+        primary?: boolean;
+        enableAcceleratedNetworking?: boolean;
+        networkSecurityGroup?: object;
+        ipConfigurations: IpConfiguration[];
+      }>[];
     };
   };
 }
@@ -61,9 +82,18 @@ function sku(name: string, capabilities: Record<string, string>, restrictions: o
   return {
     resourceType: 'virtualMachines',
     name,
+    family: name === 'Standard_D2s_v5' ? 'standardDSv5Family' : 'standardOtherFamily',
     locations: [REGION],
     locationInfo: [{ location: REGION, zones: ['1', '2', '3'] }],
-    capabilities: Object.entries({ CpuArchitectureType: 'x64', ...capabilities }).map(([name, value]) => ({
+    capabilities: Object.entries({
+      CpuArchitectureType: 'x64',
+      HyperVGenerations: 'V1,V2',
+      PremiumIO: 'True',
+      EphemeralOSDiskSupported: 'True',
+      AcceleratedNetworkingEnabled: 'True',
+      MaxNetworkInterfaces: '2',
+      ...capabilities,
+    }).map(([name, value]) => ({
       name,
       value,
     })),
@@ -73,8 +103,14 @@ function sku(name: string, capabilities: Record<string, string>, restrictions: o
 
 export const SKUS = [
   { resourceType: 'disks', name: 'Premium_LRS', locations: [REGION] },
-  sku('Standard_D2s_v5', { vCPUs: '2', vCPUsAvailable: '2', MemoryGB: '8' }),
-  sku('Standard_B1ls', { vCPUs: '1', MemoryGB: '0.5', LowPriorityCapable: 'False' }),
+  sku('Standard_D2s_v5', { vCPUs: '2', vCPUsAvailable: '2', MemoryGB: '8', EphemeralOSDiskSupported: 'False' }),
+  sku('Standard_A2_v2', { vCPUs: '2', MemoryGB: '4', PremiumIO: 'False', HyperVGenerations: 'V1' }),
+  sku('Standard_B1ls', {
+    vCPUs: '1',
+    MemoryGB: '0.5',
+    LowPriorityCapable: 'False',
+    AcceleratedNetworkingEnabled: 'False',
+  }),
   sku('Standard_E8-2s_v5', { vCPUs: '8', vCPUsAvailable: '2', MemoryGB: '64' }),
   sku('Standard_D4ps_v5', { vCPUs: '4', MemoryGB: '16', CpuArchitectureType: 'Arm64' }),
   sku('Standard_NC24ads_A100_v4', { vCPUs: '24', MemoryGB: '220', GPUs: '1' }, [
@@ -90,9 +126,11 @@ export const PRICES = (
     ['Virtual Machines Dsv5 Series Windows', 'Standard_D2s_v5 Spot', 0.04],
     ['Virtual Machines Dsv5 Series', 'Standard_D2s_v5 Spot', 0.018],
     ['Virtual Machines Dsv5 Series', 'Standard_D2s_v5', 0.115],
+    ['Virtual Machines NCads A100 v4 Srs Win', 'Standard_NC24ads_A100_v4', 5.879],
+    ['Virtual Machines NCads A100 v4 Series Linux', 'Standard_NC24ads_A100_v4', 4.775],
   ] as const
 ).map(([productName, skuName, retailPrice]) => ({
-  armSkuName: 'Standard_D2s_v5',
+  armSkuName: skuName.split(' ')[0],
   productName,
   skuName,
   retailPrice,
@@ -142,6 +180,29 @@ function checkNetwork({ networkProfile }: VmBody['properties']) {
   }
 }
 
+function checkSize({ hardwareProfile, storageProfile, networkProfile }: VmBody['properties'], urn: string) {
+  const size = SKUS.find(({ name }) => name === hardwareProfile?.vmSize) as ReturnType<typeof sku>;
+  const has = Object.fromEntries(size.capabilities.map(({ name, value }) => [name, value]));
+  const { diskSizeGB = IMAGE_GIB, diffDiskSettings, managedDisk } = storageProfile?.osDisk ?? {};
+  if (diskSizeGB < IMAGE_GIB) {
+    const message = `The specified disk size ${diskSizeGB} GB is smaller than the size of the corresponding disk in the VM image: ${IMAGE_GIB} GB.`;
+    reject(409, 'OperationNotAllowed', message);
+  }
+  if (diffDiskSettings && has.EphemeralOSDiskSupported === 'False') {
+    reject(409, 'NotSupported', `Ephemeral OS disk is not supported for VM size ${size.name}.`);
+  }
+  demand(has.PremiumIO === 'True' || !managedDisk?.storageAccountType?.startsWith('Premium'), 'No premium storage.');
+  demand(has.CpuArchitectureType === architectureOf(urn), `${size.name} has another architecture.`, 'BadRequest');
+  const accelerated = networkProfile?.networkInterfaceConfigurations?.some(
+    (nic) => nic.properties.enableAcceleratedNetworking,
+  );
+  demand(
+    !accelerated || has.AcceleratedNetworkingEnabled === 'True',
+    `${size.name} is not compatible.`,
+    'VMSizeIsNotPermittedToEnableAcceleratedNetworking',
+  );
+}
+
 /** Refuses what Azure refuses before it accepts a VM. */
 export function checkVm(name: string, { location, zones = [], tags = {}, properties }: VmBody) {
   demand(/^[a-z0-9]([\w.-]{0,62}\w)?$/i.test(name), `The entity name '${name}' is invalid.`);
@@ -167,6 +228,7 @@ export function checkVm(name: string, { location, zones = [], tags = {}, propert
   const urn = `${image.publisher}:${image.offer}:${image.sku}`;
   if (!IMAGES.includes(urn)) reject(404, 'PlatformImageNotFound', `The platform image '${urn}' is not available.`);
   demand(!osDisk?.diffDiskSettings || osDisk.caching === 'ReadOnly', 'An ephemeral disk needs ReadOnly caching.');
+  checkSize(properties, urn);
   checkOs(properties, urn.includes('Windows'));
   checkNetwork(properties);
 }

@@ -1,6 +1,8 @@
 import type { RateLimit } from '../../../src/config/cloud.js';
 import type { Clock } from '../../../src/runtime/clock.js';
+import type { Reply } from '../http.js';
 import type { CloudModel } from '../model.js';
+import type { Policy } from './policy.js';
 import { type Params, reject } from './wire.js';
 
 export const REGION = 'us-east-1';
@@ -19,13 +21,34 @@ export const AMI = {
   windows: 'ami-0bbbbbbbbbbbbbbbb',
   /** Its root volume outlives the instance, unless the launch says otherwise. */
   keepsVolume: 'ami-0cccccccccccccccc',
+  redHat: 'ami-0dddddddddddddddd',
+  suse: 'ami-0eeeeeeeeeeeeeeee',
+  ubuntuPro: 'ami-01111111111111111',
 };
 
-export const IMAGES: Record<string, { arch: string; root: string; gib: number; keep?: true; platform?: string }> = {
+export const PARAMETERS: Record<string, string> = {
+  '/aws/service/ami-amazon-linux-latest/al2023-ami-kernel-default-x86_64': AMI.linux,
+  '/images/arm': AMI.arm,
+  '/images/red-hat': AMI.redHat,
+};
+
+/** By operating system, as the price list names it: the billing code, dollars a vCPU, and the spot product. */
+export const LICENCES: Record<string, { operation: string; perCpu: number; spot?: string }> = {
+  Linux: { operation: 'RunInstances', perCpu: 0, spot: 'Linux/UNIX' },
+  Windows: { operation: 'RunInstances:0002', perCpu: 0.046, spot: 'Windows' },
+  RHEL: { operation: 'RunInstances:0010', perCpu: 0.0144, spot: 'Red Hat Enterprise Linux' },
+  SUSE: { operation: 'RunInstances:000g', perCpu: 0.028, spot: 'SUSE Linux' },
+  'Ubuntu Pro': { operation: 'RunInstances:0g00', perCpu: 0.002 },
+};
+
+export const IMAGES: Record<string, { arch: string; root: string; gib: number; keep?: true; os?: string }> = {
   [AMI.linux]: { arch: 'x86_64', root: '/dev/xvda', gib: 8 },
   [AMI.arm]: { arch: 'arm64', root: '/dev/xvda', gib: 8 },
-  [AMI.windows]: { arch: 'x86_64', root: '/dev/sda1', gib: 30, platform: 'windows' },
+  [AMI.windows]: { arch: 'x86_64', root: '/dev/sda1', gib: 30, os: 'Windows' },
   [AMI.keepsVolume]: { arch: 'x86_64', root: '/dev/sda1', gib: 10, keep: true },
+  [AMI.redHat]: { arch: 'x86_64', root: '/dev/sda1', gib: 10, os: 'RHEL' },
+  [AMI.suse]: { arch: 'x86_64', root: '/dev/sda1', gib: 10, os: 'SUSE' },
+  [AMI.ubuntuPro]: { arch: 'x86_64', root: '/dev/sda1', gib: 8, os: 'Ubuntu Pro' },
 };
 
 interface TypeInfo {
@@ -105,4 +128,14 @@ export interface Account {
   protectedIds: Set<string>;
   /** The actions that the caller's policy lacks. */
   denied: Set<string>;
+  policy: Policy;
+  /** What a TerminateInstances call meets when it holds one of these ids. */
+  undeletable: Map<string, Reply>;
+  /** By subnet. One that is left out has room for all. */
+  addresses: Map<string, number>;
+  /** By subnet, or `main` for the VPC's own table. */
+  routes: Map<string, object[]>;
+  /** In vCPUs, by Service Quotas' code. */
+  quotas: Map<string, number>;
+  reservations: Map<string, { type: string; zone: string; state: string; block?: true }>;
 }

@@ -1,9 +1,8 @@
 import type { FakeRequest, Reply } from '../http.js';
-import { type Account, REGION, SUBNETS, TYPES } from './account.js';
-import { imageOf, zoneOf } from './run-instances.js';
+import { type Account, LICENCES, PARAMETERS, REGION, SUBNETS, TYPES } from './account.js';
+import { imageOf, reservationOf, zoneOf } from './run-instances.js';
 import { type Params, reject } from './wire.js';
 
-const WINDOWS_PER_CPU = 0.046;
 /** Of the on-demand price, zone by zone. */
 const SPOT_SHARES = [0.35, 0.4, 0.3];
 
@@ -51,9 +50,11 @@ export function describeInstanceTypeOfferings(account: Account, params: Params) 
 
 export function describeSpotPriceHistory(account: Account, params: Params) {
   const [productDescription = 'Linux/UNIX'] = params.values('ProductDescription');
+  const licence = Object.values(LICENCES).find(({ spot }) => spot === productDescription);
+  if (!licence) return { spotPriceHistorySet: [] };
   const items = typesNamed(params.values('InstanceType')).flatMap(([instanceType, { price, cpu }]) =>
     Object.values(SUBNETS).flatMap((availabilityZone, index) => {
-      const now = price * (SPOT_SHARES[index] ?? 1) + (productDescription === 'Windows' ? cpu * WINDOWS_PER_CPU : 0);
+      const now = price * (SPOT_SHARES[index] ?? 1) + cpu * licence.perCpu;
       // Without a start, the history reaches back to a dearer time.
       const prices = params.get('StartTime') ? [now] : [now, now * 2];
       return prices.map((usd) => ({ instanceType, productDescription, availabilityZone, spotPrice: usd.toFixed(6) }));
@@ -65,29 +66,73 @@ export function describeSpotPriceHistory(account: Account, params: Params) {
 
 export function describeImages(_: Account, params: Params) {
   const imagesSet = params.values('ImageId').map((imageId) => {
-    const { arch, root, gib, keep, platform } = imageOf(imageId);
+    const { arch, root, gib, keep, os = 'Linux' } = imageOf(imageId);
     return {
       imageId,
       imageState: 'available',
       architecture: arch,
-      platform,
+      platform: os === 'Windows' ? 'windows' : undefined,
+      usageOperation: LICENCES[os]?.operation,
       rootDeviceName: root,
-      blockDeviceMapping: [{ deviceName: root, ebs: { volumeSize: gib, deleteOnTermination: !keep } }],
+      blockDeviceMapping: [
+        { deviceName: root, ebs: { volumeSize: gib, volumeType: 'gp3', deleteOnTermination: !keep } },
+      ],
     };
   });
   return { imagesSet };
 }
 
-export function describeSubnets(_: Account, params: Params) {
+export function describeSubnets({ addresses }: Account, params: Params) {
   const describe = (subnetId: string) => ({
     subnetId,
     availabilityZone: zoneOf(subnetId),
-    availableIpAddressCount: 65_000,
+    vpcId: 'vpc-01',
+    mapPublicIpOnLaunch: false,
+    availableIpAddressCount: addresses.get(subnetId) ?? 65_000,
   });
   return { subnetSet: params.values('SubnetId').map(describe) };
 }
 
-export function pricingReply(status: number, body: object): Reply {
+export function describeRouteTables({ routes }: Account, params: Params) {
+  const filters = params.filters(/^(vpc-id|association\.(subnet-id|main))$/);
+  const [name = ''] = filters.get('association.subnet-id') ?? (filters.has('association.main') ? ['main'] : []);
+  const own = routes.get(name);
+  const local = { destinationCidrBlock: '10.0.0.0/16', gatewayId: 'local', state: 'active' };
+  return { routeTableSet: own ? [{ routeTableId: 'rtb-01', routeSet: [local, ...own] }] : [] };
+}
+
+export function describeCapacityReservations(account: Account, params: Params) {
+  const capacityReservationSet = params.values('CapacityReservationId').map((capacityReservationId) => {
+    const { type, zone, state, block } = reservationOf(account, capacityReservationId);
+    const reservationType = block ? 'capacity-block' : 'default';
+    return {
+      capacityReservationId,
+      instanceType: type,
+      availabilityZone: zone,
+      state,
+      reservationType,
+      availableInstanceCount: 4,
+    };
+  });
+  return { capacityReservationSet };
+}
+
+export function getParameters({ body }: FakeRequest) {
+  const names: string[] = JSON.parse(body.toString()).Names;
+  return jsonReply(200, {
+    Parameters: names.filter((name) => PARAMETERS[name]).map((Name) => ({ Name, Value: PARAMETERS[Name] })),
+    InvalidParameters: names.filter((name) => !PARAMETERS[name]),
+  });
+}
+
+export function getServiceQuota({ body }: FakeRequest, { quotas }: Account) {
+  const { ServiceCode, QuotaCode } = JSON.parse(body.toString());
+  const Value = ServiceCode === 'ec2' ? quotas.get(QuotaCode) : undefined;
+  if (Value === undefined) return jsonReply(400, { __type: 'NoSuchResourceException', Message: 'No such quota' });
+  return jsonReply(200, { Quota: { QuotaCode, QuotaName: `Quota ${QuotaCode}`, Value } });
+}
+
+export function jsonReply(status: number, body: object): Reply {
   return { status, headers: { 'content-type': 'application/x-amz-json-1.1' }, body: JSON.stringify(body) };
 }
 
@@ -95,21 +140,21 @@ export function pricingReply(status: number, body: object): Reply {
 const VARIANTS = [
   [{}, 1],
   [{ tenancy: 'Dedicated' }, 1.1],
-  [{ preInstalledSw: 'SQL Std' }, 6],
+  [{ preInstalledSw: 'SQL Std', operation: 'RunInstances:0004' }, 6],
   [{ capacitystatus: 'AllocatedCapacityReservation' }, 0],
   [{ regionCode: 'sa-east-1' }, 1.5],
 ] as const;
 
 export function getProducts({ body }: FakeRequest) {
   const { ServiceCode, Filters = [] } = JSON.parse(body.toString());
-  if (ServiceCode !== 'AmazonEC2')
-    return pricingReply(400, { __type: 'NotFoundException', Message: 'No such service' });
+  if (ServiceCode !== 'AmazonEC2') return jsonReply(400, { __type: 'NotFoundException', Message: 'No such service' });
   const products = typesNamed().flatMap(([instanceType, { price, cpu }]) =>
-    ['Linux', 'Windows'].flatMap((operatingSystem) =>
+    Object.entries(LICENCES).flatMap(([operatingSystem, { operation, perCpu }]) =>
       VARIANTS.map(([variant, factor]) => {
         const attributes: Record<string, string> = {
           instanceType,
           operatingSystem,
+          operation,
           regionCode: REGION,
           tenancy: 'Shared',
           preInstalledSw: 'NA',
@@ -118,7 +163,7 @@ export function getProducts({ body }: FakeRequest) {
           licenseModel: 'No License required',
           ...variant,
         };
-        const USD = (factor * (price + (operatingSystem === 'Windows' ? cpu * WINDOWS_PER_CPU : 0))).toFixed(10);
+        const USD = (factor * (price + cpu * perCpu)).toFixed(10);
         const priceDimensions = { 'SKU.TERM.RATE': { unit: 'Hrs', pricePerUnit: { USD } } };
         return { product: { attributes }, terms: { OnDemand: { 'SKU.TERM': { priceDimensions } } } };
       }),
@@ -129,5 +174,5 @@ export function getProducts({ body }: FakeRequest) {
       Filters.every((f: { Field: string; Value: string }) => product.attributes[f.Field] === f.Value),
     )
     .map((product) => JSON.stringify(product));
-  return pricingReply(200, { FormatVersion: 'aws_v1', PriceList });
+  return jsonReply(200, { FormatVersion: 'aws_v1', PriceList });
 }

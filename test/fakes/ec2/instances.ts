@@ -1,5 +1,7 @@
+import { Rejection } from '../http.js';
 import type { ModelInstance, ModelState } from '../model.js';
 import { ACCOUNT_ID, type Account, type Ec2Data, TYPES } from './account.js';
+import { arnOf } from './policy.js';
 import { type Params, reject } from './wire.js';
 
 type Ec2Instance = ModelInstance<Ec2Data>;
@@ -15,6 +17,7 @@ const STATES: Record<ModelState, { code: number; name: string }> = {
 
 export function instanceItem(instance: Ec2Instance, state = instance.state) {
   const { id, type, zone, market, tags, data, preempted } = instance;
+  const isPublic = data.params.get('NetworkInterface.1.AssociatePublicIpAddress') === 'true';
   const ended = state !== 'starting' && state !== 'running';
   const reason = preempted ? 'Server.SpotInstanceTermination' : (instance.reason ?? 'Client.UserInitiatedShutdown');
   return {
@@ -26,6 +29,7 @@ export function instanceItem(instance: Ec2Instance, state = instance.state) {
     placement: { availabilityZone: zone },
     subnetId: state === 'gone' ? undefined : data.subnet,
     privateIpAddress: state === 'gone' ? undefined : instance.address,
+    ipAddress: state === 'running' && isPublic ? `198.51.100.${instance.address?.split('.').at(-1)}` : undefined,
     stateReason: ended ? { code: reason, message: `${reason}: the instance was shut down` } : undefined,
     instanceLifecycle: market === 'spot' ? 'spot' : undefined,
     clientToken: instance.key,
@@ -34,9 +38,14 @@ export function instanceItem(instance: Ec2Instance, state = instance.state) {
 }
 
 /** One id that can't be found fails the whole call. */
-function findAll({ model }: Account, ids: string[]) {
+function findAll({ model, policy }: Account, ids: string[], action?: string) {
   const malformed = ids.find((id) => !/^i-([0-9a-f]{8}|[0-9a-f]{17})$/.test(id));
   if (malformed !== undefined) reject('InvalidInstanceID.Malformed', `Invalid id: "${malformed}"`);
+  // An instance that EC2 has forgotten has no tags, so a policy that goes by them denies it before it is missed.
+  for (const id of action ? ids : []) {
+    const tags = Object.entries(model.find(id)?.tags ?? {}).map(([key, value]) => [`aws:ResourceTag/${key}`, value]);
+    policy.demand(`ec2:${action}`, arnOf('instance', id), Object.fromEntries(tags));
+  }
   const missing = ids.filter((id) => !model.find(id));
   if (missing.length) reject('InvalidInstanceID.NotFound', `The instance IDs '${missing.join(', ')}' do not exist`);
   return ids.map((id) => model.find(id) as Ec2Instance);
@@ -102,7 +111,9 @@ export function terminateInstances(account: Account, params: Params) {
   if (!ids.length) reject('InvalidParameterCombination', 'No instances specified');
   if (ids.length > 1000) reject('InvalidParameterValue', 'At most 1000 instances can be terminated at once');
   throttle.take('terminations', ids.length);
-  const instances = findAll(account, ids);
+  const instances = findAll(account, ids, 'TerminateInstances');
+  const [refusal] = ids.flatMap((id) => account.undeletable.get(id) ?? []);
+  if (refusal) throw new Rejection(refusal);
   // A protected instance saves the others in its zone too.
   const guarded = instances.filter(({ id }) => protectedIds.has(id));
   const instancesSet = instances
@@ -116,7 +127,7 @@ export function terminateInstances(account: Account, params: Params) {
 }
 
 export function getConsoleOutput(account: Account, params: Params) {
-  const [instance] = findAll(account, [params.need('InstanceId')]) as [Ec2Instance];
+  const [instance] = findAll(account, [params.need('InstanceId')], 'GetConsoleOutput') as [Ec2Instance];
   if (params.get('Latest') === 'true' && TYPES[instance.type]?.xen) {
     reject('UnsupportedOperation', 'This instance type does not support retrieving the latest console output');
   }

@@ -1,8 +1,10 @@
 import { createHash } from 'node:crypto';
-import { ACCOUNT_ID, type Account, AMI, IMAGES, SUBNETS, TYPES } from './account.js';
+import { ACCOUNT_ID, type Account, IMAGES, PARAMETERS, REGION, SUBNETS, TYPES } from './account.js';
 import { instanceItem } from './instances.js';
+import { arnOf } from './policy.js';
 import { type Params, reject } from './wire.js';
 
+const PARAMETER = 'resolve:ssm:';
 const BASE64 = /^[A-Za-z0-9+/]*={0,2}$/;
 
 const invalid = (message: string) => reject('InvalidParameterValue', message);
@@ -14,6 +16,49 @@ export function zoneOf(subnet: string) {
 
 export function imageOf(id: string) {
   return IMAGES[id] ?? reject('InvalidAMIID.NotFound', `The image id '[${id}]' does not exist`);
+}
+
+export function reservationOf({ reservations }: Account, id: string) {
+  return reservations.get(id) ?? reject('InvalidCapacityReservationId.NotFound', `${id} does not exist`);
+}
+
+function checkReservation(account: Account, params: Params, type: string, zone: string) {
+  const id = params.get('CapacityReservationSpecification.CapacityReservationTarget.CapacityReservationId');
+  const asBlock = params.get('InstanceMarketOptions.MarketType') === 'capacity-block';
+  if (asBlock && !id) invalid('The market type capacity-block needs a capacity reservation target');
+  const held = id === undefined ? undefined : account.reservations.get(id);
+  if (id && asBlock) reservationOf(account, id);
+  if (!held) return;
+  if (asBlock !== !!held.block) invalid('The market type (purchasing) option is not valid');
+  if (held.type !== type || held.zone !== zone)
+    invalid("The Capacity Reservation's attributes do not match the request");
+  if (held.state !== 'active') invalid(`Capacity Reservation ${id} is not active`);
+}
+
+/** Every resource that the launch uses or makes is authorised by itself. */
+function authorize({ policy }: Account, params: Params, spot: boolean) {
+  const given = (name: string) => [...params.flat.keys()].some((key) => key.includes(name));
+  const used = {
+    subnet: true,
+    'security-group': true,
+    'key-pair': given('KeyName'),
+    'placement-group': given('Placement.Group'),
+    'capacity-reservation': given('CapacityReservationId'),
+  };
+  policy.demand('ec2:RunInstances', `arn:aws:ec2:${REGION}::image/ami`);
+  for (const [kind, isUsed] of Object.entries(used)) if (isUsed) policy.demand('ec2:RunInstances', arnOf(kind, 'any'));
+  for (const kind of ['instance', 'volume', 'network-interface', ...(spot ? ['spot-instances-request'] : [])]) {
+    const tags =
+      params
+        .items('TagSpecification')
+        .find((each) => each.get('ResourceType') === kind)
+        ?.items('Tag') ?? [];
+    const context = Object.fromEntries(tags.map((tag) => [`aws:RequestTag/${tag.get('Key')}`, tag.get('Value')]));
+    policy.demand('ec2:RunInstances', arnOf(kind, '*'), context);
+    if (tags.length) policy.demand('ec2:CreateTags', arnOf(kind, '*'), { 'ec2:CreateAction': 'RunInstances' });
+  }
+  if (params.has('IamInstanceProfile')) policy.demand('iam:PassRole');
+  if (params.need('ImageId').startsWith(PARAMETER)) policy.demand('ssm:GetParameters');
 }
 
 function readTags(params: Params, spot: boolean) {
@@ -90,7 +135,8 @@ function keptVolumes(params: Params, image: ReturnType<typeof imageOf>) {
   return [...kept];
 }
 
-export function runInstances({ model, throttle }: Account, params: Params) {
+export function runInstances(account: Account, params: Params) {
+  const { model, throttle, addresses } = account;
   throttle.take('launch');
   const [minCount, count] = [Number(params.need('MinCount')), Number(params.need('MaxCount'))];
   if (!(minCount >= 1 && count >= minCount)) invalid('MinCount must be from 1 to MaxCount');
@@ -98,9 +144,6 @@ export function runInstances({ model, throttle }: Account, params: Params) {
   if (key !== undefined && !/^[ -~]{1,64}$/.test(key)) invalid('A client token has up to 64 ASCII characters');
   const type = params.need('InstanceType');
   const info = TYPES[type] ?? invalid(`Invalid value '${type}' for InstanceType.`);
-  const imageId = params.need('ImageId');
-  const image = imageOf(imageId.startsWith('resolve:ssm:') ? AMI.linux : imageId);
-  if (image.arch !== (info.arch ?? 'x86_64')) invalid(`The architecture of ${type} does not match the AMI's`);
   const spot = params.get('InstanceMarketOptions.MarketType') === 'spot';
   if (spot && params.has('CapacityReservationSpecification.CapacityReservationTarget')) {
     combination('Spot instances cannot be launched into a capacity reservation');
@@ -109,12 +152,25 @@ export function runInstances({ model, throttle }: Account, params: Params) {
   const zone = zoneOf(subnet);
   const tags = readTags(params, spot);
   const userData = readUserData(params);
-  const reservationId = `r-0${model.random.bytes(8).toString('hex')}`;
-  const data = { params, reservationId, subnet, kept: [...kept, ...keptVolumes(params, image)] };
+  authorize(account, params, spot);
+  // A dry run promises only that the caller has the permissions.
   if (params.get('DryRun') === 'true') {
     reject('DryRunOperation', 'Request would have succeeded, but DryRun flag is set.', 412);
   }
+  const named = params.need('ImageId');
+  const imageId = named.startsWith(PARAMETER) ? PARAMETERS[named.slice(PARAMETER.length)] : named;
+  const image = imageOf(imageId ?? reject('SsmInvalidParameter', `The following parameters are invalid: ${named}`));
+  if (image.arch !== (info.arch ?? 'x86_64')) invalid(`The architecture of ${type} does not match the AMI's`);
+  checkReservation(account, params, type, zone);
+  const reservationId = `r-0${model.random.bytes(8).toString('hex')}`;
+  const data = { params, reservationId, subnet, kept: [...kept, ...keptVolumes(params, image)] };
   if ((info.onlyIn ?? zone) !== zone) reject('Unsupported', `${type} is not supported in ${zone}`);
+
+  const others = () => model.live().filter((other) => other.data.subnet === subnet && other.key !== key);
+  if (addresses.has(subnet) && count + others().length > (addresses.get(subnet) ?? 0)) {
+    const message = `There are not enough free addresses in subnet '${subnet}' to satisfy the requested number of instances.`;
+    reject('InsufficientFreeAddressesInSubnet', message);
+  }
 
   throttle.take('instances', count);
   const fingerprint = createHash('sha256')
