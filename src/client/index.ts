@@ -16,6 +16,7 @@ export type {
   EventView,
   MachineView,
   NodeView,
+  OrderView,
   OrphanView,
   PoolView,
   ProblemView,

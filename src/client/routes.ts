@@ -9,6 +9,8 @@ export const ROUTES: { readonly [N in OperationName]: (typeof OPERATIONS)[N]['ro
   listPools: 'GET /v1/pools',
   getPool: 'GET /v1/pools/{pool}',
   getRequest: 'GET /v1/requests/{id}',
+  listOrders: 'GET /v1/orders',
+  cancelOrder: 'DELETE /v1/orders/{id}',
   listNodes: 'GET /v1/nodes',
   getNode: 'GET /v1/nodes/{id}',
   listNodeEvents: 'GET /v1/nodes/{id}/events',

@@ -5,6 +5,9 @@ export type NodeState = (typeof NODE_STATES)[number];
 export const MARKETS = ['on-demand', 'spot'] as const;
 export type Market = (typeof MARKETS)[number];
 
+export const ORDER_KINDS = ['scale', 'size', 'floor', 'alert', 'demand', 'runner', 'owner'] as const;
+export type OrderKind = (typeof ORDER_KINDS)[number];
+
 export const ROLES = ['viewer', 'scheduler', 'admin'] as const;
 export type Role = (typeof ROLES)[number];
 

@@ -5,7 +5,7 @@ import { ERRORS } from '../../model/errors.js';
 import type { Operation } from '../../service/operations/declare.js';
 import { OPERATIONS, WATCH_EVENTS } from '../../service/operations/index.js';
 import { NODE_OPERATIONS } from '../../service/operations/node-protocol.js';
-import { eventView, nodeView, orphanView, poolView, requestView } from '../../service/operations/views.js';
+import { eventView, nodeView, orderView, orphanView, poolView, requestView } from '../../service/operations/views.js';
 import { bind, IDEMPOTENCY_HEADER } from './binding.js';
 import { PROBLEM_TYPE } from './problem.js';
 
@@ -24,6 +24,7 @@ const errorView = z.object({
 const RESOURCES = {
   Node: nodeView,
   Pool: poolView,
+  Order: orderView,
   Grant: requestView,
   Event: eventView,
   Orphan: orphanView,

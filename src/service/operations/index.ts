@@ -2,12 +2,19 @@ import { z } from 'zod';
 import { adminOperations } from './admin.js';
 import { identifier, type Operation } from './declare.js';
 import { nodeOperations } from './nodes.js';
+import { orderOperations } from './orders.js';
 import { planningOperations } from './planning.js';
 import { poolOperations } from './pools.js';
 import { eventView } from './views.js';
 
 /** Every operation, declared once. Routes, OpenAPI, RPCs and the client's types come from here. */
-export const OPERATIONS = { ...poolOperations, ...nodeOperations, ...planningOperations, ...adminOperations } as const;
+export const OPERATIONS = {
+  ...poolOperations,
+  ...orderOperations,
+  ...nodeOperations,
+  ...planningOperations,
+  ...adminOperations,
+} as const;
 
 /** The one operation that streams: `output` is each message. */
 export const WATCH_EVENTS = {

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { MARKETS, NODE_STATES } from '../../model/states.js';
+import { MARKETS, NODE_STATES, ORDER_KINDS } from '../../model/states.js';
 
 const time = z.string().describe('RFC 3339');
 const strings = z.record(z.string(), z.string());
@@ -18,9 +18,18 @@ export const nodeView = z.object({
   instanceId: z.string().optional(),
   providerId: z.string().optional(),
   address: z.string().optional().describe('The private IP address'),
+  publicAddress: z.string().optional(),
+  image: z.string().optional().describe('The image that it was launched from'),
+  labels: strings.optional(),
+  allocatable: z
+    .object({ cpu: z.number().optional(), memoryMib: z.int().optional(), gpu: z.int().optional() })
+    .optional()
+    .describe("Its size, less the pool's `reserved`"),
   costPerHour: z.number().optional().describe('The price booked for it'),
+  orderId: z.string().optional().describe('The order that it serves, or served last'),
   requestId: z.string().optional(),
   requester: z.string().optional(),
+  team: z.string().optional(),
   annotations: strings.optional(),
   claims: z.array(z.string()).optional(),
   busy: z.boolean().optional(),
@@ -33,6 +42,17 @@ export const nodeView = z.object({
   heartbeatAt: time.optional(),
   expiresAt: time.optional(),
   endedAt: time.optional(),
+});
+
+export const orderView = z.object({
+  id: z.string().describe("For a scale request, the request's id"),
+  kind: z.enum(ORDER_KINDS),
+  pool: z.string(),
+  count: z.int().describe('How many nodes it holds a place for'),
+  requester: z.string(),
+  team: z.string().optional(),
+  source: z.string().optional().describe('The alert or the task queue behind it'),
+  expiresAt: time.optional(),
 });
 
 export const problemView = z.object({
@@ -72,6 +92,9 @@ export const poolView = z.object({
   costPerHour: z.number(),
   caps: z.array(z.object({ path: z.string(), unit: z.string(), limit: z.number(), used: z.number() })),
   machines: z.array(machineView),
+  orders: z
+    .array(orderView.pick({ kind: true, source: true, count: true }))
+    .describe("What holds its nodes: its orders' counts, summed by kind and source"),
 });
 
 /** What would be bought on one machine, or why it was passed over. */
@@ -123,6 +146,7 @@ export const orphanView = z.object({
 });
 
 export type NodeView = z.infer<typeof nodeView>;
+export type OrderView = z.infer<typeof orderView>;
 export type ProblemView = z.infer<typeof problemView>;
 export type MachineView = z.infer<typeof machineView>;
 export type PoolView = z.infer<typeof poolView>;

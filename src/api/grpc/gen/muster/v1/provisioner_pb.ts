@@ -10,7 +10,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file muster/v1/provisioner.proto.
  */
 export const file_muster_v1_provisioner: GenFile = /*@__PURE__*/
-  fileDesc("ChttdXN0ZXIvdjEvcHJvdmlzaW9uZXIucHJvdG8SCW11c3Rlci52MSLnAgoMU2NhbGVSZXF1ZXN0EgwKBHBvb2wYASABKAkSDQoFY291bnQYAiABKAUSHAoPaWRlbXBvdGVuY3lfa2V5GAMgASgJSACIAQESGwoOYWxsX29yX25vdGhpbmcYBCABKAhIAYgBARIRCgRnYW5nGAUgASgISAKIAQESFAoHZHJ5X3J1bhgGIAEoCEgDiAEBEhAKA3R0bBgHIAEoCUgEiAEBEg0KBW5hbWVzGAggAygJEj0KC2Fubm90YXRpb25zGAkgAygLMigubXVzdGVyLnYxLlNjYWxlUmVxdWVzdC5Bbm5vdGF0aW9uc0VudHJ5GjIKEEFubm90YXRpb25zRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUISChBfaWRlbXBvdGVuY3lfa2V5QhEKD19hbGxfb3Jfbm90aGluZ0IHCgVfZ2FuZ0IKCghfZHJ5X3J1bkIGCgRfdHRsIvoBCgVHcmFudBIKCgJpZBgBIAEoCRIMCgRwb29sGAIgASgJEg0KBXN0YXRlGAMgASgJEhEKCXJlcXVlc3RlZBgEIAEoBRIPCgdncmFudGVkGAUgASgFEhcKCmxpbWl0ZWRfYnkYBiABKAlIAIgBARIeCgVub2RlcxgHIAMoCzIPLm11c3Rlci52MS5Ob2RlEhQKB2RyeV9ydW4YCCABKAhIAYgBARImCgtleHBsYW5hdGlvbhgJIAMoCzIRLm11c3Rlci52MS5DaG9pY2USEgoKY3JlYXRlZF9hdBgKIAEoCUINCgtfbGltaXRlZF9ieUIKCghfZHJ5X3J1biLpBwoETm9kZRIKCgJpZBgBIAEoCRIMCgRuYW1lGAIgASgJEgwKBHBvb2wYAyABKAkSDQoFc3RhdGUYBCABKAkSEwoGcmVhc29uGAUgASgJSACIAQESFAoHbWVzc2FnZRgGIAEoCUgBiAEBEhgKC3Byb3Zpc2lvbmVyGAcgASgJSAKIAQESEQoEdHlwZRgIIAEoCUgDiAEBEhMKBm1hcmtldBgJIAEoCUgEiAEBEhEKBHpvbmUYCiABKAlIBYgBARIYCgtpbnN0YW5jZV9pZBgLIAEoCUgGiAEBEhgKC3Byb3ZpZGVyX2lkGAwgASgJSAeIAQESFAoHYWRkcmVzcxgNIAEoCUgIiAEBEhoKDWNvc3RfcGVyX2hvdXIYDiABKAFICYgBARIXCgpyZXF1ZXN0X2lkGA8gASgJSAqIAQESFgoJcmVxdWVzdGVyGBAgASgJSAuIAQESNQoLYW5ub3RhdGlvbnMYESADKAsyIC5tdXN0ZXIudjEuTm9kZS5Bbm5vdGF0aW9uc0VudHJ5Eg4KBmNsYWltcxgSIAMoCRIRCgRidXN5GBMgASgISAyIAQESFAoHZHJpZnRlZBgUIAEoCEgNiAEBEhsKDm1ldGFkYXRhX2d1YXJkGBUgASgJSA6IAQESJwoHZmFpbHVyZRgWIAEoCzIWLm11c3Rlci52MS5Cb290RmFpbHVyZRISCgpjcmVhdGVkX2F0GBcgASgJEhgKC2xhdW5jaGVkX2F0GBggASgJSA+IAQESGgoNcmVnaXN0ZXJlZF9hdBgZIAEoCUgQiAEBEhkKDGhlYXJ0YmVhdF9hdBgaIAEoCUgRiAEBEhcKCmV4cGlyZXNfYXQYGyABKAlIEogBARIVCghlbmRlZF9hdBgcIAEoCUgTiAEBGjIKEEFubm90YXRpb25zRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIJCgdfcmVhc29uQgoKCF9tZXNzYWdlQg4KDF9wcm92aXNpb25lckIHCgVfdHlwZUIJCgdfbWFya2V0QgcKBV96b25lQg4KDF9pbnN0YW5jZV9pZEIOCgxfcHJvdmlkZXJfaWRCCgoIX2FkZHJlc3NCEAoOX2Nvc3RfcGVyX2hvdXJCDQoLX3JlcXVlc3RfaWRCDAoKX3JlcXVlc3RlckIHCgVfYnVzeUIKCghfZHJpZnRlZEIRCg9fbWV0YWRhdGFfZ3VhcmRCDgoMX2xhdW5jaGVkX2F0QhAKDl9yZWdpc3RlcmVkX2F0Qg8KDV9oZWFydGJlYXRfYXRCDQoLX2V4cGlyZXNfYXRCCwoJX2VuZGVkX2F0Ij4KC0Jvb3RGYWlsdXJlEgwKBHN0ZXAYASABKAkSEQoJZXhpdF9jb2RlGAIgASgFEg4KBm91dHB1dBgDIAEoCSLJAQoGQ2hvaWNlEgwKBHBvb2wYASABKAkSGAoLcHJvdmlzaW9uZXIYAiABKAlIAIgBARIRCgR0eXBlGAMgASgJSAGIAQESEwoGbWFya2V0GAQgASgJSAKIAQESDQoFbm9kZXMYBSABKAUSGgoNY29zdF9wZXJfaG91chgGIAEoAUgDiAEBEg4KBnJlYXNvbhgHIAEoCUIOCgxfcHJvdmlzaW9uZXJCBwoFX3R5cGVCCQoHX21hcmtldEIQCg5fY29zdF9wZXJfaG91ciJiCg5TZXRTaXplUmVxdWVzdBIMCgRwb29sGAEgASgJEhQKB2Rlc2lyZWQYAiABKAVIAIgBARIUCgdkcnlfcnVuGAMgASgISAGIAQFCCgoIX2Rlc2lyZWRCCgoIX2RyeV9ydW4ijQMKBFBvb2wSDAoEbmFtZRgBIAEoCRIRCgltaW5fbm9kZXMYAiABKAUSEQoJbWF4X25vZGVzGAMgASgFEg8KB2Rlc2lyZWQYBCABKAUSEAoIaGVhZHJvb20YBSABKAUSJQoGY291bnRzGAYgASgLMhUubXVzdGVyLnYxLk5vZGVDb3VudHMSJAoIcHJvYmxlbXMYByADKAsyEi5tdXN0ZXIudjEuUHJvYmxlbRIXCgpsaW1pdGVkX2J5GAggASgJSACIAQESEQoJcmVxdWVzdGVkGAkgASgFEgwKBGhlbGQYCiABKAUSDwoHb3JwaGFucxgLIAEoBRIOCgZwYXVzZWQYDCABKAgSEgoFb3duZXIYDSABKAlIAYgBARIVCg1jb3N0X3Blcl9ob3VyGA4gASgBEhwKBGNhcHMYDyADKAsyDi5tdXN0ZXIudjEuQ2FwEiQKCG1hY2hpbmVzGBAgAygLMhIubXVzdGVyLnYxLk1hY2hpbmVCDQoLX2xpbWl0ZWRfYnlCCAoGX293bmVyIlgKCk5vZGVDb3VudHMSDwoHcGVuZGluZxgBIAEoBRISCgpyZWdpc3RlcmVkGAIgASgFEhAKCGRyYWluaW5nGAMgASgFEhMKC3Rlcm1pbmF0aW5nGAQgASgFImIKB1Byb2JsZW0SDAoEY29kZRgBIAEoCRIPCgdtZXNzYWdlGAIgASgJEg4KBnJlbWVkeRgDIAEoCRIYCgtwcm92aXNpb25lchgEIAEoCUgAiAEBQg4KDF9wcm92aXNpb25lciI+CgNDYXASDAoEcGF0aBgBIAEoCRIMCgR1bml0GAIgASgJEg0KBWxpbWl0GAMgASgBEgwKBHVzZWQYBCABKAEilQIKB01hY2hpbmUSEwoLcHJvdmlzaW9uZXIYASABKAkSDQoFY2xvdWQYAiABKAkSDAoEdHlwZRgDIAEoCRIOCgZtYXJrZXQYBCABKAkSEAoDY3B1GAUgASgBSACIAQESFwoKbWVtb3J5X21pYhgGIAEoBUgBiAEBEhUKCGRpc2tfbWliGAcgASgFSAKIAQESEAoDZ3B1GAggASgFSAOIAQESEQoEYXJjaBgJIAEoCUgEiAEBEhoKDWNvc3RfcGVyX2hvdXIYCiABKAFIBYgBAUIGCgRfY3B1Qg0KC19tZW1vcnlfbWliQgsKCV9kaXNrX21pYkIGCgRfZ3B1QgcKBV9hcmNoQhAKDl9jb3N0X3Blcl9ob3VyImAKEExpc3RQb29sc1JlcXVlc3QSFgoJcGFnZV9zaXplGAEgASgFSACIAQESFwoKcGFnZV90b2tlbhgCIAEoCUgBiAEBQgwKCl9wYWdlX3NpemVCDQoLX3BhZ2VfdG9rZW4iZQoRTGlzdFBvb2xzUmVzcG9uc2USHgoFcG9vbHMYASADKAsyDy5tdXN0ZXIudjEuUG9vbBIcCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAlIAIgBAUISChBfbmV4dF9wYWdlX3Rva2VuIh4KDkdldFBvb2xSZXF1ZXN0EgwKBHBvb2wYASABKAkiHwoRR2V0UmVxdWVzdFJlcXVlc3QSCgoCaWQYASABKAki3gEKEExpc3ROb2Rlc1JlcXVlc3QSEQoEcG9vbBgBIAEoCUgAiAEBEhIKBXN0YXRlGAIgASgJSAGIAQESEwoGc2VhcmNoGAMgASgJSAKIAQESFQoIb3JkZXJfYnkYBCABKAlIA4gBARIWCglwYWdlX3NpemUYBSABKAVIBIgBARIXCgpwYWdlX3Rva2VuGAYgASgJSAWIAQFCBwoFX3Bvb2xCCAoGX3N0YXRlQgkKB19zZWFyY2hCCwoJX29yZGVyX2J5QgwKCl9wYWdlX3NpemVCDQoLX3BhZ2VfdG9rZW4iZQoRTGlzdE5vZGVzUmVzcG9uc2USHgoFbm9kZXMYASADKAsyDy5tdXN0ZXIudjEuTm9kZRIcCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAlIAIgBAUISChBfbmV4dF9wYWdlX3Rva2VuIhwKDkdldE5vZGVSZXF1ZXN0EgoKAmlkGAEgASgJInEKFUxpc3ROb2RlRXZlbnRzUmVxdWVzdBIKCgJpZBgBIAEoCRIWCglwYWdlX3NpemUYAiABKAVIAIgBARIXCgpwYWdlX3Rva2VuGAMgASgJSAGIAQFCDAoKX3BhZ2Vfc2l6ZUINCgtfcGFnZV90b2tlbiJsChZMaXN0Tm9kZUV2ZW50c1Jlc3BvbnNlEiAKBmV2ZW50cxgBIAMoCzIQLm11c3Rlci52MS5FdmVudBIcCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAlIAIgBAUISChBfbmV4dF9wYWdlX3Rva2VuIpUCCgVFdmVudBIKCgJpZBgBIAEoCRIMCgR0aW1lGAIgASgJEgwKBHR5cGUYAyABKAkSDQoFYWN0b3IYBCABKAkSDwoHbWVzc2FnZRgFIAEoCRIRCgRwb29sGAYgASgJSACIAQESFAoHbm9kZV9pZBgHIAEoCUgBiAEBEhcKCnJlcXVlc3RfaWQYCCABKAlIAogBARIuCgdkZXRhaWxzGAkgAygLMh0ubXVzdGVyLnYxLkV2ZW50LkRldGFpbHNFbnRyeRouCgxEZXRhaWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIHCgVfcG9vbEIKCghfbm9kZV9pZEINCgtfcmVxdWVzdF9pZCIhChNSZWdpc3Rlck5vZGVSZXF1ZXN0EgoKAmlkGAEgASgJIl8KEURlbGV0ZU5vZGVSZXF1ZXN0EgoKAmlkGAEgASgJEhIKBWZvcmNlGAIgASgISACIAQESFAoHcmVwbGFjZRgDIAEoCEgBiAEBQggKBl9mb3JjZUIKCghfcmVwbGFjZSIeChBEcmFpbk5vZGVSZXF1ZXN0EgoKAmlkGAEgASgJIiAKElVuZHJhaW5Ob2RlUmVxdWVzdBIKCgJpZBgBIAEoCSJHChBDbGFpbU5vZGVSZXF1ZXN0EgoKAmlkGAEgASgJEg0KBWNsYWltGAIgASgJEhAKA3R0bBgDIAEoCUgAiAEBQgYKBF90dGwiMAoTUmVsZWFzZUNsYWltUmVxdWVzdBIKCgJpZBgBIAEoCRINCgVjbGFpbRgCIAEoCSIfChFGb3JnZXROb2RlUmVxdWVzdBIKCgJpZBgBIAEoCSIfChFHZXRDb25zb2xlUmVxdWVzdBIKCgJpZBgBIAEoCSIkChJHZXRDb25zb2xlUmVzcG9uc2USDgoGb3V0cHV0GAEgASgJIn4KEFB1dERlbWFuZFJlcXVlc3QSDgoGc291cmNlGAEgASgJEh4KBXRhc2tzGAIgAygLMg8ubXVzdGVyLnYxLlRhc2sSEAoDdHRsGAMgASgJSACIAQESFAoHZHJ5X3J1bhgEIAEoCEgBiAEBQgYKBF90dGxCCgoIX2RyeV9ydW4iigIKBFRhc2sSDQoFY291bnQYASABKAUSCwoDY3B1GAIgASgBEg4KBm1lbW9yeRgDIAEoCRIRCgRkaXNrGAQgASgJSACIAQESEAoDZ3B1GAUgASgFSAGIAQESKwoGbGFiZWxzGAYgAygLMhsubXVzdGVyLnYxLlRhc2suTGFiZWxzRW50cnkSGAoLcHJlZW1wdGlibGUYByABKAhIAogBARIRCgRnYW5nGAggASgISAOIAQEaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIHCgVfZGlza0IGCgRfZ3B1Qg4KDF9wcmVlbXB0aWJsZUIHCgVfZ2FuZyKkAQoRUHV0RGVtYW5kUmVzcG9uc2USJQoEcGxhbhgBIAMoCzIXLm11c3Rlci52MS5QbGFubmVkTm9kZXMSFQoNY29zdF9wZXJfaG91chgCIAEoARIpCgh1bnBsYWNlZBgDIAMoCzIXLm11c3Rlci52MS5VbnBsYWNlZFRhc2sSJgoLZXhwbGFuYXRpb24YBCADKAsyES5tdXN0ZXIudjEuQ2hvaWNlIisKDFBsYW5uZWROb2RlcxIMCgRwb29sGAEgASgJEg0KBW5vZGVzGAIgASgFIjsKDFVucGxhY2VkVGFzaxIMCgR0YXNrGAEgASgFEg0KBWNvdW50GAIgASgFEg4KBnJlYXNvbhgDIAEoCSIuCg5HZXRDb3N0UmVxdWVzdBISCgVzaW5jZRgBIAEoCUgAiAEBQggKBl9zaW5jZSK+AQoPR2V0Q29zdFJlc3BvbnNlEhUKDWNvc3RfcGVyX2hvdXIYASABKAESDQoFc3BlbnQYAiABKAESFgoOdW5wcmljZWRfbm9kZXMYAyABKAUSIQoHYnlfcG9vbBgEIAMoCzIQLm11c3Rlci52MS5TcGVuZBIiCghieV9jbG91ZBgFIAMoCzIQLm11c3Rlci52MS5TcGVuZBImCgxieV9yZXF1ZXN0ZXIYBiADKAsyEC5tdXN0ZXIudjEuU3BlbmQiSgoFU3BlbmQSDAoEbmFtZRgBIAEoCRINCgVub2RlcxgCIAEoBRIVCg1jb3N0X3Blcl9ob3VyGAMgASgBEg0KBXNwZW50GAQgASgBIk0KEUdldEhpc3RvcnlSZXF1ZXN0EhEKBHBvb2wYASABKAlIAIgBARISCgVzaW5jZRgCIAEoCUgBiAEBQgcKBV9wb29sQggKBl9zaW5jZSI9ChJHZXRIaXN0b3J5UmVzcG9uc2USJwoGcG9pbnRzGAEgAygLMhcubXVzdGVyLnYxLkhpc3RvcnlQb2ludCJCCgxIaXN0b3J5UG9pbnQSDAoEdGltZRgBIAEoCRINCgVub2RlcxgCIAEoBRIVCg1jb3N0X3Blcl9ob3VyGAMgASgBIg8KDVdob0FtSVJlcXVlc3QiTAoOV2hvQW1JUmVzcG9uc2USDAoEbmFtZRgBIAEoCRIMCgRyb2xlGAIgASgJEg0KBXBvb2xzGAMgAygJEg8KB2NsdXN0ZXIYBCABKAkiVAoMUGF1c2VSZXF1ZXN0EhEKBHBvb2wYASABKAlIAIgBARIYCgtwcm92aXNpb25lchgCIAEoCUgBiAEBQgcKBV9wb29sQg4KDF9wcm92aXNpb25lciIYCgZQYXVzZXMSDgoGcGF1c2VkGAEgAygJIlUKDVJlc3VtZVJlcXVlc3QSEQoEcG9vbBgBIAEoCUgAiAEBEhgKC3Byb3Zpc2lvbmVyGAIgASgJSAGIAQFCBwoFX3Bvb2xCDgoMX3Byb3Zpc2lvbmVyIhIKEEdldENvbmZpZ1JlcXVlc3QiRQoRR2V0Q29uZmlnUmVzcG9uc2USEAoIcmV2aXNpb24YASABKAUSDAoEeWFtbBgCIAEoCRIQCgh3YXJuaW5ncxgDIAMoCSIVChNSZWxvYWRDb25maWdSZXF1ZXN0IksKFFJlbG9hZENvbmZpZ1Jlc3BvbnNlEhAKCHJldmlzaW9uGAEgASgFEg8KB2NoYW5nZWQYAiABKAgSEAoId2FybmluZ3MYAyADKAkiFwoVR2V0RGlhZ25vc3RpY3NSZXF1ZXN0Im4KFkdldERpYWdub3N0aWNzUmVzcG9uc2USDwoHdmVyc2lvbhgBIAEoCRIUCgxub2RlX3ZlcnNpb24YAiABKAkSEAoIZGF0YWJhc2UYAyABKAkSDAoEbG9ncxgEIAMoCRINCgVzdGF0ZRgFIAEoCSKkAQoQTGlzdEF1ZGl0UmVxdWVzdBITCgZmaWx0ZXIYASABKAlIAIgBARIVCghvcmRlcl9ieRgCIAEoCUgBiAEBEhYKCXBhZ2Vfc2l6ZRgDIAEoBUgCiAEBEhcKCnBhZ2VfdG9rZW4YBCABKAlIA4gBAUIJCgdfZmlsdGVyQgsKCV9vcmRlcl9ieUIMCgpfcGFnZV9zaXplQg0KC19wYWdlX3Rva2VuImcKEUxpc3RBdWRpdFJlc3BvbnNlEiAKBmV2ZW50cxgBIAMoCzIQLm11c3Rlci52MS5FdmVudBIcCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAlIAIgBAUISChBfbmV4dF9wYWdlX3Rva2VuImIKEkxpc3RPcnBoYW5zUmVxdWVzdBIWCglwYWdlX3NpemUYASABKAVIAIgBARIXCgpwYWdlX3Rva2VuGAIgASgJSAGIAQFCDAoKX3BhZ2Vfc2l6ZUINCgtfcGFnZV90b2tlbiJrChNMaXN0T3JwaGFuc1Jlc3BvbnNlEiIKB29ycGhhbnMYASADKAsyES5tdXN0ZXIudjEuT3JwaGFuEhwKD25leHRfcGFnZV90b2tlbhgCIAEoCUgAiAEBQhIKEF9uZXh0X3BhZ2VfdG9rZW4i0QEKBk9ycGhhbhITCgtwcm92aXNpb25lchgBIAEoCRITCgtpbnN0YW5jZV9pZBgCIAEoCRIMCgRwb29sGAMgASgJEgwKBGtpbmQYBCABKAkSEQoEdHlwZRgFIAEoCUgAiAEBEhEKBHpvbmUYBiABKAlIAYgBARIUCgdhZGRyZXNzGAcgASgJSAKIAQESEAoIZGVsZXRpbmcYCCABKAgSFQoNZmlyc3Rfc2Vlbl9hdBgJIAEoCUIHCgVfdHlwZUIHCgVfem9uZUIKCghfYWRkcmVzcyIpChJBZG9wdE9ycGhhblJlcXVlc3QSEwoLaW5zdGFuY2VfaWQYASABKAkiKgoTRGVsZXRlT3JwaGFuUmVxdWVzdBITCgtpbnN0YW5jZV9pZBgBIAEoCSJOChJXYXRjaEV2ZW50c1JlcXVlc3QSEgoFYWZ0ZXIYASABKAlIAIgBARIRCgRwb29sGAIgASgJSAGIAQFCCAoGX2FmdGVyQgcKBV9wb29sMtEPCgtQcm92aXNpb25lchIyCgVTY2FsZRIXLm11c3Rlci52MS5TY2FsZVJlcXVlc3QaEC5tdXN0ZXIudjEuR3JhbnQSNQoHU2V0U2l6ZRIZLm11c3Rlci52MS5TZXRTaXplUmVxdWVzdBoPLm11c3Rlci52MS5Qb29sEkYKCUxpc3RQb29scxIbLm11c3Rlci52MS5MaXN0UG9vbHNSZXF1ZXN0GhwubXVzdGVyLnYxLkxpc3RQb29sc1Jlc3BvbnNlEjUKB0dldFBvb2wSGS5tdXN0ZXIudjEuR2V0UG9vbFJlcXVlc3QaDy5tdXN0ZXIudjEuUG9vbBI8CgpHZXRSZXF1ZXN0EhwubXVzdGVyLnYxLkdldFJlcXVlc3RSZXF1ZXN0GhAubXVzdGVyLnYxLkdyYW50EkYKCUxpc3ROb2RlcxIbLm11c3Rlci52MS5MaXN0Tm9kZXNSZXF1ZXN0GhwubXVzdGVyLnYxLkxpc3ROb2Rlc1Jlc3BvbnNlEjUKB0dldE5vZGUSGS5tdXN0ZXIudjEuR2V0Tm9kZVJlcXVlc3QaDy5tdXN0ZXIudjEuTm9kZRJVCg5MaXN0Tm9kZUV2ZW50cxIgLm11c3Rlci52MS5MaXN0Tm9kZUV2ZW50c1JlcXVlc3QaIS5tdXN0ZXIudjEuTGlzdE5vZGVFdmVudHNSZXNwb25zZRI/CgxSZWdpc3Rlck5vZGUSHi5tdXN0ZXIudjEuUmVnaXN0ZXJOb2RlUmVxdWVzdBoPLm11c3Rlci52MS5Ob2RlEjsKCkRlbGV0ZU5vZGUSHC5tdXN0ZXIudjEuRGVsZXRlTm9kZVJlcXVlc3QaDy5tdXN0ZXIudjEuTm9kZRI5CglEcmFpbk5vZGUSGy5tdXN0ZXIudjEuRHJhaW5Ob2RlUmVxdWVzdBoPLm11c3Rlci52MS5Ob2RlEj0KC1VuZHJhaW5Ob2RlEh0ubXVzdGVyLnYxLlVuZHJhaW5Ob2RlUmVxdWVzdBoPLm11c3Rlci52MS5Ob2RlEjkKCUNsYWltTm9kZRIbLm11c3Rlci52MS5DbGFpbU5vZGVSZXF1ZXN0Gg8ubXVzdGVyLnYxLk5vZGUSPwoMUmVsZWFzZUNsYWltEh4ubXVzdGVyLnYxLlJlbGVhc2VDbGFpbVJlcXVlc3QaDy5tdXN0ZXIudjEuTm9kZRI7CgpGb3JnZXROb2RlEhwubXVzdGVyLnYxLkZvcmdldE5vZGVSZXF1ZXN0Gg8ubXVzdGVyLnYxLk5vZGUSSQoKR2V0Q29uc29sZRIcLm11c3Rlci52MS5HZXRDb25zb2xlUmVxdWVzdBodLm11c3Rlci52MS5HZXRDb25zb2xlUmVzcG9uc2USRgoJUHV0RGVtYW5kEhsubXVzdGVyLnYxLlB1dERlbWFuZFJlcXVlc3QaHC5tdXN0ZXIudjEuUHV0RGVtYW5kUmVzcG9uc2USQAoHR2V0Q29zdBIZLm11c3Rlci52MS5HZXRDb3N0UmVxdWVzdBoaLm11c3Rlci52MS5HZXRDb3N0UmVzcG9uc2USSQoKR2V0SGlzdG9yeRIcLm11c3Rlci52MS5HZXRIaXN0b3J5UmVxdWVzdBodLm11c3Rlci52MS5HZXRIaXN0b3J5UmVzcG9uc2USPQoGV2hvQW1JEhgubXVzdGVyLnYxLldob0FtSVJlcXVlc3QaGS5tdXN0ZXIudjEuV2hvQW1JUmVzcG9uc2USMwoFUGF1c2USFy5tdXN0ZXIudjEuUGF1c2VSZXF1ZXN0GhEubXVzdGVyLnYxLlBhdXNlcxI1CgZSZXN1bWUSGC5tdXN0ZXIudjEuUmVzdW1lUmVxdWVzdBoRLm11c3Rlci52MS5QYXVzZXMSRgoJR2V0Q29uZmlnEhsubXVzdGVyLnYxLkdldENvbmZpZ1JlcXVlc3QaHC5tdXN0ZXIudjEuR2V0Q29uZmlnUmVzcG9uc2USTwoMUmVsb2FkQ29uZmlnEh4ubXVzdGVyLnYxLlJlbG9hZENvbmZpZ1JlcXVlc3QaHy5tdXN0ZXIudjEuUmVsb2FkQ29uZmlnUmVzcG9uc2USVQoOR2V0RGlhZ25vc3RpY3MSIC5tdXN0ZXIudjEuR2V0RGlhZ25vc3RpY3NSZXF1ZXN0GiEubXVzdGVyLnYxLkdldERpYWdub3N0aWNzUmVzcG9uc2USRgoJTGlzdEF1ZGl0EhsubXVzdGVyLnYxLkxpc3RBdWRpdFJlcXVlc3QaHC5tdXN0ZXIudjEuTGlzdEF1ZGl0UmVzcG9uc2USTAoLTGlzdE9ycGhhbnMSHS5tdXN0ZXIudjEuTGlzdE9ycGhhbnNSZXF1ZXN0Gh4ubXVzdGVyLnYxLkxpc3RPcnBoYW5zUmVzcG9uc2USPQoLQWRvcHRPcnBoYW4SHS5tdXN0ZXIudjEuQWRvcHRPcnBoYW5SZXF1ZXN0Gg8ubXVzdGVyLnYxLk5vZGUSQQoMRGVsZXRlT3JwaGFuEh4ubXVzdGVyLnYxLkRlbGV0ZU9ycGhhblJlcXVlc3QaES5tdXN0ZXIudjEuT3JwaGFuEkAKC1dhdGNoRXZlbnRzEh0ubXVzdGVyLnYxLldhdGNoRXZlbnRzUmVxdWVzdBoQLm11c3Rlci52MS5FdmVudDABYgZwcm90bzM");
+  fileDesc("ChttdXN0ZXIvdjEvcHJvdmlzaW9uZXIucHJvdG8SCW11c3Rlci52MSLnAgoMU2NhbGVSZXF1ZXN0EgwKBHBvb2wYASABKAkSDQoFY291bnQYAiABKAUSHAoPaWRlbXBvdGVuY3lfa2V5GAMgASgJSACIAQESGwoOYWxsX29yX25vdGhpbmcYBCABKAhIAYgBARIRCgRnYW5nGAUgASgISAKIAQESFAoHZHJ5X3J1bhgGIAEoCEgDiAEBEhAKA3R0bBgHIAEoCUgEiAEBEg0KBW5hbWVzGAggAygJEj0KC2Fubm90YXRpb25zGAkgAygLMigubXVzdGVyLnYxLlNjYWxlUmVxdWVzdC5Bbm5vdGF0aW9uc0VudHJ5GjIKEEFubm90YXRpb25zRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUISChBfaWRlbXBvdGVuY3lfa2V5QhEKD19hbGxfb3Jfbm90aGluZ0IHCgVfZ2FuZ0IKCghfZHJ5X3J1bkIGCgRfdHRsIvoBCgVHcmFudBIKCgJpZBgBIAEoCRIMCgRwb29sGAIgASgJEg0KBXN0YXRlGAMgASgJEhEKCXJlcXVlc3RlZBgEIAEoBRIPCgdncmFudGVkGAUgASgFEhcKCmxpbWl0ZWRfYnkYBiABKAlIAIgBARIeCgVub2RlcxgHIAMoCzIPLm11c3Rlci52MS5Ob2RlEhQKB2RyeV9ydW4YCCABKAhIAYgBARImCgtleHBsYW5hdGlvbhgJIAMoCzIRLm11c3Rlci52MS5DaG9pY2USEgoKY3JlYXRlZF9hdBgKIAEoCUINCgtfbGltaXRlZF9ieUIKCghfZHJ5X3J1biKACgoETm9kZRIKCgJpZBgBIAEoCRIMCgRuYW1lGAIgASgJEgwKBHBvb2wYAyABKAkSDQoFc3RhdGUYBCABKAkSEwoGcmVhc29uGAUgASgJSACIAQESFAoHbWVzc2FnZRgGIAEoCUgBiAEBEhgKC3Byb3Zpc2lvbmVyGAcgASgJSAKIAQESEQoEdHlwZRgIIAEoCUgDiAEBEhMKBm1hcmtldBgJIAEoCUgEiAEBEhEKBHpvbmUYCiABKAlIBYgBARIYCgtpbnN0YW5jZV9pZBgLIAEoCUgGiAEBEhgKC3Byb3ZpZGVyX2lkGAwgASgJSAeIAQESFAoHYWRkcmVzcxgNIAEoCUgIiAEBEhoKDWNvc3RfcGVyX2hvdXIYDiABKAFICYgBARIXCgpyZXF1ZXN0X2lkGA8gASgJSAqIAQESFgoJcmVxdWVzdGVyGBAgASgJSAuIAQESNQoLYW5ub3RhdGlvbnMYESADKAsyIC5tdXN0ZXIudjEuTm9kZS5Bbm5vdGF0aW9uc0VudHJ5Eg4KBmNsYWltcxgSIAMoCRIRCgRidXN5GBMgASgISAyIAQESFAoHZHJpZnRlZBgUIAEoCEgNiAEBEhsKDm1ldGFkYXRhX2d1YXJkGBUgASgJSA6IAQESJwoHZmFpbHVyZRgWIAEoCzIWLm11c3Rlci52MS5Cb290RmFpbHVyZRISCgpjcmVhdGVkX2F0GBcgASgJEhgKC2xhdW5jaGVkX2F0GBggASgJSA+IAQESGgoNcmVnaXN0ZXJlZF9hdBgZIAEoCUgQiAEBEhkKDGhlYXJ0YmVhdF9hdBgaIAEoCUgRiAEBEhcKCmV4cGlyZXNfYXQYGyABKAlIEogBARIVCghlbmRlZF9hdBgcIAEoCUgTiAEBEhUKCG9yZGVyX2lkGB0gASgJSBSIAQESEQoEdGVhbRgeIAEoCUgViAEBEhIKBWltYWdlGB8gASgJSBaIAQESGwoOcHVibGljX2FkZHJlc3MYICABKAlIF4gBARIrCgZsYWJlbHMYISADKAsyGy5tdXN0ZXIudjEuTm9kZS5MYWJlbHNFbnRyeRIrCgthbGxvY2F0YWJsZRgiIAEoCzIWLm11c3Rlci52MS5BbGxvY2F0YWJsZRoyChBBbm5vdGF0aW9uc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIJCgdfcmVhc29uQgoKCF9tZXNzYWdlQg4KDF9wcm92aXNpb25lckIHCgVfdHlwZUIJCgdfbWFya2V0QgcKBV96b25lQg4KDF9pbnN0YW5jZV9pZEIOCgxfcHJvdmlkZXJfaWRCCgoIX2FkZHJlc3NCEAoOX2Nvc3RfcGVyX2hvdXJCDQoLX3JlcXVlc3RfaWRCDAoKX3JlcXVlc3RlckIHCgVfYnVzeUIKCghfZHJpZnRlZEIRCg9fbWV0YWRhdGFfZ3VhcmRCDgoMX2xhdW5jaGVkX2F0QhAKDl9yZWdpc3RlcmVkX2F0Qg8KDV9oZWFydGJlYXRfYXRCDQoLX2V4cGlyZXNfYXRCCwoJX2VuZGVkX2F0QgsKCV9vcmRlcl9pZEIHCgVfdGVhbUIICgZfaW1hZ2VCEQoPX3B1YmxpY19hZGRyZXNzImkKC0FsbG9jYXRhYmxlEhAKA2NwdRgBIAEoAUgAiAEBEhcKCm1lbW9yeV9taWIYAiABKAVIAYgBARIQCgNncHUYAyABKAVIAogBAUIGCgRfY3B1Qg0KC19tZW1vcnlfbWliQgYKBF9ncHUiPgoLQm9vdEZhaWx1cmUSDAoEc3RlcBgBIAEoCRIRCglleGl0X2NvZGUYAiABKAUSDgoGb3V0cHV0GAMgASgJIskBCgZDaG9pY2USDAoEcG9vbBgBIAEoCRIYCgtwcm92aXNpb25lchgCIAEoCUgAiAEBEhEKBHR5cGUYAyABKAlIAYgBARITCgZtYXJrZXQYBCABKAlIAogBARINCgVub2RlcxgFIAEoBRIaCg1jb3N0X3Blcl9ob3VyGAYgASgBSAOIAQESDgoGcmVhc29uGAcgASgJQg4KDF9wcm92aXNpb25lckIHCgVfdHlwZUIJCgdfbWFya2V0QhAKDl9jb3N0X3Blcl9ob3VyImIKDlNldFNpemVSZXF1ZXN0EgwKBHBvb2wYASABKAkSFAoHZGVzaXJlZBgCIAEoBUgAiAEBEhQKB2RyeV9ydW4YAyABKAhIAYgBAUIKCghfZGVzaXJlZEIKCghfZHJ5X3J1biK0AwoEUG9vbBIMCgRuYW1lGAEgASgJEhEKCW1pbl9ub2RlcxgCIAEoBRIRCgltYXhfbm9kZXMYAyABKAUSDwoHZGVzaXJlZBgEIAEoBRIQCghoZWFkcm9vbRgFIAEoBRIlCgZjb3VudHMYBiABKAsyFS5tdXN0ZXIudjEuTm9kZUNvdW50cxIkCghwcm9ibGVtcxgHIAMoCzISLm11c3Rlci52MS5Qcm9ibGVtEhcKCmxpbWl0ZWRfYnkYCCABKAlIAIgBARIRCglyZXF1ZXN0ZWQYCSABKAUSDAoEaGVsZBgKIAEoBRIPCgdvcnBoYW5zGAsgASgFEg4KBnBhdXNlZBgMIAEoCBISCgVvd25lchgNIAEoCUgBiAEBEhUKDWNvc3RfcGVyX2hvdXIYDiABKAESHAoEY2FwcxgPIAMoCzIOLm11c3Rlci52MS5DYXASJAoIbWFjaGluZXMYECADKAsyEi5tdXN0ZXIudjEuTWFjaGluZRIlCgZvcmRlcnMYESADKAsyFS5tdXN0ZXIudjEuT3JkZXJUb3RhbEINCgtfbGltaXRlZF9ieUIICgZfb3duZXIiSQoKT3JkZXJUb3RhbBIMCgRraW5kGAEgASgJEhMKBnNvdXJjZRgCIAEoCUgAiAEBEg0KBWNvdW50GAMgASgFQgkKB19zb3VyY2UiWAoKTm9kZUNvdW50cxIPCgdwZW5kaW5nGAEgASgFEhIKCnJlZ2lzdGVyZWQYAiABKAUSEAoIZHJhaW5pbmcYAyABKAUSEwoLdGVybWluYXRpbmcYBCABKAUiYgoHUHJvYmxlbRIMCgRjb2RlGAEgASgJEg8KB21lc3NhZ2UYAiABKAkSDgoGcmVtZWR5GAMgASgJEhgKC3Byb3Zpc2lvbmVyGAQgASgJSACIAQFCDgoMX3Byb3Zpc2lvbmVyIj4KA0NhcBIMCgRwYXRoGAEgASgJEgwKBHVuaXQYAiABKAkSDQoFbGltaXQYAyABKAESDAoEdXNlZBgEIAEoASKVAgoHTWFjaGluZRITCgtwcm92aXNpb25lchgBIAEoCRINCgVjbG91ZBgCIAEoCRIMCgR0eXBlGAMgASgJEg4KBm1hcmtldBgEIAEoCRIQCgNjcHUYBSABKAFIAIgBARIXCgptZW1vcnlfbWliGAYgASgFSAGIAQESFQoIZGlza19taWIYByABKAVIAogBARIQCgNncHUYCCABKAVIA4gBARIRCgRhcmNoGAkgASgJSASIAQESGgoNY29zdF9wZXJfaG91chgKIAEoAUgFiAEBQgYKBF9jcHVCDQoLX21lbW9yeV9taWJCCwoJX2Rpc2tfbWliQgYKBF9ncHVCBwoFX2FyY2hCEAoOX2Nvc3RfcGVyX2hvdXIiYAoQTGlzdFBvb2xzUmVxdWVzdBIWCglwYWdlX3NpemUYASABKAVIAIgBARIXCgpwYWdlX3Rva2VuGAIgASgJSAGIAQFCDAoKX3BhZ2Vfc2l6ZUINCgtfcGFnZV90b2tlbiJlChFMaXN0UG9vbHNSZXNwb25zZRIeCgVwb29scxgBIAMoCzIPLm11c3Rlci52MS5Qb29sEhwKD25leHRfcGFnZV90b2tlbhgCIAEoCUgAiAEBQhIKEF9uZXh0X3BhZ2VfdG9rZW4iHgoOR2V0UG9vbFJlcXVlc3QSDAoEcG9vbBgBIAEoCSIfChFHZXRSZXF1ZXN0UmVxdWVzdBIKCgJpZBgBIAEoCSJ9ChFMaXN0T3JkZXJzUmVxdWVzdBIRCgRwb29sGAEgASgJSACIAQESFgoJcGFnZV9zaXplGAIgASgFSAGIAQESFwoKcGFnZV90b2tlbhgDIAEoCUgCiAEBQgcKBV9wb29sQgwKCl9wYWdlX3NpemVCDQoLX3BhZ2VfdG9rZW4iaAoSTGlzdE9yZGVyc1Jlc3BvbnNlEiAKBm9yZGVycxgBIAMoCzIQLm11c3Rlci52MS5PcmRlchIcCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAlIAIgBAUISChBfbmV4dF9wYWdlX3Rva2VuIrUBCgVPcmRlchIKCgJpZBgBIAEoCRIMCgRraW5kGAIgASgJEgwKBHBvb2wYAyABKAkSDQoFY291bnQYBCABKAUSEQoJcmVxdWVzdGVyGAUgASgJEhEKBHRlYW0YBiABKAlIAIgBARITCgZzb3VyY2UYByABKAlIAYgBARIXCgpleHBpcmVzX2F0GAggASgJSAKIAQFCBwoFX3RlYW1CCQoHX3NvdXJjZUINCgtfZXhwaXJlc19hdCI+ChJDYW5jZWxPcmRlclJlcXVlc3QSCgoCaWQYASABKAkSEgoFZm9yY2UYAiABKAhIAIgBAUIICgZfZm9yY2Ui3gEKEExpc3ROb2Rlc1JlcXVlc3QSEQoEcG9vbBgBIAEoCUgAiAEBEhIKBXN0YXRlGAIgASgJSAGIAQESEwoGc2VhcmNoGAMgASgJSAKIAQESFQoIb3JkZXJfYnkYBCABKAlIA4gBARIWCglwYWdlX3NpemUYBSABKAVIBIgBARIXCgpwYWdlX3Rva2VuGAYgASgJSAWIAQFCBwoFX3Bvb2xCCAoGX3N0YXRlQgkKB19zZWFyY2hCCwoJX29yZGVyX2J5QgwKCl9wYWdlX3NpemVCDQoLX3BhZ2VfdG9rZW4iZQoRTGlzdE5vZGVzUmVzcG9uc2USHgoFbm9kZXMYASADKAsyDy5tdXN0ZXIudjEuTm9kZRIcCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAlIAIgBAUISChBfbmV4dF9wYWdlX3Rva2VuIhwKDkdldE5vZGVSZXF1ZXN0EgoKAmlkGAEgASgJInEKFUxpc3ROb2RlRXZlbnRzUmVxdWVzdBIKCgJpZBgBIAEoCRIWCglwYWdlX3NpemUYAiABKAVIAIgBARIXCgpwYWdlX3Rva2VuGAMgASgJSAGIAQFCDAoKX3BhZ2Vfc2l6ZUINCgtfcGFnZV90b2tlbiJsChZMaXN0Tm9kZUV2ZW50c1Jlc3BvbnNlEiAKBmV2ZW50cxgBIAMoCzIQLm11c3Rlci52MS5FdmVudBIcCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAlIAIgBAUISChBfbmV4dF9wYWdlX3Rva2VuIpUCCgVFdmVudBIKCgJpZBgBIAEoCRIMCgR0aW1lGAIgASgJEgwKBHR5cGUYAyABKAkSDQoFYWN0b3IYBCABKAkSDwoHbWVzc2FnZRgFIAEoCRIRCgRwb29sGAYgASgJSACIAQESFAoHbm9kZV9pZBgHIAEoCUgBiAEBEhcKCnJlcXVlc3RfaWQYCCABKAlIAogBARIuCgdkZXRhaWxzGAkgAygLMh0ubXVzdGVyLnYxLkV2ZW50LkRldGFpbHNFbnRyeRouCgxEZXRhaWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIHCgVfcG9vbEIKCghfbm9kZV9pZEINCgtfcmVxdWVzdF9pZCIhChNSZWdpc3Rlck5vZGVSZXF1ZXN0EgoKAmlkGAEgASgJIl8KEURlbGV0ZU5vZGVSZXF1ZXN0EgoKAmlkGAEgASgJEhIKBWZvcmNlGAIgASgISACIAQESFAoHcmVwbGFjZRgDIAEoCEgBiAEBQggKBl9mb3JjZUIKCghfcmVwbGFjZSIeChBEcmFpbk5vZGVSZXF1ZXN0EgoKAmlkGAEgASgJIiAKElVuZHJhaW5Ob2RlUmVxdWVzdBIKCgJpZBgBIAEoCSJHChBDbGFpbU5vZGVSZXF1ZXN0EgoKAmlkGAEgASgJEg0KBWNsYWltGAIgASgJEhAKA3R0bBgDIAEoCUgAiAEBQgYKBF90dGwiMAoTUmVsZWFzZUNsYWltUmVxdWVzdBIKCgJpZBgBIAEoCRINCgVjbGFpbRgCIAEoCSIfChFGb3JnZXROb2RlUmVxdWVzdBIKCgJpZBgBIAEoCSIfChFHZXRDb25zb2xlUmVxdWVzdBIKCgJpZBgBIAEoCSIkChJHZXRDb25zb2xlUmVzcG9uc2USDgoGb3V0cHV0GAEgASgJIn4KEFB1dERlbWFuZFJlcXVlc3QSDgoGc291cmNlGAEgASgJEh4KBXRhc2tzGAIgAygLMg8ubXVzdGVyLnYxLlRhc2sSEAoDdHRsGAMgASgJSACIAQESFAoHZHJ5X3J1bhgEIAEoCEgBiAEBQgYKBF90dGxCCgoIX2RyeV9ydW4iigIKBFRhc2sSDQoFY291bnQYASABKAUSCwoDY3B1GAIgASgBEg4KBm1lbW9yeRgDIAEoCRIRCgRkaXNrGAQgASgJSACIAQESEAoDZ3B1GAUgASgFSAGIAQESKwoGbGFiZWxzGAYgAygLMhsubXVzdGVyLnYxLlRhc2suTGFiZWxzRW50cnkSGAoLcHJlZW1wdGlibGUYByABKAhIAogBARIRCgRnYW5nGAggASgISAOIAQEaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIHCgVfZGlza0IGCgRfZ3B1Qg4KDF9wcmVlbXB0aWJsZUIHCgVfZ2FuZyKkAQoRUHV0RGVtYW5kUmVzcG9uc2USJQoEcGxhbhgBIAMoCzIXLm11c3Rlci52MS5QbGFubmVkTm9kZXMSFQoNY29zdF9wZXJfaG91chgCIAEoARIpCgh1bnBsYWNlZBgDIAMoCzIXLm11c3Rlci52MS5VbnBsYWNlZFRhc2sSJgoLZXhwbGFuYXRpb24YBCADKAsyES5tdXN0ZXIudjEuQ2hvaWNlIisKDFBsYW5uZWROb2RlcxIMCgRwb29sGAEgASgJEg0KBW5vZGVzGAIgASgFIjsKDFVucGxhY2VkVGFzaxIMCgR0YXNrGAEgASgFEg0KBWNvdW50GAIgASgFEg4KBnJlYXNvbhgDIAEoCSIuCg5HZXRDb3N0UmVxdWVzdBISCgVzaW5jZRgBIAEoCUgAiAEBQggKBl9zaW5jZSK+AQoPR2V0Q29zdFJlc3BvbnNlEhUKDWNvc3RfcGVyX2hvdXIYASABKAESDQoFc3BlbnQYAiABKAESFgoOdW5wcmljZWRfbm9kZXMYAyABKAUSIQoHYnlfcG9vbBgEIAMoCzIQLm11c3Rlci52MS5TcGVuZBIiCghieV9jbG91ZBgFIAMoCzIQLm11c3Rlci52MS5TcGVuZBImCgxieV9yZXF1ZXN0ZXIYBiADKAsyEC5tdXN0ZXIudjEuU3BlbmQiSgoFU3BlbmQSDAoEbmFtZRgBIAEoCRINCgVub2RlcxgCIAEoBRIVCg1jb3N0X3Blcl9ob3VyGAMgASgBEg0KBXNwZW50GAQgASgBIk0KEUdldEhpc3RvcnlSZXF1ZXN0EhEKBHBvb2wYASABKAlIAIgBARISCgVzaW5jZRgCIAEoCUgBiAEBQgcKBV9wb29sQggKBl9zaW5jZSI9ChJHZXRIaXN0b3J5UmVzcG9uc2USJwoGcG9pbnRzGAEgAygLMhcubXVzdGVyLnYxLkhpc3RvcnlQb2ludCJCCgxIaXN0b3J5UG9pbnQSDAoEdGltZRgBIAEoCRINCgVub2RlcxgCIAEoBRIVCg1jb3N0X3Blcl9ob3VyGAMgASgBIg8KDVdob0FtSVJlcXVlc3QiTAoOV2hvQW1JUmVzcG9uc2USDAoEbmFtZRgBIAEoCRIMCgRyb2xlGAIgASgJEg0KBXBvb2xzGAMgAygJEg8KB2NsdXN0ZXIYBCABKAkiVAoMUGF1c2VSZXF1ZXN0EhEKBHBvb2wYASABKAlIAIgBARIYCgtwcm92aXNpb25lchgCIAEoCUgBiAEBQgcKBV9wb29sQg4KDF9wcm92aXNpb25lciIYCgZQYXVzZXMSDgoGcGF1c2VkGAEgAygJIlUKDVJlc3VtZVJlcXVlc3QSEQoEcG9vbBgBIAEoCUgAiAEBEhgKC3Byb3Zpc2lvbmVyGAIgASgJSAGIAQFCBwoFX3Bvb2xCDgoMX3Byb3Zpc2lvbmVyIhIKEEdldENvbmZpZ1JlcXVlc3QiRQoRR2V0Q29uZmlnUmVzcG9uc2USEAoIcmV2aXNpb24YASABKAUSDAoEeWFtbBgCIAEoCRIQCgh3YXJuaW5ncxgDIAMoCSIVChNSZWxvYWRDb25maWdSZXF1ZXN0IksKFFJlbG9hZENvbmZpZ1Jlc3BvbnNlEhAKCHJldmlzaW9uGAEgASgFEg8KB2NoYW5nZWQYAiABKAgSEAoId2FybmluZ3MYAyADKAkiFwoVR2V0RGlhZ25vc3RpY3NSZXF1ZXN0Im4KFkdldERpYWdub3N0aWNzUmVzcG9uc2USDwoHdmVyc2lvbhgBIAEoCRIUCgxub2RlX3ZlcnNpb24YAiABKAkSEAoIZGF0YWJhc2UYAyABKAkSDAoEbG9ncxgEIAMoCRINCgVzdGF0ZRgFIAEoCSKkAQoQTGlzdEF1ZGl0UmVxdWVzdBITCgZmaWx0ZXIYASABKAlIAIgBARIVCghvcmRlcl9ieRgCIAEoCUgBiAEBEhYKCXBhZ2Vfc2l6ZRgDIAEoBUgCiAEBEhcKCnBhZ2VfdG9rZW4YBCABKAlIA4gBAUIJCgdfZmlsdGVyQgsKCV9vcmRlcl9ieUIMCgpfcGFnZV9zaXplQg0KC19wYWdlX3Rva2VuImcKEUxpc3RBdWRpdFJlc3BvbnNlEiAKBmV2ZW50cxgBIAMoCzIQLm11c3Rlci52MS5FdmVudBIcCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAlIAIgBAUISChBfbmV4dF9wYWdlX3Rva2VuImIKEkxpc3RPcnBoYW5zUmVxdWVzdBIWCglwYWdlX3NpemUYASABKAVIAIgBARIXCgpwYWdlX3Rva2VuGAIgASgJSAGIAQFCDAoKX3BhZ2Vfc2l6ZUINCgtfcGFnZV90b2tlbiJrChNMaXN0T3JwaGFuc1Jlc3BvbnNlEiIKB29ycGhhbnMYASADKAsyES5tdXN0ZXIudjEuT3JwaGFuEhwKD25leHRfcGFnZV90b2tlbhgCIAEoCUgAiAEBQhIKEF9uZXh0X3BhZ2VfdG9rZW4i0QEKBk9ycGhhbhITCgtwcm92aXNpb25lchgBIAEoCRITCgtpbnN0YW5jZV9pZBgCIAEoCRIMCgRwb29sGAMgASgJEgwKBGtpbmQYBCABKAkSEQoEdHlwZRgFIAEoCUgAiAEBEhEKBHpvbmUYBiABKAlIAYgBARIUCgdhZGRyZXNzGAcgASgJSAKIAQESEAoIZGVsZXRpbmcYCCABKAgSFQoNZmlyc3Rfc2Vlbl9hdBgJIAEoCUIHCgVfdHlwZUIHCgVfem9uZUIKCghfYWRkcmVzcyIpChJBZG9wdE9ycGhhblJlcXVlc3QSEwoLaW5zdGFuY2VfaWQYASABKAkiKgoTRGVsZXRlT3JwaGFuUmVxdWVzdBITCgtpbnN0YW5jZV9pZBgBIAEoCSJOChJXYXRjaEV2ZW50c1JlcXVlc3QSEgoFYWZ0ZXIYASABKAlIAIgBARIRCgRwb29sGAIgASgJSAGIAQFCCAoGX2FmdGVyQgcKBV9wb29sMtwQCgtQcm92aXNpb25lchIyCgVTY2FsZRIXLm11c3Rlci52MS5TY2FsZVJlcXVlc3QaEC5tdXN0ZXIudjEuR3JhbnQSNQoHU2V0U2l6ZRIZLm11c3Rlci52MS5TZXRTaXplUmVxdWVzdBoPLm11c3Rlci52MS5Qb29sEkYKCUxpc3RQb29scxIbLm11c3Rlci52MS5MaXN0UG9vbHNSZXF1ZXN0GhwubXVzdGVyLnYxLkxpc3RQb29sc1Jlc3BvbnNlEjUKB0dldFBvb2wSGS5tdXN0ZXIudjEuR2V0UG9vbFJlcXVlc3QaDy5tdXN0ZXIudjEuUG9vbBI8CgpHZXRSZXF1ZXN0EhwubXVzdGVyLnYxLkdldFJlcXVlc3RSZXF1ZXN0GhAubXVzdGVyLnYxLkdyYW50EkkKCkxpc3RPcmRlcnMSHC5tdXN0ZXIudjEuTGlzdE9yZGVyc1JlcXVlc3QaHS5tdXN0ZXIudjEuTGlzdE9yZGVyc1Jlc3BvbnNlEj4KC0NhbmNlbE9yZGVyEh0ubXVzdGVyLnYxLkNhbmNlbE9yZGVyUmVxdWVzdBoQLm11c3Rlci52MS5PcmRlchJGCglMaXN0Tm9kZXMSGy5tdXN0ZXIudjEuTGlzdE5vZGVzUmVxdWVzdBocLm11c3Rlci52MS5MaXN0Tm9kZXNSZXNwb25zZRI1CgdHZXROb2RlEhkubXVzdGVyLnYxLkdldE5vZGVSZXF1ZXN0Gg8ubXVzdGVyLnYxLk5vZGUSVQoOTGlzdE5vZGVFdmVudHMSIC5tdXN0ZXIudjEuTGlzdE5vZGVFdmVudHNSZXF1ZXN0GiEubXVzdGVyLnYxLkxpc3ROb2RlRXZlbnRzUmVzcG9uc2USPwoMUmVnaXN0ZXJOb2RlEh4ubXVzdGVyLnYxLlJlZ2lzdGVyTm9kZVJlcXVlc3QaDy5tdXN0ZXIudjEuTm9kZRI7CgpEZWxldGVOb2RlEhwubXVzdGVyLnYxLkRlbGV0ZU5vZGVSZXF1ZXN0Gg8ubXVzdGVyLnYxLk5vZGUSOQoJRHJhaW5Ob2RlEhsubXVzdGVyLnYxLkRyYWluTm9kZVJlcXVlc3QaDy5tdXN0ZXIudjEuTm9kZRI9CgtVbmRyYWluTm9kZRIdLm11c3Rlci52MS5VbmRyYWluTm9kZVJlcXVlc3QaDy5tdXN0ZXIudjEuTm9kZRI5CglDbGFpbU5vZGUSGy5tdXN0ZXIudjEuQ2xhaW1Ob2RlUmVxdWVzdBoPLm11c3Rlci52MS5Ob2RlEj8KDFJlbGVhc2VDbGFpbRIeLm11c3Rlci52MS5SZWxlYXNlQ2xhaW1SZXF1ZXN0Gg8ubXVzdGVyLnYxLk5vZGUSOwoKRm9yZ2V0Tm9kZRIcLm11c3Rlci52MS5Gb3JnZXROb2RlUmVxdWVzdBoPLm11c3Rlci52MS5Ob2RlEkkKCkdldENvbnNvbGUSHC5tdXN0ZXIudjEuR2V0Q29uc29sZVJlcXVlc3QaHS5tdXN0ZXIudjEuR2V0Q29uc29sZVJlc3BvbnNlEkYKCVB1dERlbWFuZBIbLm11c3Rlci52MS5QdXREZW1hbmRSZXF1ZXN0GhwubXVzdGVyLnYxLlB1dERlbWFuZFJlc3BvbnNlEkAKB0dldENvc3QSGS5tdXN0ZXIudjEuR2V0Q29zdFJlcXVlc3QaGi5tdXN0ZXIudjEuR2V0Q29zdFJlc3BvbnNlEkkKCkdldEhpc3RvcnkSHC5tdXN0ZXIudjEuR2V0SGlzdG9yeVJlcXVlc3QaHS5tdXN0ZXIudjEuR2V0SGlzdG9yeVJlc3BvbnNlEj0KBldob0FtSRIYLm11c3Rlci52MS5XaG9BbUlSZXF1ZXN0GhkubXVzdGVyLnYxLldob0FtSVJlc3BvbnNlEjMKBVBhdXNlEhcubXVzdGVyLnYxLlBhdXNlUmVxdWVzdBoRLm11c3Rlci52MS5QYXVzZXMSNQoGUmVzdW1lEhgubXVzdGVyLnYxLlJlc3VtZVJlcXVlc3QaES5tdXN0ZXIudjEuUGF1c2VzEkYKCUdldENvbmZpZxIbLm11c3Rlci52MS5HZXRDb25maWdSZXF1ZXN0GhwubXVzdGVyLnYxLkdldENvbmZpZ1Jlc3BvbnNlEk8KDFJlbG9hZENvbmZpZxIeLm11c3Rlci52MS5SZWxvYWRDb25maWdSZXF1ZXN0Gh8ubXVzdGVyLnYxLlJlbG9hZENvbmZpZ1Jlc3BvbnNlElUKDkdldERpYWdub3N0aWNzEiAubXVzdGVyLnYxLkdldERpYWdub3N0aWNzUmVxdWVzdBohLm11c3Rlci52MS5HZXREaWFnbm9zdGljc1Jlc3BvbnNlEkYKCUxpc3RBdWRpdBIbLm11c3Rlci52MS5MaXN0QXVkaXRSZXF1ZXN0GhwubXVzdGVyLnYxLkxpc3RBdWRpdFJlc3BvbnNlEkwKC0xpc3RPcnBoYW5zEh0ubXVzdGVyLnYxLkxpc3RPcnBoYW5zUmVxdWVzdBoeLm11c3Rlci52MS5MaXN0T3JwaGFuc1Jlc3BvbnNlEj0KC0Fkb3B0T3JwaGFuEh0ubXVzdGVyLnYxLkFkb3B0T3JwaGFuUmVxdWVzdBoPLm11c3Rlci52MS5Ob2RlEkEKDERlbGV0ZU9ycGhhbhIeLm11c3Rlci52MS5EZWxldGVPcnBoYW5SZXF1ZXN0GhEubXVzdGVyLnYxLk9ycGhhbhJACgtXYXRjaEV2ZW50cxIdLm11c3Rlci52MS5XYXRjaEV2ZW50c1JlcXVlc3QaEC5tdXN0ZXIudjEuRXZlbnQwAWIGcHJvdG8z");
 
 /**
  * @generated from message muster.v1.ScaleRequest
@@ -312,6 +312,42 @@ export type Node = Message<"muster.v1.Node"> & {
    * @generated from field: optional string ended_at = 28;
    */
   endedAt?: string | undefined;
+
+  /**
+   * The order that it serves, or served last.
+   *
+   * @generated from field: optional string order_id = 29;
+   */
+  orderId?: string | undefined;
+
+  /**
+   * @generated from field: optional string team = 30;
+   */
+  team?: string | undefined;
+
+  /**
+   * The image that it was launched from.
+   *
+   * @generated from field: optional string image = 31;
+   */
+  image?: string | undefined;
+
+  /**
+   * @generated from field: optional string public_address = 32;
+   */
+  publicAddress?: string | undefined;
+
+  /**
+   * @generated from field: map<string, string> labels = 33;
+   */
+  labels: { [key: string]: string };
+
+  /**
+   * Its size, less the pool's `reserved`.
+   *
+   * @generated from field: muster.v1.Allocatable allocatable = 34;
+   */
+  allocatable?: Allocatable | undefined;
 };
 
 /**
@@ -320,6 +356,33 @@ export type Node = Message<"muster.v1.Node"> & {
  */
 export const NodeSchema: GenMessage<Node> = /*@__PURE__*/
   messageDesc(file_muster_v1_provisioner, 2);
+
+/**
+ * @generated from message muster.v1.Allocatable
+ */
+export type Allocatable = Message<"muster.v1.Allocatable"> & {
+  /**
+   * @generated from field: optional double cpu = 1;
+   */
+  cpu?: number | undefined;
+
+  /**
+   * @generated from field: optional int32 memory_mib = 2;
+   */
+  memoryMib?: number | undefined;
+
+  /**
+   * @generated from field: optional int32 gpu = 3;
+   */
+  gpu?: number | undefined;
+};
+
+/**
+ * Describes the message muster.v1.Allocatable.
+ * Use `create(AllocatableSchema)` to create a new message.
+ */
+export const AllocatableSchema: GenMessage<Allocatable> = /*@__PURE__*/
+  messageDesc(file_muster_v1_provisioner, 3);
 
 /**
  * @generated from message muster.v1.BootFailure
@@ -346,7 +409,7 @@ export type BootFailure = Message<"muster.v1.BootFailure"> & {
  * Use `create(BootFailureSchema)` to create a new message.
  */
 export const BootFailureSchema: GenMessage<BootFailure> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 3);
+  messageDesc(file_muster_v1_provisioner, 4);
 
 /**
  * @generated from message muster.v1.Choice
@@ -397,7 +460,7 @@ export type Choice = Message<"muster.v1.Choice"> & {
  * Use `create(ChoiceSchema)` to create a new message.
  */
 export const ChoiceSchema: GenMessage<Choice> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 4);
+  messageDesc(file_muster_v1_provisioner, 5);
 
 /**
  * @generated from message muster.v1.SetSizeRequest
@@ -426,7 +489,7 @@ export type SetSizeRequest = Message<"muster.v1.SetSizeRequest"> & {
  * Use `create(SetSizeRequestSchema)` to create a new message.
  */
 export const SetSizeRequestSchema: GenMessage<SetSizeRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 5);
+  messageDesc(file_muster_v1_provisioner, 6);
 
 /**
  * @generated from message muster.v1.Pool
@@ -517,6 +580,13 @@ export type Pool = Message<"muster.v1.Pool"> & {
    * @generated from field: repeated muster.v1.Machine machines = 16;
    */
   machines: Machine[];
+
+  /**
+   * What holds its nodes: its orders' counts, summed by kind and source.
+   *
+   * @generated from field: repeated muster.v1.OrderTotal orders = 17;
+   */
+  orders: OrderTotal[];
 };
 
 /**
@@ -524,7 +594,38 @@ export type Pool = Message<"muster.v1.Pool"> & {
  * Use `create(PoolSchema)` to create a new message.
  */
 export const PoolSchema: GenMessage<Pool> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 6);
+  messageDesc(file_muster_v1_provisioner, 7);
+
+/**
+ * @generated from message muster.v1.OrderTotal
+ */
+export type OrderTotal = Message<"muster.v1.OrderTotal"> & {
+  /**
+   * One of scale, size, floor, alert, demand, runner, owner.
+   *
+   * @generated from field: string kind = 1;
+   */
+  kind: string;
+
+  /**
+   * The alert or the task queue behind it.
+   *
+   * @generated from field: optional string source = 2;
+   */
+  source?: string | undefined;
+
+  /**
+   * @generated from field: int32 count = 3;
+   */
+  count: number;
+};
+
+/**
+ * Describes the message muster.v1.OrderTotal.
+ * Use `create(OrderTotalSchema)` to create a new message.
+ */
+export const OrderTotalSchema: GenMessage<OrderTotal> = /*@__PURE__*/
+  messageDesc(file_muster_v1_provisioner, 8);
 
 /**
  * @generated from message muster.v1.NodeCounts
@@ -556,7 +657,7 @@ export type NodeCounts = Message<"muster.v1.NodeCounts"> & {
  * Use `create(NodeCountsSchema)` to create a new message.
  */
 export const NodeCountsSchema: GenMessage<NodeCounts> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 7);
+  messageDesc(file_muster_v1_provisioner, 9);
 
 /**
  * @generated from message muster.v1.Problem
@@ -588,7 +689,7 @@ export type Problem = Message<"muster.v1.Problem"> & {
  * Use `create(ProblemSchema)` to create a new message.
  */
 export const ProblemSchema: GenMessage<Problem> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 8);
+  messageDesc(file_muster_v1_provisioner, 10);
 
 /**
  * @generated from message muster.v1.Cap
@@ -620,7 +721,7 @@ export type Cap = Message<"muster.v1.Cap"> & {
  * Use `create(CapSchema)` to create a new message.
  */
 export const CapSchema: GenMessage<Cap> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 9);
+  messageDesc(file_muster_v1_provisioner, 11);
 
 /**
  * @generated from message muster.v1.Machine
@@ -684,7 +785,7 @@ export type Machine = Message<"muster.v1.Machine"> & {
  * Use `create(MachineSchema)` to create a new message.
  */
 export const MachineSchema: GenMessage<Machine> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 10);
+  messageDesc(file_muster_v1_provisioner, 12);
 
 /**
  * @generated from message muster.v1.ListPoolsRequest
@@ -708,7 +809,7 @@ export type ListPoolsRequest = Message<"muster.v1.ListPoolsRequest"> & {
  * Use `create(ListPoolsRequestSchema)` to create a new message.
  */
 export const ListPoolsRequestSchema: GenMessage<ListPoolsRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 11);
+  messageDesc(file_muster_v1_provisioner, 13);
 
 /**
  * @generated from message muster.v1.ListPoolsResponse
@@ -730,7 +831,7 @@ export type ListPoolsResponse = Message<"muster.v1.ListPoolsResponse"> & {
  * Use `create(ListPoolsResponseSchema)` to create a new message.
  */
 export const ListPoolsResponseSchema: GenMessage<ListPoolsResponse> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 12);
+  messageDesc(file_muster_v1_provisioner, 14);
 
 /**
  * @generated from message muster.v1.GetPoolRequest
@@ -747,7 +848,7 @@ export type GetPoolRequest = Message<"muster.v1.GetPoolRequest"> & {
  * Use `create(GetPoolRequestSchema)` to create a new message.
  */
 export const GetPoolRequestSchema: GenMessage<GetPoolRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 13);
+  messageDesc(file_muster_v1_provisioner, 15);
 
 /**
  * @generated from message muster.v1.GetRequestRequest
@@ -764,7 +865,144 @@ export type GetRequestRequest = Message<"muster.v1.GetRequestRequest"> & {
  * Use `create(GetRequestRequestSchema)` to create a new message.
  */
 export const GetRequestRequestSchema: GenMessage<GetRequestRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 14);
+  messageDesc(file_muster_v1_provisioner, 16);
+
+/**
+ * @generated from message muster.v1.ListOrdersRequest
+ */
+export type ListOrdersRequest = Message<"muster.v1.ListOrdersRequest"> & {
+  /**
+   * @generated from field: optional string pool = 1;
+   */
+  pool?: string | undefined;
+
+  /**
+   * 100 unless given.
+   *
+   * @generated from field: optional int32 page_size = 2;
+   */
+  pageSize?: number | undefined;
+
+  /**
+   * @generated from field: optional string page_token = 3;
+   */
+  pageToken?: string | undefined;
+};
+
+/**
+ * Describes the message muster.v1.ListOrdersRequest.
+ * Use `create(ListOrdersRequestSchema)` to create a new message.
+ */
+export const ListOrdersRequestSchema: GenMessage<ListOrdersRequest> = /*@__PURE__*/
+  messageDesc(file_muster_v1_provisioner, 17);
+
+/**
+ * @generated from message muster.v1.ListOrdersResponse
+ */
+export type ListOrdersResponse = Message<"muster.v1.ListOrdersResponse"> & {
+  /**
+   * @generated from field: repeated muster.v1.Order orders = 1;
+   */
+  orders: Order[];
+
+  /**
+   * @generated from field: optional string next_page_token = 2;
+   */
+  nextPageToken?: string | undefined;
+};
+
+/**
+ * Describes the message muster.v1.ListOrdersResponse.
+ * Use `create(ListOrdersResponseSchema)` to create a new message.
+ */
+export const ListOrdersResponseSchema: GenMessage<ListOrdersResponse> = /*@__PURE__*/
+  messageDesc(file_muster_v1_provisioner, 18);
+
+/**
+ * @generated from message muster.v1.Order
+ */
+export type Order = Message<"muster.v1.Order"> & {
+  /**
+   * For a scale request, the request's id.
+   *
+   * @generated from field: string id = 1;
+   */
+  id: string;
+
+  /**
+   * One of scale, size, floor, alert, demand, runner, owner.
+   *
+   * @generated from field: string kind = 2;
+   */
+  kind: string;
+
+  /**
+   * @generated from field: string pool = 3;
+   */
+  pool: string;
+
+  /**
+   * How many nodes it holds a place for.
+   *
+   * @generated from field: int32 count = 4;
+   */
+  count: number;
+
+  /**
+   * @generated from field: string requester = 5;
+   */
+  requester: string;
+
+  /**
+   * @generated from field: optional string team = 6;
+   */
+  team?: string | undefined;
+
+  /**
+   * The alert or the task queue behind it.
+   *
+   * @generated from field: optional string source = 7;
+   */
+  source?: string | undefined;
+
+  /**
+   * RFC 3339.
+   *
+   * @generated from field: optional string expires_at = 8;
+   */
+  expiresAt?: string | undefined;
+};
+
+/**
+ * Describes the message muster.v1.Order.
+ * Use `create(OrderSchema)` to create a new message.
+ */
+export const OrderSchema: GenMessage<Order> = /*@__PURE__*/
+  messageDesc(file_muster_v1_provisioner, 19);
+
+/**
+ * @generated from message muster.v1.CancelOrderRequest
+ */
+export type CancelOrderRequest = Message<"muster.v1.CancelOrderRequest"> & {
+  /**
+   * @generated from field: string id = 1;
+   */
+  id: string;
+
+  /**
+   * Delete its nodes at once, even busy ones.
+   *
+   * @generated from field: optional bool force = 2;
+   */
+  force?: boolean | undefined;
+};
+
+/**
+ * Describes the message muster.v1.CancelOrderRequest.
+ * Use `create(CancelOrderRequestSchema)` to create a new message.
+ */
+export const CancelOrderRequestSchema: GenMessage<CancelOrderRequest> = /*@__PURE__*/
+  messageDesc(file_muster_v1_provisioner, 20);
 
 /**
  * @generated from message muster.v1.ListNodesRequest
@@ -814,7 +1052,7 @@ export type ListNodesRequest = Message<"muster.v1.ListNodesRequest"> & {
  * Use `create(ListNodesRequestSchema)` to create a new message.
  */
 export const ListNodesRequestSchema: GenMessage<ListNodesRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 15);
+  messageDesc(file_muster_v1_provisioner, 21);
 
 /**
  * @generated from message muster.v1.ListNodesResponse
@@ -836,7 +1074,7 @@ export type ListNodesResponse = Message<"muster.v1.ListNodesResponse"> & {
  * Use `create(ListNodesResponseSchema)` to create a new message.
  */
 export const ListNodesResponseSchema: GenMessage<ListNodesResponse> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 16);
+  messageDesc(file_muster_v1_provisioner, 22);
 
 /**
  * @generated from message muster.v1.GetNodeRequest
@@ -855,7 +1093,7 @@ export type GetNodeRequest = Message<"muster.v1.GetNodeRequest"> & {
  * Use `create(GetNodeRequestSchema)` to create a new message.
  */
 export const GetNodeRequestSchema: GenMessage<GetNodeRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 17);
+  messageDesc(file_muster_v1_provisioner, 23);
 
 /**
  * @generated from message muster.v1.ListNodeEventsRequest
@@ -886,7 +1124,7 @@ export type ListNodeEventsRequest = Message<"muster.v1.ListNodeEventsRequest"> &
  * Use `create(ListNodeEventsRequestSchema)` to create a new message.
  */
 export const ListNodeEventsRequestSchema: GenMessage<ListNodeEventsRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 18);
+  messageDesc(file_muster_v1_provisioner, 24);
 
 /**
  * @generated from message muster.v1.ListNodeEventsResponse
@@ -908,7 +1146,7 @@ export type ListNodeEventsResponse = Message<"muster.v1.ListNodeEventsResponse">
  * Use `create(ListNodeEventsResponseSchema)` to create a new message.
  */
 export const ListNodeEventsResponseSchema: GenMessage<ListNodeEventsResponse> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 19);
+  messageDesc(file_muster_v1_provisioner, 25);
 
 /**
  * @generated from message muster.v1.Event
@@ -971,7 +1209,7 @@ export type Event = Message<"muster.v1.Event"> & {
  * Use `create(EventSchema)` to create a new message.
  */
 export const EventSchema: GenMessage<Event> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 20);
+  messageDesc(file_muster_v1_provisioner, 26);
 
 /**
  * @generated from message muster.v1.RegisterNodeRequest
@@ -990,7 +1228,7 @@ export type RegisterNodeRequest = Message<"muster.v1.RegisterNodeRequest"> & {
  * Use `create(RegisterNodeRequestSchema)` to create a new message.
  */
 export const RegisterNodeRequestSchema: GenMessage<RegisterNodeRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 21);
+  messageDesc(file_muster_v1_provisioner, 27);
 
 /**
  * @generated from message muster.v1.DeleteNodeRequest
@@ -1021,7 +1259,7 @@ export type DeleteNodeRequest = Message<"muster.v1.DeleteNodeRequest"> & {
  * Use `create(DeleteNodeRequestSchema)` to create a new message.
  */
 export const DeleteNodeRequestSchema: GenMessage<DeleteNodeRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 22);
+  messageDesc(file_muster_v1_provisioner, 28);
 
 /**
  * @generated from message muster.v1.DrainNodeRequest
@@ -1040,7 +1278,7 @@ export type DrainNodeRequest = Message<"muster.v1.DrainNodeRequest"> & {
  * Use `create(DrainNodeRequestSchema)` to create a new message.
  */
 export const DrainNodeRequestSchema: GenMessage<DrainNodeRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 23);
+  messageDesc(file_muster_v1_provisioner, 29);
 
 /**
  * @generated from message muster.v1.UndrainNodeRequest
@@ -1059,7 +1297,7 @@ export type UndrainNodeRequest = Message<"muster.v1.UndrainNodeRequest"> & {
  * Use `create(UndrainNodeRequestSchema)` to create a new message.
  */
 export const UndrainNodeRequestSchema: GenMessage<UndrainNodeRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 24);
+  messageDesc(file_muster_v1_provisioner, 30);
 
 /**
  * @generated from message muster.v1.ClaimNodeRequest
@@ -1088,7 +1326,7 @@ export type ClaimNodeRequest = Message<"muster.v1.ClaimNodeRequest"> & {
  * Use `create(ClaimNodeRequestSchema)` to create a new message.
  */
 export const ClaimNodeRequestSchema: GenMessage<ClaimNodeRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 25);
+  messageDesc(file_muster_v1_provisioner, 31);
 
 /**
  * @generated from message muster.v1.ReleaseClaimRequest
@@ -1112,7 +1350,7 @@ export type ReleaseClaimRequest = Message<"muster.v1.ReleaseClaimRequest"> & {
  * Use `create(ReleaseClaimRequestSchema)` to create a new message.
  */
 export const ReleaseClaimRequestSchema: GenMessage<ReleaseClaimRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 26);
+  messageDesc(file_muster_v1_provisioner, 32);
 
 /**
  * @generated from message muster.v1.ForgetNodeRequest
@@ -1131,7 +1369,7 @@ export type ForgetNodeRequest = Message<"muster.v1.ForgetNodeRequest"> & {
  * Use `create(ForgetNodeRequestSchema)` to create a new message.
  */
 export const ForgetNodeRequestSchema: GenMessage<ForgetNodeRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 27);
+  messageDesc(file_muster_v1_provisioner, 33);
 
 /**
  * @generated from message muster.v1.GetConsoleRequest
@@ -1150,7 +1388,7 @@ export type GetConsoleRequest = Message<"muster.v1.GetConsoleRequest"> & {
  * Use `create(GetConsoleRequestSchema)` to create a new message.
  */
 export const GetConsoleRequestSchema: GenMessage<GetConsoleRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 28);
+  messageDesc(file_muster_v1_provisioner, 34);
 
 /**
  * @generated from message muster.v1.GetConsoleResponse
@@ -1167,7 +1405,7 @@ export type GetConsoleResponse = Message<"muster.v1.GetConsoleResponse"> & {
  * Use `create(GetConsoleResponseSchema)` to create a new message.
  */
 export const GetConsoleResponseSchema: GenMessage<GetConsoleResponse> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 29);
+  messageDesc(file_muster_v1_provisioner, 35);
 
 /**
  * @generated from message muster.v1.PutDemandRequest
@@ -1201,7 +1439,7 @@ export type PutDemandRequest = Message<"muster.v1.PutDemandRequest"> & {
  * Use `create(PutDemandRequestSchema)` to create a new message.
  */
 export const PutDemandRequestSchema: GenMessage<PutDemandRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 30);
+  messageDesc(file_muster_v1_provisioner, 36);
 
 /**
  * @generated from message muster.v1.Task
@@ -1255,7 +1493,7 @@ export type Task = Message<"muster.v1.Task"> & {
  * Use `create(TaskSchema)` to create a new message.
  */
 export const TaskSchema: GenMessage<Task> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 31);
+  messageDesc(file_muster_v1_provisioner, 37);
 
 /**
  * @generated from message muster.v1.PutDemandResponse
@@ -1287,7 +1525,7 @@ export type PutDemandResponse = Message<"muster.v1.PutDemandResponse"> & {
  * Use `create(PutDemandResponseSchema)` to create a new message.
  */
 export const PutDemandResponseSchema: GenMessage<PutDemandResponse> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 32);
+  messageDesc(file_muster_v1_provisioner, 38);
 
 /**
  * @generated from message muster.v1.PlannedNodes
@@ -1309,7 +1547,7 @@ export type PlannedNodes = Message<"muster.v1.PlannedNodes"> & {
  * Use `create(PlannedNodesSchema)` to create a new message.
  */
 export const PlannedNodesSchema: GenMessage<PlannedNodes> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 33);
+  messageDesc(file_muster_v1_provisioner, 39);
 
 /**
  * @generated from message muster.v1.UnplacedTask
@@ -1338,7 +1576,7 @@ export type UnplacedTask = Message<"muster.v1.UnplacedTask"> & {
  * Use `create(UnplacedTaskSchema)` to create a new message.
  */
 export const UnplacedTaskSchema: GenMessage<UnplacedTask> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 34);
+  messageDesc(file_muster_v1_provisioner, 40);
 
 /**
  * @generated from message muster.v1.GetCostRequest
@@ -1357,7 +1595,7 @@ export type GetCostRequest = Message<"muster.v1.GetCostRequest"> & {
  * Use `create(GetCostRequestSchema)` to create a new message.
  */
 export const GetCostRequestSchema: GenMessage<GetCostRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 35);
+  messageDesc(file_muster_v1_provisioner, 41);
 
 /**
  * @generated from message muster.v1.GetCostResponse
@@ -1399,7 +1637,7 @@ export type GetCostResponse = Message<"muster.v1.GetCostResponse"> & {
  * Use `create(GetCostResponseSchema)` to create a new message.
  */
 export const GetCostResponseSchema: GenMessage<GetCostResponse> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 36);
+  messageDesc(file_muster_v1_provisioner, 42);
 
 /**
  * @generated from message muster.v1.Spend
@@ -1431,7 +1669,7 @@ export type Spend = Message<"muster.v1.Spend"> & {
  * Use `create(SpendSchema)` to create a new message.
  */
 export const SpendSchema: GenMessage<Spend> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 37);
+  messageDesc(file_muster_v1_provisioner, 43);
 
 /**
  * @generated from message muster.v1.GetHistoryRequest
@@ -1455,7 +1693,7 @@ export type GetHistoryRequest = Message<"muster.v1.GetHistoryRequest"> & {
  * Use `create(GetHistoryRequestSchema)` to create a new message.
  */
 export const GetHistoryRequestSchema: GenMessage<GetHistoryRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 38);
+  messageDesc(file_muster_v1_provisioner, 44);
 
 /**
  * @generated from message muster.v1.GetHistoryResponse
@@ -1472,7 +1710,7 @@ export type GetHistoryResponse = Message<"muster.v1.GetHistoryResponse"> & {
  * Use `create(GetHistoryResponseSchema)` to create a new message.
  */
 export const GetHistoryResponseSchema: GenMessage<GetHistoryResponse> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 39);
+  messageDesc(file_muster_v1_provisioner, 45);
 
 /**
  * @generated from message muster.v1.HistoryPoint
@@ -1499,7 +1737,7 @@ export type HistoryPoint = Message<"muster.v1.HistoryPoint"> & {
  * Use `create(HistoryPointSchema)` to create a new message.
  */
 export const HistoryPointSchema: GenMessage<HistoryPoint> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 40);
+  messageDesc(file_muster_v1_provisioner, 46);
 
 /**
  * @generated from message muster.v1.WhoAmIRequest
@@ -1512,7 +1750,7 @@ export type WhoAmIRequest = Message<"muster.v1.WhoAmIRequest"> & {
  * Use `create(WhoAmIRequestSchema)` to create a new message.
  */
 export const WhoAmIRequestSchema: GenMessage<WhoAmIRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 41);
+  messageDesc(file_muster_v1_provisioner, 47);
 
 /**
  * @generated from message muster.v1.WhoAmIResponse
@@ -1546,7 +1784,7 @@ export type WhoAmIResponse = Message<"muster.v1.WhoAmIResponse"> & {
  * Use `create(WhoAmIResponseSchema)` to create a new message.
  */
 export const WhoAmIResponseSchema: GenMessage<WhoAmIResponse> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 42);
+  messageDesc(file_muster_v1_provisioner, 48);
 
 /**
  * @generated from message muster.v1.PauseRequest
@@ -1568,7 +1806,7 @@ export type PauseRequest = Message<"muster.v1.PauseRequest"> & {
  * Use `create(PauseRequestSchema)` to create a new message.
  */
 export const PauseRequestSchema: GenMessage<PauseRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 43);
+  messageDesc(file_muster_v1_provisioner, 49);
 
 /**
  * @generated from message muster.v1.Pauses
@@ -1587,7 +1825,7 @@ export type Pauses = Message<"muster.v1.Pauses"> & {
  * Use `create(PausesSchema)` to create a new message.
  */
 export const PausesSchema: GenMessage<Pauses> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 44);
+  messageDesc(file_muster_v1_provisioner, 50);
 
 /**
  * @generated from message muster.v1.ResumeRequest
@@ -1609,7 +1847,7 @@ export type ResumeRequest = Message<"muster.v1.ResumeRequest"> & {
  * Use `create(ResumeRequestSchema)` to create a new message.
  */
 export const ResumeRequestSchema: GenMessage<ResumeRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 45);
+  messageDesc(file_muster_v1_provisioner, 51);
 
 /**
  * @generated from message muster.v1.GetConfigRequest
@@ -1622,7 +1860,7 @@ export type GetConfigRequest = Message<"muster.v1.GetConfigRequest"> & {
  * Use `create(GetConfigRequestSchema)` to create a new message.
  */
 export const GetConfigRequestSchema: GenMessage<GetConfigRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 46);
+  messageDesc(file_muster_v1_provisioner, 52);
 
 /**
  * @generated from message muster.v1.GetConfigResponse
@@ -1649,7 +1887,7 @@ export type GetConfigResponse = Message<"muster.v1.GetConfigResponse"> & {
  * Use `create(GetConfigResponseSchema)` to create a new message.
  */
 export const GetConfigResponseSchema: GenMessage<GetConfigResponse> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 47);
+  messageDesc(file_muster_v1_provisioner, 53);
 
 /**
  * @generated from message muster.v1.ReloadConfigRequest
@@ -1662,7 +1900,7 @@ export type ReloadConfigRequest = Message<"muster.v1.ReloadConfigRequest"> & {
  * Use `create(ReloadConfigRequestSchema)` to create a new message.
  */
 export const ReloadConfigRequestSchema: GenMessage<ReloadConfigRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 48);
+  messageDesc(file_muster_v1_provisioner, 54);
 
 /**
  * @generated from message muster.v1.ReloadConfigResponse
@@ -1689,7 +1927,7 @@ export type ReloadConfigResponse = Message<"muster.v1.ReloadConfigResponse"> & {
  * Use `create(ReloadConfigResponseSchema)` to create a new message.
  */
 export const ReloadConfigResponseSchema: GenMessage<ReloadConfigResponse> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 49);
+  messageDesc(file_muster_v1_provisioner, 55);
 
 /**
  * @generated from message muster.v1.GetDiagnosticsRequest
@@ -1702,7 +1940,7 @@ export type GetDiagnosticsRequest = Message<"muster.v1.GetDiagnosticsRequest"> &
  * Use `create(GetDiagnosticsRequestSchema)` to create a new message.
  */
 export const GetDiagnosticsRequestSchema: GenMessage<GetDiagnosticsRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 50);
+  messageDesc(file_muster_v1_provisioner, 56);
 
 /**
  * @generated from message muster.v1.GetDiagnosticsResponse
@@ -1741,7 +1979,7 @@ export type GetDiagnosticsResponse = Message<"muster.v1.GetDiagnosticsResponse">
  * Use `create(GetDiagnosticsResponseSchema)` to create a new message.
  */
 export const GetDiagnosticsResponseSchema: GenMessage<GetDiagnosticsResponse> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 51);
+  messageDesc(file_muster_v1_provisioner, 57);
 
 /**
  * @generated from message muster.v1.ListAuditRequest
@@ -1777,7 +2015,7 @@ export type ListAuditRequest = Message<"muster.v1.ListAuditRequest"> & {
  * Use `create(ListAuditRequestSchema)` to create a new message.
  */
 export const ListAuditRequestSchema: GenMessage<ListAuditRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 52);
+  messageDesc(file_muster_v1_provisioner, 58);
 
 /**
  * @generated from message muster.v1.ListAuditResponse
@@ -1799,7 +2037,7 @@ export type ListAuditResponse = Message<"muster.v1.ListAuditResponse"> & {
  * Use `create(ListAuditResponseSchema)` to create a new message.
  */
 export const ListAuditResponseSchema: GenMessage<ListAuditResponse> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 53);
+  messageDesc(file_muster_v1_provisioner, 59);
 
 /**
  * @generated from message muster.v1.ListOrphansRequest
@@ -1823,7 +2061,7 @@ export type ListOrphansRequest = Message<"muster.v1.ListOrphansRequest"> & {
  * Use `create(ListOrphansRequestSchema)` to create a new message.
  */
 export const ListOrphansRequestSchema: GenMessage<ListOrphansRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 54);
+  messageDesc(file_muster_v1_provisioner, 60);
 
 /**
  * @generated from message muster.v1.ListOrphansResponse
@@ -1845,7 +2083,7 @@ export type ListOrphansResponse = Message<"muster.v1.ListOrphansResponse"> & {
  * Use `create(ListOrphansResponseSchema)` to create a new message.
  */
 export const ListOrphansResponseSchema: GenMessage<ListOrphansResponse> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 55);
+  messageDesc(file_muster_v1_provisioner, 61);
 
 /**
  * @generated from message muster.v1.Orphan
@@ -1906,7 +2144,7 @@ export type Orphan = Message<"muster.v1.Orphan"> & {
  * Use `create(OrphanSchema)` to create a new message.
  */
 export const OrphanSchema: GenMessage<Orphan> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 56);
+  messageDesc(file_muster_v1_provisioner, 62);
 
 /**
  * @generated from message muster.v1.AdoptOrphanRequest
@@ -1923,7 +2161,7 @@ export type AdoptOrphanRequest = Message<"muster.v1.AdoptOrphanRequest"> & {
  * Use `create(AdoptOrphanRequestSchema)` to create a new message.
  */
 export const AdoptOrphanRequestSchema: GenMessage<AdoptOrphanRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 57);
+  messageDesc(file_muster_v1_provisioner, 63);
 
 /**
  * @generated from message muster.v1.DeleteOrphanRequest
@@ -1940,7 +2178,7 @@ export type DeleteOrphanRequest = Message<"muster.v1.DeleteOrphanRequest"> & {
  * Use `create(DeleteOrphanRequestSchema)` to create a new message.
  */
 export const DeleteOrphanRequestSchema: GenMessage<DeleteOrphanRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 58);
+  messageDesc(file_muster_v1_provisioner, 64);
 
 /**
  * @generated from message muster.v1.WatchEventsRequest
@@ -1964,7 +2202,7 @@ export type WatchEventsRequest = Message<"muster.v1.WatchEventsRequest"> & {
  * Use `create(WatchEventsRequestSchema)` to create a new message.
  */
 export const WatchEventsRequestSchema: GenMessage<WatchEventsRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 59);
+  messageDesc(file_muster_v1_provisioner, 65);
 
 /**
  * The operations of the HTTP API, with the same fields and values. Send `authorization: Bearer TOKEN` as metadata.
@@ -2022,6 +2260,26 @@ export const Provisioner: GenService<{
     methodKind: "unary";
     input: typeof GetRequestRequestSchema;
     output: typeof GrantSchema;
+  },
+  /**
+   * List the orders that hold nodes. Role: viewer.
+   *
+   * @generated from rpc muster.v1.Provisioner.ListOrders
+   */
+  listOrders: {
+    methodKind: "unary";
+    input: typeof ListOrdersRequestSchema;
+    output: typeof ListOrdersResponseSchema;
+  },
+  /**
+   * Cancel an order; its nodes drain first unless forced. Role: scheduler.
+   *
+   * @generated from rpc muster.v1.Provisioner.CancelOrder
+   */
+  cancelOrder: {
+    methodKind: "unary";
+    input: typeof CancelOrderRequestSchema;
+    output: typeof OrderSchema;
   },
   /**
    * List nodes: the live ones, unless `state` asks for others. Role: viewer.
