@@ -52,6 +52,10 @@ export function money(amount: number | undefined): string | undefined {
   return amount?.toFixed(4).replace(/0{1,2}$/, '');
 }
 
+export function gibibytes(mib: number | undefined): string | undefined {
+  return mib === undefined ? undefined : `${Number((mib / 1024).toFixed(2))}Gi`;
+}
+
 export function counted(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? '' : 's'}`;
 }

@@ -5,6 +5,7 @@ import { systemClock as clock } from '../runtime/clock.js';
 import { Audit } from './audit.js';
 import { NodeList } from './nodes/list.js';
 import { NodePage } from './nodes/page.js';
+import { Orders } from './orders.js';
 import { Overview } from './overview/page.js';
 import { Heading } from './parts/layout.js';
 import { Empty } from './parts/status.js';
@@ -38,6 +39,7 @@ function Page({ route }: { route: Route }): JSX.Element {
   const id = nodeIdOf(route.path);
   if (id) return <NodePage key={id} id={id} route={route} />;
   if (route.path === '/') return <Overview route={route} />;
+  if (route.path === '/orders') return <Orders route={route} />;
   if (route.path === '/nodes') return <NodeList route={route} />;
   if (route.path === '/audit') return <Audit route={route} />;
   return (
@@ -83,7 +85,12 @@ export function Shell({ token, identity: first, route, onSignOut }: Props): JSX.
     scrollTo(0, 0);
   }, [route.path]);
 
-  const tabs = { '/': 'Overview', '/nodes': 'Nodes', ...(identity.role === 'admin' && { '/audit': 'Audit log' }) };
+  const tabs = {
+    '/': 'Overview',
+    '/nodes': 'Nodes',
+    '/orders': 'Orders',
+    ...(identity.role === 'admin' && { '/audit': 'Audit log' }),
+  };
   return (
     <SessionContext.Provider value={session}>
       <header class="top">

@@ -105,6 +105,7 @@ export function aPool(more: Partial<PoolView> = {}): PoolView {
     costPerHour: 0,
     caps: [],
     machines: [],
+    orders: [],
     ...more,
   };
 }

@@ -31,6 +31,8 @@ describe('usage', () => {
     ['pols', /Did you mean pools/],
     ['nodes remove n1', /unknown command 'remove'.*list, show, /],
     ['orphans rm', /unknown command 'rm'.*list, adopt, delete/],
+    ['orders rm', /unknown command 'rm'.*list, cancel/],
+    ['orders cancel', /missing required argument 'order'/],
     ['audit ls', /unknown command 'ls'.*list/],
     ['nodes list cpu', /takes no arguments/],
     ['demand ci', /either a file or --clear/],
@@ -97,6 +99,16 @@ describe('scale', () => {
     );
   });
 
+  it('says what holds the nodes that a lower size leaves, the largest first', async () => {
+    const alerts = [1, 2, 3, 4, 5].map((n) => ({ kind: 'alert' as const, source: `a${n}`, count: 1 }));
+    const idle = { kind: 'demand' as const, source: 'idle', count: 0 };
+    const orders = [...alerts, idle, { kind: 'floor' as const, count: 2 }];
+    const { run } = await against({ 'PUT /v1/pools/cpu/size': aPool({ desired: 7, orders }) });
+    expect((await run('scale cpu --to 0')).stderr).toContain(
+      'now wants 7 nodes, not 0: 2 for floor, 1 for alert a1, 1 for alert a2, 1 for alert a3, 1 for alert a4, 1 for others.\n',
+    );
+  });
+
   it('gives the key to repeat a request whose outcome is unknown', async () => {
     const { run, seen } = await against({
       [SCALE]: (_, reply, count) => (count === 1 ? hangUp(reply) : refuse(reply, 500, 'internal', 'Broke')),
@@ -121,21 +133,31 @@ describe('output', () => {
     'GET /v1/nodes/id-n/events': { events: [anEvent(10, { message: hostile }), anEvent(9)] },
     'GET /v1/nodes/n/console': { output: hostile },
     'GET /v1/pools': { pools: [aPool({ problems: [{ code: 'x', message: hostile, remedy: hostile }] })] },
+    'GET /v1/pools/cpu': aPool({ orders: [{ kind: 'demand', source: hostile, count: 1 }] }),
+    'PUT /v1/pools/cpu/size': aPool({ desired: 1, orders: [{ kind: 'demand', source: hostile, count: 1 }] }),
+    'GET /v1/orders': { orders: [{ id: 'o', kind: 'demand', pool: 'cpu', count: 1, requester: hostile }] },
     'GET /v1/config': { revision: 1, yaml: hostile, warnings: [hostile] },
     'GET /v1/cost': (_: unknown, reply: Parameters<typeof refuse>[0]) => refuse(reply, 500, 'internal', hostile),
   };
 
-  it.each(['nodes list', 'nodes show n', 'nodes console n', 'pools', 'config get', 'cost'])(
-    'lets no text control the terminal in `%s`',
-    async (line) => {
-      const { run } = await against(routes);
-      for (const format of ['table', 'json', 'yaml']) {
-        const { stdout, stderr } = await run(`${line} -o ${format}`, { isTTY: true });
-        expect(stdout + stderr).toContain('forged');
-        expect(stdout + stderr).not.toMatch(/[^\n -~]/);
-      }
-    },
-  );
+  it.each([
+    'nodes list',
+    'nodes show n',
+    'nodes console n',
+    'pools',
+    'pools cpu',
+    'scale cpu --to 0',
+    'orders',
+    'config get',
+    'cost',
+  ])('lets no text control the terminal in `%s`', async (line) => {
+    const { run } = await against(routes);
+    for (const format of ['table', 'json', 'yaml']) {
+      const { stdout, stderr } = await run(`${line} -o ${format}`, { isTTY: true });
+      expect(stdout + stderr).toContain('forged');
+      expect(stdout + stderr).not.toMatch(/[^\n -~]/);
+    }
+  });
 
   it('keeps a row on one line, and the exact text in JSON and YAML', async () => {
     const { run } = await against(routes);
@@ -147,6 +169,15 @@ describe('output', () => {
   it("shows a node's claims, failing step and timeline, oldest first", async () => {
     const { stdout } = await (await against(routes)).run('nodes show n');
     expect(stdout).toMatch(/Claims: +job-1\n.*exit code 7:\n {2}E: no space\n.*Timeline:.*event 9\n.*forged/s);
+  });
+
+  it("shows a node's order, image, public address, room and labels", async () => {
+    const allocatable = { cpu: 1.75, memoryMib: 3584, gpu: 1 };
+    const more = { orderId: 'o1', image: 'ami-1', publicAddress: '192.0.2.7', labels: { arch: 'amd64' }, allocatable };
+    const { run } = await against({ ...routes, 'GET /v1/nodes/n': aNode('n', more) });
+    expect((await run('nodes show n')).stdout).toMatch(
+      /Allocatable: +1.75 CPUs, 3.5Gi, 1 GPU\nImage: +ami-1\nPublic address: +192.0.2.7\nOrder: +o1\n.*Labels:\n +arch: +amd64/s,
+    );
   });
 
   it('says when the cost of a pool leaves out a machine', async () => {

@@ -135,6 +135,23 @@ describe('retries', () => {
     expect(api.seen).toHaveLength(3);
   });
 
+  it.each([
+    ['retry_later', 503],
+    ['cap_reached', 409],
+  ])('takes %s for a definite refusal', async (code, status) => {
+    const api = await mockApi({ [SCALE]: (_, reply) => refuse(reply, status, code, 'No') });
+    const refusal = connect(api.url, { retries: 1 }).scale({ pool: 'cpu', count: 1 });
+    await expect(refusal).rejects.toMatchObject({ code, idempotencyKey: undefined });
+  });
+
+  it('keeps the key when a lost answer came before a retry_later', async () => {
+    const api = await mockApi({
+      [SCALE]: (_, reply, count) => (count === 1 ? hangUp(reply) : refuse(reply, 503, 'retry_later', 'Not yet')),
+    });
+    const refusal = connect(api.url, { retries: 1 }).scale({ pool: 'cpu', count: 1, idempotencyKey: 'k' });
+    await expect(refusal).rejects.toMatchObject({ code: 'retry_later', idempotencyKey: 'k' });
+  });
+
   it.each(['HTTP', 'TLS'])('takes an answer that is garbled in %s as an unknown outcome', async (layer) => {
     const ca = layer === 'TLS' ? await makeCa() : undefined;
     let wire: Socket;

@@ -3,7 +3,7 @@ import type { EventView, NodeView } from '../../client/index.js';
 import { NODE_STATES } from '../../model/states.js';
 import type { CommandGroup } from '../context.js';
 import { actOnEach } from '../each.js';
-import { age, facts, money, paragraphs, section, table } from '../format.js';
+import { age, counted, facts, gibibytes, money, paragraphs, section, table } from '../format.js';
 import { defaultList, type PageOptions, printList } from '../options.js';
 import { plainOutput } from '../terminal.js';
 import { EVENT_COLUMNS, machineOf, NODE_COLUMNS } from '../views.js';
@@ -66,6 +66,11 @@ export const nodeCommands: CommandGroup = (program, context) => {
     });
 };
 
+function describeAllocatable({ allocatable: { cpu, memoryMib, gpu } = {} }: NodeView): string {
+  const parts = [cpu !== undefined && counted(cpu, 'CPU'), gibibytes(memoryMib), gpu && counted(gpu, 'GPU')];
+  return parts.filter(Boolean).join(', ');
+}
+
 function describeNode(node: NodeView, events: EventView[]): string {
   const past = (time?: string): string | undefined => time && `${time} (${age(time)} ago)`;
   const summary = facts({
@@ -78,13 +83,18 @@ function describeNode(node: NodeView, events: EventView[]): string {
     Claims: node.claims?.join(', '),
     Drifted: node.drifted && 'yes',
     Machine: machineOf(node),
+    Allocatable: describeAllocatable(node),
+    Image: node.image,
     Zone: node.zone,
     Instance: node.instanceId,
     Address: node.address,
+    'Public address': node.publicAddress,
     'Cost per hour': money(node.costPerHour),
     'Metadata guard': node.metadataGuard,
+    Order: node.orderId,
     Request: node.requestId,
     Requester: node.requester,
+    Team: node.team,
     Created: past(node.createdAt),
     Launched: past(node.launchedAt),
     Registered: past(node.registeredAt),
@@ -96,6 +106,7 @@ function describeNode(node: NodeView, events: EventView[]): string {
   const { POOL: _pool, ...timelineColumns } = EVENT_COLUMNS;
   return paragraphs(
     summary,
+    section('Labels', facts(node.labels ?? {})),
     section('Annotations', facts(node.annotations ?? {})),
     failure &&
       section(

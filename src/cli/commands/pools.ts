@@ -1,12 +1,12 @@
 import type { PoolView } from '../../client/index.js';
 import type { CommandGroup } from '../context.js';
-import { facts, money, paragraphs, section, table } from '../format.js';
+import { facts, gibibytes, money, paragraphs, section, table } from '../format.js';
 import { machineOf, poolNote, poolProblems, poolTable } from '../views.js';
 
 export const poolCommands: CommandGroup = (program, context) => {
   program
     .command('pools')
-    .description('list the pools with their problems, or show one with its caps and machines')
+    .description('list the pools with their problems, or show one with its orders, caps and machines')
     .argument('[name]')
     .action(async (name?: string) => {
       const client = await context.client();
@@ -44,6 +44,11 @@ function describePool(pool: PoolView): string {
     'Cost per hour': money(pool.costPerHour),
     Note: poolNote(pool),
   });
+  const orders = table(pool.orders ?? [], {
+    KIND: (order) => order.kind,
+    SOURCE: (order) => order.source,
+    COUNT: (order) => order.count,
+  });
   const caps = table(pool.caps, {
     CAP: (cap) => cap.path,
     USED: (cap) => cap.used,
@@ -54,9 +59,15 @@ function describePool(pool: PoolView): string {
     MACHINE: machineOf,
     CLOUD: (machine) => machine.cloud,
     CPU: (machine) => machine.cpu,
-    MEMORY: ({ memoryMib }) => memoryMib && `${Number((memoryMib / 1024).toFixed(2))}Gi`,
+    MEMORY: ({ memoryMib }) => gibibytes(memoryMib),
     GPU: (machine) => machine.gpu,
     'COST/H': (machine) => money(machine.costPerHour),
   });
-  return paragraphs(summary, poolProblems(pool), section('Caps', caps), section('Machines', machines));
+  return paragraphs(
+    summary,
+    poolProblems(pool),
+    section('Orders', orders),
+    section('Caps', caps),
+    section('Machines', machines),
+  );
 }

@@ -1,11 +1,13 @@
 import { Option } from 'commander';
 import type { NodeView, ProblemView, RequestView } from '../../client/index.js';
+import { describeOrders } from '../../client/orders.js';
 import { describeProblem } from '../../client/wait.js';
 import { ERRORS, MusterError } from '../../model/errors.js';
 import { parseDuration } from '../../model/units.js';
 import type { CommandGroup, Context } from '../context.js';
 import { counted, table } from '../format.js';
 import { commaList, duration, keyValue, wholeNumber } from '../options.js';
+import { safeLine } from '../terminal.js';
 import { explanationTable, NODE_COLUMNS, poolTable } from '../views.js';
 
 interface ScaleOptions {
@@ -94,8 +96,10 @@ async function resize(context: Context, name: string, desired: number, options: 
   let pool = await client.setSize({ pool: name, desired, dryRun: options.dryRun });
   let why = '';
   if (pool.desired < desired) why = `, not ${desired}: limited by ${pool.limitedBy ?? 'its caps'}`;
-  if (pool.desired > desired) why = `, not ${desired}: its minNodes is ${pool.minNodes}, and ${pool.held} are held`;
-  context.note(`Pool ${name} ${options.dryRun ? 'would want' : 'now wants'} ${counted(pool.desired, 'node')}${why}.`);
+  if (pool.desired > desired) why = `, not ${desired}: ${describeOrders(pool.orders) || 'other orders hold them'}`;
+  const wants = options.dryRun ? 'would want' : 'now wants';
+  context.note(safeLine(`Pool ${name} ${wants} ${counted(pool.desired, 'node')}${why}.`));
+  if (pool.desired > desired) context.note(`To see who holds them, run \`muster orders list --pool ${name}\`.`);
 
   const noteProblems = problemNoter(context);
   try {

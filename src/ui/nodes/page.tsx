@@ -1,6 +1,6 @@
 import type { ComponentChildren, JSX } from 'preact';
 import type { NodeView } from '../../service/operations/views.js';
-import { price, words } from '../format.js';
+import { counted, number, price, words } from '../format.js';
 import { PoolNotes } from '../overview/pool-card.js';
 import { Problems } from '../overview/problems.js';
 import { Card, Facts, Heading } from '../parts/layout.js';
@@ -15,6 +15,15 @@ import { whyOf } from './why.js';
 /** Colours and cursor movements, which a step may have written for a terminal. */
 const TERMINAL_CODES = new RegExp(`${String.fromCharCode(27)}\\[[0-9;?]*[A-Za-z]`, 'g');
 
+function allocatableOf({ allocatable: { cpu, memoryMib, gpu } = {} }: NodeView): string | undefined {
+  const parts = [
+    cpu !== undefined && counted(cpu, 'CPU'),
+    memoryMib !== undefined && `${number(memoryMib / 1024)} GiB`,
+    gpu && counted(gpu, 'GPU'),
+  ];
+  return parts.filter(Boolean).join(', ') || undefined;
+}
+
 function factsOf(node: NodeView): [string, ComponentChildren][] {
   const time = (value?: string): ComponentChildren => value && <Time value={value} />;
   return Object.entries({
@@ -22,12 +31,17 @@ function factsOf(node: NodeView): [string, ComponentChildren][] {
     Reason: node.reason && words(node.reason),
     Pool: <a href={href('/nodes', { pool: node.pool })}>{node.pool}</a>,
     Machine: [node.type, node.market].filter(Boolean).join(', '),
+    Allocatable: allocatableOf(node),
+    Image: node.image,
     Location: [node.provisioner, node.zone].filter(Boolean).join(', '),
     'Cost per hour': price(node.costPerHour),
     Address: node.address,
+    'Public address': node.publicAddress,
     Instance: node.instanceId,
     Id: node.id,
     'Asked for by': node.requester,
+    Team: node.team,
+    Order: node.orderId && <a href={href('/orders', { pool: node.pool })}>{node.orderId}</a>,
     Request: node.requestId,
     Claims: node.claims?.join(', '),
     Drift: node.drifted && 'It no longer matches the configuration',
@@ -53,7 +67,7 @@ function WhyPending({ node }: { node: NodeView }): JSX.Element {
 }
 
 function Details({ node, route }: { node: NodeView; route: Route }): JSX.Element {
-  const { failure, annotations } = node;
+  const { failure, annotations, labels = {} } = node;
   const why = whyOf(node);
   return (
     <>
@@ -73,6 +87,11 @@ function Details({ node, route }: { node: NodeView; route: Route }): JSX.Element
           <Card title="Details">
             <Facts facts={factsOf(node)} />
           </Card>
+          {Object.keys(labels).length > 0 && (
+            <Card title="Labels">
+              <Facts facts={Object.entries(labels)} />
+            </Card>
+          )}
           {annotations && (
             <Card title="Annotations">
               <Facts facts={Object.entries(annotations)} />

@@ -1,7 +1,8 @@
 import type { JSX } from 'preact';
+import { describeOrders } from '../../client/orders.js';
 import { LIVE_STATES } from '../../model/states.js';
 import type { PoolView } from '../../service/operations/views.js';
-import { counted, money, number, problemTitle } from '../format.js';
+import { money, number, problemTitle } from '../format.js';
 import { Button } from '../parts/controls.js';
 import { Card } from '../parts/layout.js';
 import { href } from '../route.js';
@@ -40,15 +41,15 @@ export function PoolNotes({ pool }: { pool: PoolView }): JSX.Element {
 }
 
 export function PoolCard({ pool, onScale }: { pool: PoolView; onScale(): void }): JSX.Element {
-  const { name, counts, owner, headroom, held } = pool;
+  const { name, counts, owner, headroom } = pool;
   const mayScale = useRole('scheduler') && !owner;
   const braked = pool.paused || pool.problems.some(({ code }) => code === 'boot_failures');
   const summary = [
     `${number(pool.desired)} desired`,
     headroom ? `room for ${number(headroom)} more` : 'no room for more',
-    held && `${counted(held, 'node')} held by demand`,
     owner && `sized by ${owner}`,
   ];
+  const orders = describeOrders(pool.orders);
   const troubles = new Set(pool.problems.map(({ code }) => problemTitle(code)));
   const aside = (
     <>
@@ -76,6 +77,11 @@ export function PoolCard({ pool, onScale }: { pool: PoolView; onScale(): void })
           </li>
         ))}
       </ul>
+      {orders && (
+        <p class="muted">
+          <a href={href('/orders', { pool: name })}>Orders</a>: {orders}
+        </p>
+      )}
       <ul class="stack tight" aria-label="Caps">
         {pool.caps.map((cap) => (
           <Cap key={cap.path} {...cap} />

@@ -1,5 +1,6 @@
 import type { ComponentChildren, JSX } from 'preact';
 import { useMemo, useState } from 'preact/hooks';
+import { describeOrders } from '../../client/orders.js';
 import type { ChoiceView, PoolView, RequestView } from '../../service/operations/views.js';
 import { counted, money, number, price } from '../format.js';
 import { Check } from '../parts/controls.js';
@@ -41,12 +42,13 @@ function GrantPreview({ granted, requested, limitedBy, explanation = [] }: Reque
   );
 }
 
-function SizePreview({ before, after }: { before: PoolView; after: PoolView }): JSX.Element {
+function SizePreview({ before, after, asked }: { before: PoolView; after: PoolView; asked: number }): JSX.Element {
   const shrinks = after.desired < before.desired;
   return (
     <p class={`callout ${shrinks || after.limitedBy ? 'warn' : ''}`}>
       The size would go from {number(before.desired)} to {number(after.desired)}
       {limitOf(after.limitedBy)}.{shrinks && ' Unlaunched, booting and idle nodes go first. Busy ones drain.'}
+      {after.desired > asked && ` More than ${number(asked)} stay: ${describeOrders(after.orders)}.`}
     </p>
   );
 }
@@ -83,7 +85,7 @@ export function ScaleDialog({ pool: view, onClose }: { pool: PoolView; onClose()
   const ready = valid && !preview.loading && !preview.error;
   const show = (answer: RequestView | PoolView): ComponentChildren =>
     !preview.error &&
-    ('granted' in answer ? <GrantPreview {...answer} /> : <SizePreview before={view} after={answer} />);
+    ('granted' in answer ? <GrantPreview {...answer} /> : <SizePreview before={view} after={answer} asked={count} />);
 
   return (
     <Dialog title={`Scale ${pool}`} verb="Scale" action={ready ? (adding ? add : resize) : undefined} onClose={onClose}>

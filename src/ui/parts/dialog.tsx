@@ -7,6 +7,8 @@ interface Props {
   title: string;
   /** The words on the button that does it. */
   verb: string;
+  /** The words on the button that closes it. */
+  dismissal?: string;
   danger?: boolean;
   /** Left out until the form may be sent. */
   action?: Action;
@@ -15,7 +17,7 @@ interface Props {
 }
 
 /** A modal form. The browser keeps the focus inside it, closes it on Escape, and gives the focus back. */
-export function Dialog({ title, verb, danger, action, onClose, children }: Props): JSX.Element {
+export function Dialog({ title, verb, dismissal = 'Cancel', danger, action, onClose, children }: Props): JSX.Element {
   const dialog = useRef<HTMLDialogElement>(null);
   const id = useId();
   const [error, setError] = useState<string>();
@@ -35,7 +37,7 @@ export function Dialog({ title, verb, danger, action, onClose, children }: Props
         <Failure text={error} />
         <div class="row end">
           <button type="button" onClick={() => dialog.current?.close()}>
-            Cancel
+            {dismissal}
           </button>
           <button type="submit" class={danger ? 'danger' : 'primary'} aria-disabled={!action || busy}>
             {verb}
