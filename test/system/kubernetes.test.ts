@@ -232,6 +232,24 @@ test('an API server that is away never makes a node look idle', async () => {
   expect(await now(working)).toMatchObject({ state: 'registered', claims: ['kubernetes'] });
 });
 
+test('a pending node whose ttl ends while the API server is away drains, since it may have pods', async () => {
+  const { link, launch, problem, becomes, now, cloud } = await start();
+  link.set('down');
+  await problem('kubernetes_unreachable');
+  const [node] = await launch(1, { ttl: '10s' });
+  await addNode(node.name, node.providerId);
+  await makeReady(node.name);
+  await addPod('unseen', node);
+  await becomes(node, 'past its ttl', ({ state }) => state !== 'pending');
+  expect(await now(node)).toMatchObject({ state: 'draining', reason: 'ttl' });
+
+  link.set('up');
+  await waitFor('the cordon', () => isCordoned(node));
+  expect(cloud.model.all[0].state).toBe('running');
+  await endPod('unseen');
+  await becomes(node, 'terminated');
+});
+
 test('a node that is drained for idleness, with a pod that the watch has not shown, is taken back', async () => {
   const { link, launch, becomes, call, now } = await start({
     idleTimeout: '0',

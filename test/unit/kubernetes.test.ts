@@ -6,7 +6,7 @@ import { parseConfig } from '../../src/config/parse.js';
 import { kubernetes } from '../../src/integrations/kubernetes/definition.js';
 import { KubeClient } from '../../src/integrations/kubernetes/watcher/client.js';
 import { REGISTRY } from '../../src/setup/source.js';
-import { createWorld, MINUTE } from '../support/world.js';
+import { createWorld, MINUTE, type World } from '../support/world.js';
 
 function parse(settings: object | undefined, pool: object = {}) {
   const plain = { maxNodes: 1, machines: [{ provisioner: 'local', type: 'process' }] };
@@ -69,6 +69,27 @@ test.each([
     config.pools.k.busyFrom = 'claims';
   });
   await world.until('the problem to end', async () => (await world.pool()).problems.length === 0);
+});
+
+test.each<[string, (world: World, id: string) => Promise<unknown>]>([
+  ['its ttl ends', (world) => world.run(5 * MINUTE)],
+  ['it is deleted', (world, id) => world.call('deleteNode', { id })],
+  ['its pool is shrunk', (world) => world.call('setSize', { pool: 'k', desired: 0 })],
+])('a pending node drains if %s while the cluster is unreachable', async (_, end) => {
+  await Promise.all([kubernetes.load(), import('@kubernetes/client-node')]);
+  const world = await createWorld({
+    integrations: [kubernetes],
+    env: { KUBECONFIG: 'current-context: none' },
+    config: {
+      kubernetes: { kubeconfig: { env: 'KUBECONFIG' } },
+      pools: { k: { maxNodes: 1, registerOn: 'kubernetes', registrationTimeout: '1h' } },
+    },
+  });
+  const [{ id }] = (await world.call('scale', { pool: 'k', count: 1, ttl: '5m' })).nodes;
+  await world.run(2 * MINUTE);
+  await end(world, id);
+  await world.run(2 * MINUTE);
+  expect(await world.node(id)).toMatchObject({ state: 'draining' });
 });
 
 test('a call to the API server fails if it ends with neither an answer nor an error', async () => {

@@ -1,0 +1,657 @@
+import { describe, expect, it } from 'vitest';
+import { ALICE, BOB, instancesOf, SMALL, startPool } from '../support/callers.js';
+import { HOUR, MINUTE, SECOND } from '../support/world.js';
+
+const pool = 'cpu';
+const SETTLED = 3 * MINUTE;
+
+describe('the list of orders', () => {
+  it('has a scale request under its id, with what was granted', async () => {
+    const { world, orders } = await startPool({ maxNodes: 2 });
+    const { id, createdAt } = await world.call('scale', { pool, count: 5, ttl: '1h' }, ALICE);
+    const expiresAt = new Date(Date.parse(createdAt) + HOUR).toISOString();
+    expect(await orders()).toEqual([{ id, kind: 'scale', pool, count: 2, requester: 'alice', expiresAt }]);
+  });
+
+  it('accounts for every node of a pool', async () => {
+    const { world, order, resize, alert, claim, demand, serving, orders } = await startPool({ minNodes: 1 });
+    await order(ALICE, 2);
+    await resize(6);
+    await alert('firing', 4);
+    await world.run(SETTLED);
+    for (const node of await serving()) await claim(node);
+    await demand(5);
+    await world.run(SETTLED);
+    const nodes = await serving();
+    const filled = (await orders()).map(({ id, kind }) => [kind, nodes.filter((node) => node.orderId === id).length]);
+    expect(Object.fromEntries(filled)).toEqual({ floor: 1, scale: 2, size: 3, alert: 4, demand: 5 });
+  });
+
+  it("is summed in the pool's view", async () => {
+    const { world, order } = await startPool();
+    await order(ALICE, 2);
+    await order(BOB, 1);
+    expect((await world.pool()).orders).toEqual([{ kind: 'scale', count: 3 }]);
+  });
+
+  it('has one size order, however often the size is raised', async () => {
+    const { resize, orders } = await startPool();
+    for (const size of [1, 3, 4]) await resize(size);
+    expect(await orders()).toMatchObject([{ kind: 'size', count: 4 }]);
+  });
+
+  it('has a demand that only borrows nodes', async () => {
+    const { order, demand, orders } = await startPool();
+    await order(ALICE, 1);
+    await demand(1, BOB);
+    expect(await orders()).toContainEqual(
+      expect.objectContaining({ kind: 'demand', source: 'queue', requester: 'bob' }),
+    );
+  });
+
+  it('leaves out an order whose nodes were all given back', async () => {
+    const { world, order, orders } = await startPool();
+    const { nodes } = await order(ALICE, 1);
+    await world.call('deleteNode', { id: nodes[0].id });
+    expect(await orders()).toEqual([]);
+  });
+
+  it('comes in pages, with each order once', async () => {
+    const { world } = await startPool();
+    const made: string[] = [];
+    for (let count = 0; count < 5; count++) made.push((await world.call('scale', { pool, count: 1 })).id);
+    const pages: string[][] = [];
+    let pageToken: string | undefined;
+    do {
+      const page = await world.call('listOrders', { pageSize: 2, pageToken });
+      pages.push(page.orders.map(({ id }) => id));
+      pageToken = page.nextPageToken;
+    } while (pageToken);
+    expect(pages.map((page) => page.length)).toEqual([2, 2, 1]);
+    expect(pages.flat().sort()).toEqual(made.sort());
+  });
+
+  it('refuses a pool that does not exist', async () => {
+    const { world } = await startPool();
+    await expect(world.call('listOrders', { pool: 'gpu' })).rejects.toMatchObject({ code: 'pool_not_found' });
+  });
+});
+
+it("a node shows its order, its image, its pool's labels and the room that tasks have on it", async () => {
+  const { order } = await startPool({ labels: { arch: 'amd64' }, reserved: { cpu: 0.25, memory: '1Gi' } });
+  const { id, nodes } = await order(ALICE, 1);
+  const allocatable = { cpu: 1.75, memoryMib: 3072, gpu: 0 };
+  expect(nodes[0]).toMatchObject({ orderId: id, image: 'base', labels: { arch: 'amd64' }, allocatable });
+});
+
+describe('a replacement', () => {
+  type Pool = Awaited<ReturnType<typeof startPool>>;
+  type Loss = (pool: Pool, node: { id: string; instanceId?: string }) => unknown;
+
+  it.each<[string, object, Loss]>([
+    ['is preempted', {}, ({ world }, node) => world.model.preempt(node.instanceId as string)],
+    ['is deleted by hand', {}, ({ world }, node) => world.model.remove(node.instanceId as string)],
+    ['is stopped', {}, ({ world }, node) => world.model.stop(node.instanceId as string)],
+    ['falls silent', {}, ({ world }, node) => (world.agentOf(node).silent = true)],
+    ['is deleted with replace', {}, ({ world }, { id }) => world.call('deleteNode', { id, replace: true }, BOB)],
+    ['reaches maxAge', { maxAge: '30m' }, () => {}],
+    ['drifts', { onDrift: 'replace' }, ({ world }) => world.reload((file) => (file.provisioners.a.image = 'new'))],
+  ])('inherits the order of a node that %s', async (_, settings, lose) => {
+    const started = await startPool(settings);
+    const { id, nodes } = await started.order(ALICE, 1, { ttl: '1d', annotations: { job: 'align' } });
+    const [first] = nodes;
+    await lose(started, first);
+    const next = await started.world.until('a replacement', async () =>
+      (await started.serving()).find((node) => node.id !== first.id),
+    );
+    const inherited = { orderId: id, requestId: id, requester: 'alice', annotations: { job: 'align' } };
+    expect(next).toMatchObject({ ...inherited, expiresAt: first.expiresAt });
+    expect((await started.world.call('getRequest', { id })).nodes.map((node) => node.id)).toContain(next.id);
+  });
+
+  it('does not make a failed request ready', async () => {
+    const { world, serving } = await startPool();
+    world.onAgent = (agent) => (agent.failingStep = world.agents.size === 1 ? 'install' : undefined);
+    const { id } = await world.call('scale', { pool, count: 1 });
+    await world.until('a replacement', async () => (await serving()).length);
+    expect(await world.call('getRequest', { id })).toMatchObject({ state: 'failed', granted: 1 });
+  });
+
+  it("is paid for by its order's requester", async () => {
+    const { world, order, preempt } = await startPool();
+    await preempt((await order(ALICE, 1)).nodes[0]);
+    expect((await world.call('getCost', {})).byRequester).toMatchObject([{ name: 'alice' }]);
+  });
+
+  it.each([
+    ['a named node', { names: ['one', 'two'] }],
+    ["a gang's member", { gang: true }],
+  ])('is not made for %s, whose place is given back', async (_, more) => {
+    const { world, order, orders } = await startPool();
+    const { nodes } = await order(ALICE, 2, more);
+    world.model.preempt(nodes[0].instanceId as string);
+    await world.run(10 * MINUTE);
+    expect(world.model.all).toHaveLength(2);
+    expect(await orders()).toMatchObject([{ count: 1 }]);
+  });
+});
+
+describe('deleting a node', () => {
+  it('gives back one place, however often it is repeated', async () => {
+    const { world, order, running } = await startPool();
+    const [first, ...others] = (await order(ALICE, 3)).nodes;
+    for (const wait of [0, SECOND, SETTLED, SETTLED]) {
+      await world.call('deleteNode', { id: first.id });
+      await world.run(wait);
+    }
+    expect(running().sort()).toEqual(instancesOf(...others).sort());
+  });
+
+  it('that was lost drains its replacement, and no other node of the order', async () => {
+    const { world, order, preempt, running } = await startPool();
+    const [lost, other] = (await order(ALICE, 2)).nodes;
+    await preempt(lost);
+    await world.run(SETTLED);
+    await world.call('deleteNode', { id: lost.id });
+    await world.run(SETTLED);
+    expect(running()).toEqual(instancesOf(other));
+  });
+
+  it("that was lost drains its replacement's replacement", async () => {
+    const { world, order, preempt, running } = await startPool();
+    const [lost, other] = (await order(ALICE, 2)).nodes;
+    await preempt(await preempt(lost));
+    await world.call('deleteNode', { id: lost.id });
+    await world.run(SETTLED);
+    expect(running()).toEqual(instancesOf(other));
+  });
+
+  it.each(['first', 'last'])('and its replacement, with the lost one %s, gives back one place', async (turn) => {
+    const { world, order, preempt, running } = await startPool();
+    const [lost, other] = (await order(ALICE, 2)).nodes;
+    const both = [lost, await preempt(lost)];
+    for (const { id } of turn === 'first' ? both : both.reverse()) await world.call('deleteNode', { id });
+    await world.run(SETTLED);
+    expect(running()).toEqual(instancesOf(other));
+  });
+
+  it("that was lost waits for its replacement's work", async () => {
+    const { world, order, preempt, claim } = await startPool();
+    const [lost] = (await order(ALICE, 1)).nodes;
+    const replacement = await preempt(lost);
+    await claim(replacement);
+    await world.call('deleteNode', { id: lost.id });
+    await world.run(HOUR);
+    expect(await world.node(replacement.id)).toMatchObject({ state: 'draining' });
+  });
+
+  it('that was lost ends the wait for a replacement that the cloud has no stock for', async () => {
+    const { world, order } = await startPool();
+    const [lost] = (await order(ALICE, 1)).nodes;
+    world.model.setStock(0);
+    world.model.preempt(lost.instanceId as string);
+    await world.run(5 * MINUTE);
+    await world.call('deleteNode', { id: lost.id });
+    world.model.setStock(9);
+    await world.run(HOUR);
+    expect(world.model.all).toHaveLength(1);
+  });
+
+  it("that a shrink has already taken leaves another caller's node", async () => {
+    const { world, order, claim, release, resize, running } = await startPool();
+    const [kept] = (await order(ALICE, 1)).nodes;
+    const [taken] = (await order(BOB, 1)).nodes;
+    await claim(kept);
+    await resize(1);
+    await release(kept);
+    await world.call('deleteNode', { id: taken.id }, BOB);
+    await world.run(SETTLED);
+    expect(running()).toEqual(instancesOf(kept));
+  });
+
+  it.each(['alert', 'demand'])("of an %s's order changes no count, so it is replaced", async (kind) => {
+    const { world, order, claim, alert, demand, serving, running } = await startPool();
+    const [own] = (await order(ALICE, 1)).nodes;
+    await claim(own);
+    await (kind === 'alert' ? alert('firing', 1) : demand(1));
+    const held = await world.until('its node', async () => (await serving()).find(({ id }) => id !== own.id));
+    await world.call('deleteNode', { id: held.id });
+    await world.run(SETTLED);
+    expect(await world.pool()).toMatchObject({ requested: 1, desired: 2 });
+    expect(running()).toEqual([own.instanceId, world.model.all[2].id]);
+  });
+
+  it('of the floor has it replaced', async () => {
+    const { world, serving, running } = await startPool({ minNodes: 1 });
+    await world.run(SETTLED);
+    await world.call('deleteNode', { id: (await serving())[0].id });
+    await world.run(SETTLED);
+    expect(running()).toEqual([world.model.all[1].id]);
+  });
+
+  it.each([
+    [{}, { force: 'false', replace: 'false' }],
+    [{ force: true }, { force: 'true', replace: 'false' }],
+    [{ replace: true }, { force: 'false', replace: 'true' }],
+  ])('with %o is in the audit log, with who did it', async (flags, details) => {
+    const { world, order, audit } = await startPool();
+    const [{ id }] = (await order(ALICE, 1)).nodes;
+    await world.call('deleteNode', { id, ...flags }, BOB);
+    expect(await audit('type=node.deleted')).toMatchObject([{ actor: 'bob', nodeId: id, details }]);
+  });
+
+  it('reads in the audit log as no drain does', async () => {
+    const { world, order, audit } = await startPool();
+    const [{ id }] = (await order(ALICE, 1)).nodes;
+    await world.call('drainNode', { id }, BOB);
+    expect(await audit('type=node.deleted')).toEqual([]);
+  });
+});
+
+describe('a ttl', () => {
+  it("leaves another caller's node, after its own was lost and the replacement deleted", async () => {
+    const { world, order, preempt, running } = await startPool();
+    const [kept] = (await order(ALICE, 1)).nodes;
+    const [lost] = (await order(BOB, 1, { ttl: '1h' })).nodes;
+    await world.call('deleteNode', { id: (await preempt(lost)).id }, BOB);
+    await world.run(2 * HOUR);
+    expect(running()).toEqual(instancesOf(kept));
+  });
+
+  it("drains its own busy replacement, and not another caller's idle node", async () => {
+    const { world, order, preempt, claim } = await startPool();
+    const [kept] = (await order(ALICE, 1)).nodes;
+    const replacement = await preempt((await order(BOB, 1, { ttl: '1h' })).nodes[0]);
+    await claim(replacement);
+    await world.run(2 * HOUR);
+    expect(await world.nodes()).toMatchObject([
+      { id: kept.id, state: 'registered' },
+      { id: replacement.id, state: 'draining', reason: 'ttl' },
+    ]);
+  });
+
+  it.each([
+    ['before', 10 * MINUTE],
+    ['after', 2 * HOUR],
+  ])("leaves nothing when an alert's busy node outlasts its alert, which ends %s it", async (_, alertLasts) => {
+    const { world, order, alert, serving, claim, release, running } = await startPool();
+    const [own] = (await order(ALICE, 1, { ttl: '1h' })).nodes;
+    await alert('firing', 1);
+    const held = await world.until('its node', async () => (await serving()).find(({ id }) => id !== own.id));
+    await claim(held);
+    await world.run(alertLasts);
+    await alert('resolved', 1);
+    await world.run(10 * MINUTE);
+    await release(held);
+    await world.run(2 * HOUR);
+    expect(running()).toEqual([]);
+  });
+
+  it('ends nodes that never launched', async () => {
+    const { world } = await startPool();
+    world.model.setStock(0);
+    await world.call('scale', { pool, count: 2, ttl: '10m' });
+    await world.run(11 * MINUTE);
+    world.model.setStock(9);
+    await world.run(HOUR);
+    expect(world.model.all).toEqual([]);
+  });
+
+  it('is in the audit log once', async () => {
+    const { world, order, audit } = await startPool();
+    await order(ALICE, 2, { ttl: '10m' });
+    await world.run(HOUR);
+    expect(await audit('type=order.expired')).toMatchObject([{ pool }]);
+  });
+});
+
+describe('setting the size', () => {
+  it('to 0 keeps the one node that a demand counts on, and buys none', async () => {
+    const { world, order, demand, resize } = await startPool();
+    await order(ALICE, 2);
+    await demand(1);
+    await resize(0);
+    await world.run(10 * MINUTE);
+    expect(world.model.liveCount()).toBe(1);
+    expect(world.model.all).toHaveLength(2);
+  });
+
+  it.each([false, true])('names the demand that holds a node, with dryRun %s', async (dryRun) => {
+    const { world, order, demand } = await startPool();
+    await order(ALICE, 2);
+    await demand(1);
+    const answer = await world.call('setSize', { pool, desired: 0, dryRun });
+    expect(answer).toMatchObject({ desired: 1, orders: [{ kind: 'demand', source: 'queue', count: 1 }] });
+  });
+
+  it("leaves the floor's and an alert's nodes, and names both", async () => {
+    const { order, alert, resize } = await startPool({ minNodes: 1 });
+    await order(ALICE, 2);
+    await alert('firing', 3);
+    const { orders } = await resize(0);
+    expect(Object.fromEntries(orders.map(({ kind, count }) => [kind, count]))).toEqual({ floor: 1, alert: 3 });
+  });
+
+  it("takes the idle node, whoever's it is", async () => {
+    const { world, order, claim, resize, orders, running } = await startPool();
+    await order(ALICE, 1);
+    const busy = await order(BOB, 1);
+    await order(ALICE, 1);
+    await claim(busy.nodes[0]);
+    await resize(1);
+    await world.run(SETTLED);
+    expect(running()).toEqual(instancesOf(...busy.nodes));
+    expect(await orders()).toMatchObject([{ id: busy.id, count: 1 }]);
+  });
+
+  it('takes at once the nodes that wait out their idleTimeout after an alert', async () => {
+    const { world, alert, resize, running } = await startPool({ idleTimeout: '1h' });
+    await alert('firing', 2);
+    await world.run(SETTLED);
+    await alert('resolved', 2);
+    await world.run(SETTLED);
+    expect(running()).toHaveLength(2);
+    await resize(0);
+    await world.run(SETTLED);
+    expect(running()).toEqual([]);
+  });
+
+  it('empties a pool of more nodes than one commit takes', async () => {
+    const { world, resize } = await startPool({ maxNodes: 2000 });
+    await world.call('pause', {});
+    await world.call('scale', { pool, count: 1200 });
+    expect(await resize(0)).toMatchObject({ desired: 0, counts: { pending: 0 }, orders: [] });
+  });
+});
+
+it('idleTimeout gives back one place for each idle node', async () => {
+  const { world, order, claim, orders } = await startPool({ idleTimeout: '10m' });
+  const { id, nodes } = await order(ALICE, 3);
+  await claim(nodes[1]);
+  await world.run(HOUR);
+  expect(await orders()).toMatchObject([{ id, count: 1 }]);
+  expect(world.model.all).toHaveLength(3);
+});
+
+describe('a node that its order gives up', () => {
+  /** Alice's node is the only one that the cloud has, so whoever orders next goes short. */
+  async function scarce(more: object = {}, settings: object = {}) {
+    const started = await startPool(settings);
+    const { id, nodes } = await started.order(ALICE, 1, { ttl: '30m', annotations: { job: 'first' }, ...more });
+    started.world.model.setStock(1);
+    return { ...started, id, node: nodes[0] };
+  }
+
+  it('passes to an order that lacks one, and then shows that order', async () => {
+    const { world, node } = await scarce();
+    const { id } = await world.call('scale', { pool, count: 1, annotations: { team: 'second' } }, BOB);
+    await world.run(HOUR);
+    const [only, ...others] = await world.nodes();
+    expect(only).toMatchObject({ id: node.id, state: 'registered', orderId: id, requester: 'bob' });
+    expect(only.annotations).toEqual({ team: 'second' });
+    expect(only.expiresAt).toBeUndefined();
+    expect(others).toEqual([]);
+  });
+
+  it('makes ready the request that it passes to', async () => {
+    const { world } = await scarce();
+    const { id } = await world.call('scale', { pool, count: 1 }, BOB);
+    await world.run(HOUR);
+    expect(await world.call('getRequest', { id })).toMatchObject({ state: 'ready' });
+  });
+
+  it('has its passing in the audit log', async () => {
+    const { world, node, alert, audit } = await scarce();
+    await alert('firing', 1);
+    await world.run(HOUR);
+    expect(await audit('type=node.passed')).toMatchObject([{ nodeId: node.id }]);
+  });
+
+  it('passes to a demand whose plan counts on it', async () => {
+    const { world, node, demand, running } = await scarce();
+    await demand(1, BOB);
+    await world.run(HOUR);
+    expect(running()).toEqual(instancesOf(node));
+    expect(await world.node(node.id)).toMatchObject({ state: 'registered', requester: 'bob' });
+  });
+
+  it('passes to the floor when minNodes is raised over it', async () => {
+    const { world, node, running } = await scarce({ names: ['named'] });
+    await world.reload((file) => (file.pools.cpu.minNodes = 1));
+    await world.run(HOUR);
+    expect(running()).toEqual(instancesOf(node));
+  });
+
+  it.each([
+    ['is named', { names: ['named'] }],
+    ['is in a gang', { gang: true }],
+  ])('does not pass to a scale order if it %s', async (_, more) => {
+    const { world, node } = await scarce(more);
+    await world.call('scale', { pool, count: 1 }, BOB);
+    await world.run(HOUR);
+    expect(await world.node(node.id)).toMatchObject({ state: 'terminated', reason: 'ttl' });
+  });
+
+  it.each(['scale', 'alert'])('does not pass to a %s order while it is busy', async (kind) => {
+    const { world, id, node, claim, alert } = await scarce();
+    await claim(node);
+    await (kind === 'alert' ? alert('firing', 1) : world.call('scale', { pool, count: 1 }, BOB));
+    await world.run(HOUR);
+    expect(await world.node(node.id)).toMatchObject({ state: 'draining', orderId: id });
+  });
+
+  it('does not pass when a caller deletes it', async () => {
+    const { world, node } = await scarce();
+    await world.call('scale', { pool, count: 1 }, BOB);
+    await world.run(MINUTE);
+    await world.call('deleteNode', { id: node.id });
+    await world.run(SETTLED);
+    expect(await world.node(node.id)).toMatchObject({ state: 'terminated' });
+  });
+
+  it.each([
+    [false, 'registered'],
+    [true, 'terminated'],
+  ])('by a cancellation with force %s ends up %s', async (force, state) => {
+    const { world, id, node } = await scarce();
+    await world.call('scale', { pool, count: 1 }, BOB);
+    await world.run(MINUTE);
+    await world.call('cancelOrder', { id, force });
+    await world.run(SETTLED);
+    expect(await world.node(node.id)).toMatchObject({ state });
+  });
+
+  it("does not pass to another pool's order", async () => {
+    const other = { maxNodes: 1, machines: [SMALL] };
+    const { world, order } = await startPool({}, { pools: { other } });
+    const [node] = (await order(ALICE, 1, { ttl: '30m' })).nodes;
+    world.model.setStock(1);
+    await world.call('scale', { pool: 'other', count: 1 }, BOB);
+    await world.run(HOUR);
+    expect(await world.node(node.id)).toMatchObject({ state: 'terminated' });
+  });
+
+  it("is swapped for the floor's idle node if it is busy", async () => {
+    const { world, alert, serving, claim, running } = await startPool({ minNodes: 1 });
+    await world.run(SETTLED);
+    await alert('firing', 1);
+    await world.run(SETTLED);
+    const [, held] = await serving();
+    await claim(held);
+    await alert('resolved', 1);
+    await world.run(SETTLED);
+    expect(running()).toEqual(instancesOf(held));
+    expect(await world.node(held.id)).toMatchObject({ state: 'registered' });
+  });
+
+  it("is never swapped for a scale order's node", async () => {
+    const { world, order, alert, serving, claim } = await startPool();
+    const { id, nodes } = await order(ALICE, 1);
+    await alert('firing', 1);
+    await world.run(SETTLED);
+    await claim((await serving())[1]);
+    await alert('resolved', 1);
+    await world.run(HOUR);
+    expect(await serving()).toMatchObject([{ id: nodes[0].id, orderId: id }]);
+  });
+});
+
+describe('undraining', () => {
+  type Pool = Awaited<ReturnType<typeof startPool>>;
+
+  it.each<[string, (pool: Pool, order: string, node: string) => Promise<unknown>]>([
+    ['a deletion', ({ world }, _, id) => world.call('deleteNode', { id })],
+    ['a resize', ({ resize }) => resize(0)],
+    ['a cancellation', ({ world }, id) => world.call('cancelOrder', { id })],
+    ['a ttl', ({ world }) => world.run(HOUR)],
+  ])('after %s returns the place to its own order', async (_, giveBack) => {
+    const started = await startPool();
+    const { world, order, claim, release, orders, serving } = started;
+    const { id, nodes } = await order(ALICE, 1, { ttl: '30m' });
+    await claim(nodes[0]);
+    await giveBack(started, id, nodes[0].id);
+    await world.call('undrainNode', { id: nodes[0].id }, BOB);
+    await release(nodes[0]);
+    await world.run(10 * MINUTE);
+    expect(await orders()).toMatchObject([{ id, count: 1, requester: 'alice' }]);
+    expect(await serving()).toMatchObject([{ id: nodes[0].id, orderId: id }]);
+  });
+
+  it('keeps a ttl that is still to come', async () => {
+    const { world, order, claim, release, running } = await startPool();
+    const [node] = (await order(ALICE, 1, { ttl: '30m' })).nodes;
+    await claim(node);
+    await world.call('deleteNode', { id: node.id });
+    await world.call('undrainNode', { id: node.id });
+    await release(node);
+    await world.run(HOUR);
+    expect(running()).toEqual([]);
+  });
+
+  it('a node that was drained by hand changes no count', async () => {
+    const { world, order, orders } = await startPool();
+    const [{ id }] = (await order(ALICE, 2)).nodes;
+    await world.call('drainNode', { id });
+    for (let repeat = 0; repeat < 2; repeat++) await world.call('undrainNode', { id });
+    expect(await orders()).toMatchObject([{ count: 2 }]);
+  });
+
+  it('a busy node that was replaced sheds the idle replacement', async () => {
+    const { world, order, claim, running } = await startPool();
+    const [node] = (await order(ALICE, 1)).nodes;
+    await claim(node);
+    await world.call('deleteNode', { id: node.id, replace: true });
+    await world.run(SETTLED);
+    await world.call('undrainNode', { id: node.id });
+    await world.run(SETTLED);
+    expect(running()).toEqual(instancesOf(node));
+  });
+
+  it('the node of an alert that has ended makes no order', async () => {
+    const { world, alert, serving, claim, release, running } = await startPool();
+    await alert('firing', 1);
+    await world.run(SETTLED);
+    const [node] = await serving();
+    await claim(node);
+    await alert('resolved', 1);
+    await world.run(MINUTE);
+    await world.call('undrainNode', { id: node.id });
+    await release(node);
+    await world.run(HOUR);
+    expect(running()).toEqual([]);
+  });
+});
+
+describe('cancelling an order', () => {
+  it('answers with the order, at a count of 0', async () => {
+    const { world, order } = await startPool();
+    const { id } = await order(ALICE, 2);
+    expect(await world.call('cancelOrder', { id })).toMatchObject({ id, kind: 'scale', count: 0, requester: 'alice' });
+  });
+
+  it("takes its nodes and their replacements, and nobody else's", async () => {
+    const { world, order, preempt, running } = await startPool();
+    const kept = await order(ALICE, 1);
+    const { id, nodes } = await order(BOB, 2);
+    await preempt(nodes[0]);
+    for (const wait of [0, SETTLED, SETTLED]) {
+      await world.call('cancelOrder', { id }, BOB);
+      await world.run(wait);
+    }
+    expect(running()).toEqual(instancesOf(...kept.nodes));
+  });
+
+  it('waits for a busy node, until it is repeated with force', async () => {
+    const { world, order, claim, running } = await startPool();
+    const { id, nodes } = await order(ALICE, 2);
+    await claim(nodes[1]);
+    await world.call('cancelOrder', { id });
+    await world.run(HOUR);
+    expect(running()).toEqual(instancesOf(nodes[1]));
+    await world.call('cancelOrder', { id, force: true });
+    await world.run(SETTLED);
+    expect(running()).toEqual([]);
+  });
+
+  it('goes through a pause, as any deletion that a caller asks for', async () => {
+    const { world, order, running } = await startPool();
+    const { id } = await order(ALICE, 1);
+    await world.call('pause', {});
+    await world.call('cancelOrder', { id });
+    await world.run(SETTLED);
+    expect(running()).toEqual([]);
+  });
+
+  it('is in the audit log once, with who did it', async () => {
+    const { world, order, audit } = await startPool();
+    const { id } = await order(ALICE, 1);
+    for (let repeat = 0; repeat < 2; repeat++) await world.call('cancelOrder', { id }, BOB);
+    expect(await audit('type=order.cancelled')).toMatchObject([{ actor: 'bob', pool }]);
+  });
+
+  it.each(['size', 'alert'])('of the kind %s takes its nodes', async (kind) => {
+    const { world, resize, alert, orders, running } = await startPool();
+    await (kind === 'size' ? resize(2) : alert('firing', 2));
+    await world.run(SETTLED);
+    await world.call('cancelOrder', { id: (await orders())[0].id });
+    await world.run(HOUR);
+    expect(running()).toEqual([]);
+  });
+
+  it("of a demand withdraws its source's list in every pool, and no other source's", async () => {
+    const other = { maxNodes: 5, labels: { disk: 'fast' }, machines: [{ ...SMALL, costPerHour: 0.2 }] };
+    const { world, demand } = await startPool({}, { pools: { other } });
+    const task = { count: 1, cpu: 2, memory: '1Gi' };
+    await world.call('putDemand', { source: 'wide', ttl: '1d', tasks: [task, { ...task, labels: { disk: 'fast' } }] });
+    await demand(1, BOB, 'kept');
+    await world.run(SETTLED);
+    const [{ id }] = (await world.call('listOrders', { pool: 'other' })).orders.filter(
+      ({ source }) => source === 'wide',
+    );
+    await world.call('cancelOrder', { id });
+    await world.run(HOUR);
+    expect(await world.nodes()).toMatchObject([{ pool, requester: 'bob' }]);
+  });
+
+  it('is refused for the floor', async () => {
+    const { world, orders } = await startPool({ minNodes: 1 });
+    await world.run(MINUTE);
+    const [{ id }] = await orders();
+    await expect(world.call('cancelOrder', { id })).rejects.toMatchObject({
+      code: 'wrong_state',
+      message: expect.stringContaining('minNodes'),
+    });
+  });
+
+  it('is refused for an unknown id', async () => {
+    const { world } = await startPool();
+    await expect(world.call('cancelOrder', { id: 'none' })).rejects.toMatchObject({ code: 'not_found' });
+  });
+
+  it('is refused to a viewer', async () => {
+    const { world, order } = await startPool();
+    const { id } = await order(ALICE, 1);
+    const refusal = world.call('cancelOrder', { id }, { name: 'eye', role: 'viewer' });
+    await expect(refusal).rejects.toMatchObject({ code: 'forbidden' });
+  });
+});
