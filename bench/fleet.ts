@@ -43,7 +43,7 @@ function seed(dir: string, live: number, past: number): string[] {
   return ids as string[];
 }
 
-async function seeded(rig: Rig, live: number, past: number): Promise<{ connection: Connection; ids: string[] }> {
+export async function seeded(rig: Rig, live: number, past: number): Promise<{ connection: Connection; ids: string[] }> {
   // The seeded nodes have no instances. While listing fails, Muster concludes nothing about them.
   const account = await rig.cloud('open', { unlistable: true });
   const empty = await rig.service([account]);

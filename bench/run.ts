@@ -5,6 +5,7 @@ import { commandLine, largeFleet, memory } from './fleet.js';
 import { burst, loneRequest, oneRequest } from './launch.js';
 import type { Figure } from './rig/measure.js';
 import { Rig } from './rig/processes.js';
+import { shrink } from './shrink.js';
 
 const BENCHMARKS: Record<string, (rig: Rig) => Promise<Figure[]>> = {
   one: oneRequest,
@@ -15,6 +16,7 @@ const BENCHMARKS: Record<string, (rig: Rig) => Promise<Figure[]>> = {
   memory,
   cli: commandLine,
   postgres,
+  shrink,
 };
 
 function describe({ work, unit, muster, baseline, target }: Figure): string {

@@ -39,6 +39,15 @@ const commands = {
     return { all: model.calls.length, launches: model.callCount('launch'), throttled: throttle.refused };
   },
 
+  live: async (id: number) => account(id).ec2.model.liveCount(),
+
+  /** Preempts every instance, and has no more to sell. */
+  async takeAll(id: number) {
+    const { model } = account(id).ec2;
+    model.setStock(0);
+    for (const instance of model.live()) model.preempt(instance.id);
+  },
+
   instances: async (id: number) =>
     account(id).ec2.model.all.map(({ id: instanceId, userData }) => {
       const text = (userData[0] === 0x1f ? gunzipSync(userData) : userData).toString();

@@ -57,7 +57,7 @@ export class Rig {
   /** The built service, with a pool `p0`, `p1`… on each account. It resolves once each has been listed. */
   async service(
     accounts: readonly Account[],
-    more: { config?: object; provisioner?: object; dir?: string } = {},
+    more: { config?: object; provisioner?: object; pool?: object; dir?: string } = {},
   ): Promise<Service> {
     const { dir = mkdtempSync(`${this.dir}/`) } = more;
     const url = `http://127.0.0.1:${await freePort()}`;
@@ -76,6 +76,7 @@ export class Rig {
         maxNodes: 1_000_000,
         registrationTimeout: '1d',
         machines: [{ provisioner, type: TYPE }],
+        ...more.pool,
       })),
       ...more.config,
     };
