@@ -32,6 +32,8 @@ export interface ServiceOptions {
   dir?: string;
   /** Written into the folder before the start. */
   files?: Record<string, string | Buffer>;
+  /** Another version's command line, to serve with. */
+  cli?: string;
   /** More arguments for `muster serve`. */
   args?: string[];
   /** The admin token, for replicas that must share one. */
@@ -131,8 +133,8 @@ async function prepare(options: ServiceOptions) {
 }
 
 /** Starts the real command line. `exited` gives its exit code, or null after a signal. */
-export function spawnCli(args: string[], cwd: string, env: NodeJS.ProcessEnv) {
-  const child: ChildProcess = spawn(process.execPath, [CLI, ...args], { cwd, env, stdio: 'pipe' });
+export function spawnCli(args: string[], cwd: string, env: NodeJS.ProcessEnv, cli = CLI) {
+  const child: ChildProcess = spawn(process.execPath, [cli, ...args], { cwd, env, stdio: 'pipe' });
   child.stdin?.end();
   const seen = { stdout: '', stderr: '' };
   for (const name of ['stdout', 'stderr'] as const) {
@@ -151,7 +153,12 @@ export async function startService(options: ServiceOptions = {}) {
   const current = () => runs.at(-1) as ReturnType<typeof spawnCli>;
 
   async function launch() {
-    const run = spawnCli(['serve', '--config', site.configFile, ...(options.args ?? [])], site.dir, site.env);
+    const run = spawnCli(
+      ['serve', '--config', site.configFile, ...(options.args ?? [])],
+      site.dir,
+      site.env,
+      options.cli,
+    );
     runs.push(run);
     let ended = false;
     void run.exited.then(() => {
