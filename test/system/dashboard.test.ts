@@ -152,13 +152,67 @@ test('a node is drained, undrained and deleted, and force needs its name', async
   expect(site.ec2.model.liveCount()).toBe(0);
 });
 
+test("a pool's card leads to its orders, where one is cancelled, and force needs the pool's name", async () => {
+  const site = await startSite();
+  await site.addRegistered(['kept']);
+  await site.addRegistered(['idle', 'busy'], { ttl: '2h' });
+  const { orderId } = await site.api('PUT', '/nodes/busy/claims/job-7');
+  const page = await site.open('/', { as: TOKENS.scheduler });
+  await textOf(region(page, 'cpu')).toContain('Orders: 3 for scale');
+  await region(page, 'cpu').getByRole('link', { name: 'Orders' }).click();
+  const rows = page.getByRole('table', { name: 'Orders' }).locator('tbody tr');
+  await eventually(() => rows.count()).toBe(2);
+
+  await press(page, `Cancel ${orderId}`);
+  await textOf(page.getByRole('dialog')).toContain('It holds 2 nodes for admin');
+  await page.getByLabel('Force').check();
+  expect(await page.getByRole('button', { name: 'Force cancel' }).isDisabled()).toBe(true);
+  await page.getByLabel("Type the pool's name").fill('cpu');
+  await press(page, 'Force cancel');
+  await eventually(() => rows.count()).toBe(1);
+  await eventually(async () => (await site.api('GET', '/nodes')).nodes).toMatchObject([{ name: 'kept' }]);
+});
+
+test('a lower size says what holds the nodes that stay, and neither a floor nor a viewer can cancel', async () => {
+  const machines = [{ provisioner: 'east', type: 'c6i.large', costPerHour: 0.25 }];
+  const site = await startSite({ pools: { cpu: { minNodes: 1, maxNodes: 5, machines } } });
+  await site.api('POST', '/pools/cpu/scale', { count: 1 });
+  const page = await site.open();
+  await press(page, 'Scale cpu');
+  await page.getByLabel('Set the size').check();
+  await page.getByLabel('New size').fill('0');
+  await textOf(region(page, 'Preview')).toContain('Its orders keep 1 for floor');
+
+  for (const [as, cancels] of [
+    [TOKENS.scheduler, 1],
+    [TOKENS.viewer, 0],
+  ] as const) {
+    const orders = (await site.open('/orders', { as })).getByRole('table', { name: 'Orders' });
+    await eventually(() => orders.locator('tbody tr').count()).toBe(2);
+    expect(await orders.getByRole('button').count()).toBe(cancels);
+  }
+});
+
+test("a node's page shows its order, its image, its room and its labels", async () => {
+  const machines = [{ provisioner: 'east', type: 'c6i.large', costPerHour: 0.25 }];
+  const cpu = { maxNodes: 1, registerOn: 'running', machines, labels: { disk: 'fast' }, reserved: { memory: '1Gi' } };
+  const site = await startSite({ pools: { cpu } });
+  await site.addRegistered(['worker']);
+  const { requestId } = await site.api('GET', '/nodes/worker');
+  const page = await site.open('/nodes/worker');
+  await textOf(region(page, 'Details')).toMatch(
+    new RegExp(`Allocatable\\s+2 CPUs, 3 GiB\\s+Image\\s+ami-.*Order\\s+${requestId}`, 's'),
+  );
+  await textOf(region(page, 'Labels')).toMatch(/disk\s+fast/);
+});
+
 test('each role is offered only what it may do', async () => {
   const site = await startSite();
   await site.addRegistered(['worker']);
   const offers = [
-    [TOKENS.scheduler, ['Scale', 'Scale'], ['Drain', 'Delete'], 2],
-    [TOKENS.poolAdmin, ['Scale', 'Pause'], ['Drain', 'Delete'], 3],
-    [TOKENS.viewer, [], [], 2],
+    [TOKENS.scheduler, ['Scale', 'Scale'], ['Drain', 'Delete'], 3],
+    [TOKENS.poolAdmin, ['Scale', 'Pause'], ['Drain', 'Delete'], 4],
+    [TOKENS.viewer, [], [], 3],
   ] as const;
   for (const [as, onOverview, onNode, tabs] of offers) {
     const page = await site.open('/', { as });

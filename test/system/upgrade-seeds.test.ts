@@ -1,10 +1,8 @@
-import { join } from 'node:path';
 import { afterAll, beforeAll, expect, it, onTestFinished } from 'vitest';
 import { MusterError } from '../../src/model/errors.js';
 import type { NodeView } from '../../src/service/operations/views.js';
 import { fraction, seededRandom } from '../fakes/model.js';
 import { ALERTS, ALICE, alertDelivery, BOB, callersOf, SMALL } from '../support/callers.js';
-import { folderWith } from '../support/cli.js';
 import { emptyWorld, everyInstance, takeOver } from '../support/upgrade/history.js';
 import { checkOutReleased, type Released, type ReleasedProcess } from '../support/upgrade/released.js';
 import { HOUR, MINUTE, SECOND, type World } from '../support/world.js';
@@ -78,8 +76,7 @@ async function killedAtRandom(seed: number) {
   };
   const cloud = dice.pick([{}, { operationMs: 20 * SECOND }, { replay: 'while-alive', maxBatch: 1 } as const]);
   const world = emptyWorld({ seed, config, clouds: { a: cloud } });
-  const database = join(folderWith(), 'ledger.db');
-  const old = await released.serve(world, database);
+  const old = await released.serve(world);
   for (let left = 10 + dice.upTo(30); left > 0; left--) {
     await world.run(dice.pick([0, SECOND, MINUTE, 2 * MINUTE]));
     await actAtRandom(world, old, dice);
@@ -89,7 +86,7 @@ async function killedAtRandom(seed: number) {
   const nodes = await world.nodes();
   await old.kill();
   world.model.faults.clear();
-  return { world, database, nodes };
+  return { world, nodes };
 }
 
 async function outcome(world: World) {
@@ -106,19 +103,19 @@ const seeds = Array.from({ length: SEEDS }, (_, index) => index + 1);
 
 it.each(seeds)('seed %i: an upgrade at a random moment does what a restart would have done', async (seed) => {
   const control = await killedAtRandom(seed);
-  const restarted = await released.serve(control.world, control.database);
+  const restarted = await released.serve(control.world);
   onTestFinished(restarted.kill);
-  const { world, database } = await killedAtRandom(seed);
-  onTestFinished(await takeOver(world, database));
+  const { world } = await killedAtRandom(seed);
+  onTestFinished(await takeOver(world));
   await world.run(MINUTE);
   expect(await outcome(world)).toEqual(await outcome(control.world));
 });
 
 it.each(seeds)('seed %i: after an upgrade, busy nodes stay, and all others can be given back', async (seed) => {
-  const { world, database, nodes } = await killedAtRandom(seed);
+  const { world, nodes } = await killedAtRandom(seed);
   const alive = (node: NodeView) => world.model.get(node.instanceId as string)?.goneAt === undefined;
   const busy = nodes.filter((node) => node.claims?.length && alive(node));
-  onTestFinished(await takeOver(world, database));
+  onTestFinished(await takeOver(world));
   await world.call('resume', {});
   await world.reload((file) => {
     for (const pool of POOLS) Object.assign(file.pools[pool], { minNodes: 0, minIdle: 0 });

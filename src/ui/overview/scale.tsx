@@ -48,7 +48,7 @@ function SizePreview({ before, after, asked }: { before: PoolView; after: PoolVi
     <p class={`callout ${shrinks || after.limitedBy ? 'warn' : ''}`}>
       The size would go from {number(before.desired)} to {number(after.desired)}
       {limitOf(after.limitedBy)}.{shrinks && ' Unlaunched, booting and idle nodes go first. Busy ones drain.'}
-      {after.desired > asked && ` More than ${number(asked)} stay: ${describeOrders(after.orders)}.`}
+      {after.desired > asked && ` Its orders keep ${describeOrders(after.orders)}.`}
     </p>
   );
 }

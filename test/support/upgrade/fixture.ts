@@ -1,6 +1,5 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import Sqlite from 'better-sqlite3';
 import type { Random } from '../../../src/runtime/random.js';
 import type { Agent } from '../world/agent.js';
 import type { World } from '../world.js';
@@ -21,9 +20,8 @@ export function recordWorld(world: World) {
   return { elapsed: world.clock.elapsed(), config: world.config, instances };
 }
 
-/** Writes the recorded ledger to `database`, and builds the world that it was recorded in. */
-export async function recordedHandover(database: string): Promise<Handover> {
-  new Sqlite(database).exec(readFileSync(`${FLEET}.sql`, 'utf8')).close();
+/** The recorded world, with its ledger in memory. */
+export async function recordedHandover(): Promise<Handover> {
   const recorded: ReturnType<typeof recordWorld> & { before: Before } = JSON.parse(
     readFileSync(`${FLEET}.json`, 'utf8'),
   );
@@ -31,6 +29,7 @@ export async function recordedHandover(database: string): Promise<Handover> {
   const cloud = { newId: (random: Random) => ids.shift() ?? `vm-${random.bytes(8).toString('hex')}` };
   // Another seed than the recording's, which would draw the same ids again.
   const world = emptyWorld({ seed: 2, config: recorded.config, clouds: { a: cloud, b: cloud, c: cloud } });
+  world.sqlite.exec(readFileSync(`${FLEET}.sql`, 'utf8'));
   await world.run(recorded.elapsed);
   for (const { cloud, id, blueprint, state, agent } of recorded.instances) {
     world.onAgent = (born) => {
@@ -42,5 +41,5 @@ export async function recordedHandover(database: string): Promise<Handover> {
     if (state.goneAt !== undefined) Object.assign(model.remove(id), state);
   }
   addLastingFaults(world);
-  return { world, before: recorded.before, database };
+  return { world, before: recorded.before };
 }

@@ -1,6 +1,7 @@
 import Sqlite from 'better-sqlite3';
 import { slurm } from '../../../src/integrations/slurm/definition.js';
 import { webhooks } from '../../../src/integrations/webhooks/definition.js';
+import { migrate } from '../../../src/ledger/migrate.js';
 import { openDriver } from '../../../src/ledger/open.js';
 import { systemClock } from '../../../src/runtime/clock.js';
 import type { Caller } from '../../../src/service/muster.js';
@@ -58,9 +59,10 @@ export function emptyWorld(options: Partial<WorldOptions> = {}) {
   return new World({ ...defaults, ...options }, new Sqlite());
 }
 
-/** Opens `database` with this version, which migrates it, and starts the service. Returns what closes it. */
-export async function takeOver(world: World, database: string) {
-  const driver = await openDriver(database, systemClock);
+/** Migrates `database`, or else the ledger in the world's memory, and starts this version. Returns what stops it. */
+export async function takeOver(world: World, database?: string) {
+  const driver = database ? await openDriver(database, systemClock) : world.database.driver;
+  if (!database) await migrate(driver);
   Object.assign(world.database, { driver, exclusive: driver.exclusive });
   await world.start();
   return async () => {

@@ -51,7 +51,9 @@ export async function checkOutReleased() {
     'src/app.js',
     'src/config/secret.js',
     'src/ledger/ledger.js',
+    'src/ledger/migrate.js',
     'src/ledger/open.js',
+    'src/ledger/sqlite.js',
     'src/ledger/backup/backup.js',
     'src/integrations/slurm/definition.js',
     'src/integrations/webhooks/definition.js',
@@ -60,9 +62,10 @@ export async function checkOutReleased() {
   ];
   const old: Document = Object.assign({}, ...(await Promise.all(modules.map((file) => import(join(root, file))))));
 
-  /** Starts a released process in `world`, on a connection of its own to `database`. */
-  async function serve(world: World, database: string) {
-    const driver: Driver = await old.openDriver(database, systemClock);
+  /** Starts a released process in `world`, on a connection of its own to `database`, or else to its memory. */
+  async function serve(world: World, database?: string) {
+    const driver: Driver = database ? await old.openDriver(database, systemClock) : old.sqliteDriver(world.sqlite);
+    if (!database) await old.migrate(driver);
     const replica = new Replica(world.clock, { ...world.database, driver, exclusive: driver.exclusive, replicas: [] });
     const { clock } = replica;
     const muster = old.createMuster({
@@ -91,7 +94,7 @@ export async function checkOutReleased() {
       async kill() {
         replica.crash();
         await world.run(0);
-        await driver.close();
+        if (database) await driver.close();
       },
     };
   }

@@ -7,8 +7,8 @@ import { type Before, everyInstance, KEYED, look, takeOver } from './history.js'
 export interface Handover {
   world: World;
   before: Before;
-  /** Where the released version left its ledger, or where its backup was restored. */
-  database: string;
+  /** Where the released version left its ledger, or where its backup was restored. In memory, unless given. */
+  database?: string;
 }
 
 const sizesOf = (pools: PoolView[]) =>
