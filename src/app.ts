@@ -1,33 +1,33 @@
 import { setMaxListeners } from 'node:events';
+import { requireRole } from './access/scope.js';
 import type { CloudDefinition } from './clouds/definition.js';
 import { CloudLinks } from './clouds/link.js';
 import { type ConfigSource, formatFault } from './config/faults.js';
 import { examineConfig } from './config/parse.js';
 import { Configs, type ConfigsOptions } from './fleet/configs.js';
 import type { Core } from './fleet/core.js';
+import { historyReconcilers } from './fleet/history.js';
+import type { Lease } from './fleet/lease.js';
+import { Liveness } from './fleet/liveness.js';
+import { Supervisor, type Work } from './fleet/supervisor.js';
+import { catalogReconciler } from './instances/catalog.js';
+import { launchReconciler } from './instances/launch/index.js';
+import { observeReconciler } from './instances/observe/index.js';
+import { removeReconciler } from './instances/remove.js';
 import { type IntegrationDefinition, isInUse } from './integrations/definition.js';
 import { SYSTEM } from './ledger/events.js';
 import type { Ledger } from './ledger/ledger.js';
 import { MusterError } from './model/errors.js';
-import { catalogReconciler } from './reconcile/catalog.js';
-import { demandReconcilers } from './reconcile/demand.js';
-import { drainReconciler } from './reconcile/drain.js';
-import { driftReconciler } from './reconcile/drift.js';
-import type { Duty } from './reconcile/duty.js';
-import { launchReconciler } from './reconcile/launch/index.js';
-import { observeReconciler } from './reconcile/observe/index.js';
-import { pruneReconciler } from './reconcile/prune.js';
-import { repairReconciler } from './reconcile/repair.js';
-import { sizeReconciler } from './reconcile/size.js';
-import { type Duties, Supervisor } from './reconcile/supervisor.js';
-import { terminateReconciler } from './reconcile/terminate.js';
-import { timersReconciler } from './reconcile/timers.js';
+import { drainReconciler } from './nodes/drain.js';
+import { planReconciler } from './orders/demand/replan.js';
+import { sizeReconcilers } from './orders/size.js';
 import type { Clock } from './runtime/clock.js';
 import { type Log, silentLog } from './runtime/log.js';
 import type { Reconciler } from './runtime/loop.js';
 import type { Random } from './runtime/random.js';
 import { noTelemetry, type Telemetry } from './runtime/telemetry.js';
-import { authenticate, call, callAsNode, requireRole } from './service/dispatch.js';
+import { authenticate, call, callAsNode } from './service/dispatch.js';
+import { createHost, hostUnder } from './service/host.js';
 import { loadConfig } from './service/load-config.js';
 import type { Muster } from './service/muster.js';
 import { WATCH_EVENTS } from './service/operations/index.js';
@@ -53,16 +53,8 @@ export interface MusterOptions {
   telemetry?: Telemetry;
 }
 
-const PER_PROVISIONER = [launchReconciler, observeReconciler, terminateReconciler, catalogReconciler];
-const PER_CLUSTER = [
-  sizeReconciler,
-  drainReconciler,
-  timersReconciler,
-  repairReconciler,
-  driftReconciler,
-  pruneReconciler,
-  demandReconcilers,
-];
+const PER_PROVISIONER = [launchReconciler, observeReconciler, removeReconciler, catalogReconciler];
+const PER_CLUSTER = [sizeReconcilers, drainReconciler, planReconciler, historyReconcilers];
 
 /** The whole service. It opens no socket and holds no module state, so a simulation runs it as it is. */
 export function createMuster(options: MusterOptions): Muster {
@@ -79,24 +71,25 @@ export function createMuster(options: MusterOptions): Muster {
   setMaxListeners(0, stopping.signal);
   let url = '';
   const links = new CloudLinks({ clock, telemetry, stateDir, onSecrets: (secrets) => configs.remember(secrets) });
-  const core: Core = { ledger, clock, random, log, telemetry, configs, clouds: links, ownUrl: () => url };
+  const liveness = new Liveness(ledger, clock);
+  const core: Core = { ledger, clock, random, log, telemetry, configs, clouds: links, liveness, ownUrl: () => url };
 
-  const duties: Duties = async ({ config }) => {
-    const byLease = new Map<string, (duty: Duty) => Reconciler[]>();
-    byLease.set('cluster', (duty) => PER_CLUSTER.flatMap((build) => build(duty)));
+  const work: Work = async ({ config }) => {
+    const byLease = new Map<string, (lease: Lease) => Reconciler[]>();
+    byLease.set('cluster', (lease) => PER_CLUSTER.flatMap((build) => build(lease)));
     for (const name of config.provisioners.keys()) {
-      byLease.set(`provisioner:${name}`, (duty) => PER_PROVISIONER.map((build) => build(duty, name)));
+      byLease.set(`provisioner:${name}`, (lease) => PER_PROVISIONER.map((build) => build(lease, name)));
     }
     for (const definition of integrations.filter((candidate) => isInUse(candidate, config))) {
       const { reconcilers } = await definition.load();
-      if (reconcilers) byLease.set(`integration:${definition.key}`, (duty) => reconcilers(duty, muster));
+      if (reconcilers) byLease.set(`integration:${definition.key}`, (lease) => reconcilers(hostUnder(lease)));
     }
     return byLease;
   };
-  const supervisor = new Supervisor(core, duties);
+  const supervisor = new Supervisor(core, work);
 
   const muster: Muster = {
-    core,
+    host: createHost(core),
     authenticate: async (token) => authenticate(core, token),
     call: (name, caller, input) => call(name, { core, caller, readConfig, recentLogs }, input),
     callAsNode: (name, token, input) => callAsNode(name, core, token, input),
@@ -120,6 +113,7 @@ export function createMuster(options: MusterOptions): Muster {
     async stop() {
       stopping.abort();
       await supervisor.stop();
+      await liveness.flush();
       await links.close();
     },
   };

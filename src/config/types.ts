@@ -163,6 +163,8 @@ export interface Pool {
   maxAge?: number;
   /** Set to force: after this long, a draining node goes even if it is busy. */
   drainTimeout?: number;
+  /** How long one node that failed to boot is kept, to be looked at. */
+  keepFailed?: number;
   onDrift: 'report' | 'replace';
   /** Written as a count or as `10%`. It is always at least one node. */
   disruptionBudget: { nodes: number } | { percent: number };

@@ -2,13 +2,13 @@ import type { ConfigSource } from '../config/faults.js';
 import type { Secret, Secrets } from '../config/secret.js';
 import type { Config } from '../config/types.js';
 import { newestRevision, revisionSource } from '../ledger/revisions.js';
-import { SecretBox } from '../ledger/sealing.js';
 import type { Db } from '../ledger/sql.js';
 import { MusterError, messageOf } from '../model/errors.js';
 import { sha256 } from '../model/hash.js';
 import { createScrubber } from '../model/scrub.js';
 import type { Role } from '../model/states.js';
 import type { Cancel } from '../runtime/clock.js';
+import { SecretBox } from './secret-box.js';
 
 type Document = ConfigSource['document'];
 

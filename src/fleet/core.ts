@@ -5,6 +5,7 @@ import type { Log } from '../runtime/log.js';
 import type { Random } from '../runtime/random.js';
 import type { Telemetry } from '../runtime/telemetry.js';
 import type { Configs } from './configs.js';
+import type { Liveness } from './liveness.js';
 
 /** What the operations and the reconcilers share. */
 export interface Core {
@@ -15,6 +16,7 @@ export interface Core {
   telemetry: Telemetry;
   configs: Configs;
   clouds: CloudLinks;
+  liveness: Liveness;
   /** Where this replica listens, for when `server.publicUrl` is not set. */
   ownUrl(): string;
 }

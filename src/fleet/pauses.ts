@@ -1,7 +1,7 @@
-import { allPauses } from '../ledger/brakes.js';
-import { type Db, EVERY_ROW } from '../ledger/sql.js';
+import type { Config } from '../config/types.js';
+import { allPauses } from '../ledger/pauses.js';
+import { type Db, nameList } from '../ledger/sql.js';
 import { covers, type Place } from '../model/caps.js';
-import { REASONS, type Reason } from '../model/states.js';
 
 export class Pauses {
   constructor(readonly scopes: readonly string[]) {}
@@ -14,13 +14,13 @@ export class Pauses {
     return this.scopes.some((scope) => covers(scope, place));
   }
 
-  /** How many rows to read for `wanted` that no pause covers, where the paused ones may come first. */
-  reach(wanted: number): number {
-    return this.scopes.length ? EVERY_ROW : wanted;
+  /** For a query: the provisioners on which a pool's nodes are paused. */
+  provisionersOf(pool: string, { provisioners }: Config): string {
+    return nameList([...provisioners.keys()].filter((provisioner) => this.covers({ pool, provisioner })));
   }
 
-  /** A pause holds back what Muster decided by itself, and never what a caller asked for. */
-  holdsBack(place: Place, reason: Reason | null): boolean {
-    return !(reason && REASONS[reason].asked) && this.covers(place);
+  /** For a query: the pools whose nodes on a provisioner are paused. */
+  poolsOn(provisioner: string, { pools }: Config): string {
+    return nameList([...pools.keys()].filter((pool) => this.covers({ pool, provisioner })));
   }
 }

@@ -1,82 +1,81 @@
-import type { CatalogEntry } from '../clouds/provider.js';
-import type { Config, Machine, Pool } from '../config/types.js';
-import { type Bench, benchesOf } from '../ledger/brakes.js';
-import { holdsOf } from '../ledger/holds.js';
-import { offersOf, type PoolRow, poolRow } from '../ledger/pools.js';
+import type { Config, Pool } from '../config/types.js';
+import { benchesOf } from '../ledger/benches.js';
+import { listedProvisioners } from '../ledger/listings.js';
+import { getMeta } from '../ledger/meta.js';
+import { pendingMember } from '../ledger/nodes.js';
+import { readPlaces } from '../ledger/orders.js';
+import { type PoolRow, poolRow } from '../ledger/pools.js';
 import type { Db } from '../ledger/sql.js';
 import { readUsage, type UsageRow } from '../ledger/usage.js';
-import type { Candidate, Cap } from '../model/caps.js';
-import { type Counts, countsOf, wantedSize } from '../model/size.js';
-import { capsOf, footprintOf, offerOf } from './caps.js';
+import type { Cap, Usage } from '../model/caps.js';
+import { type Counts, countsOf } from '../model/node.js';
+import type { Bench } from '../model/offering.js';
+import { baseOf, heldOf, type Places, sparesOf } from '../model/order.js';
+import { capsOf } from './gate.js';
+import { type Conditions, type Obstacle, type Standing, standingOf, tierOf } from './obstacles.js';
+import { type Priced, readPriced } from './offerings.js';
 import { Pauses } from './pauses.js';
 
 /** A machine as it stands now. */
-export interface Option extends Candidate {
-  machine: Machine;
-  offer: CatalogEntry;
-  /** Its zones that are not benched. */
-  zones: string[];
-  /** Why it can't be launched now. */
-  blocked?: string;
+export interface Option extends Priced {
+  /** Of its offerings, the best first. */
+  standings: Standing[];
+  /** These two are of the best. */
+  tier: number;
+  obstacle?: Obstacle;
 }
 
-/** All that a decision about one pool needs. It is stale after any change to the pool's nodes. */
-export interface PoolState {
+/** All that a decision about one pool needs. It is stale after any change to the pool's nodes or orders. */
+export interface PoolState extends Conditions {
+  config: Config;
   pool: Pool;
   row: PoolRow;
   caps: Cap[];
   /** Of every pool, where a cap is shared. */
-  usage: UsageRow[];
+  usage: (Usage & Pick<UsageRow, 'phase'>)[];
   counts: Counts;
-  held: number;
-  heldOnDemand: number;
-  /** The size that it would have without its caps. */
-  wanted: number;
-  /** In the order of the pool's `strategy`, and those that are blocked last. */
+  places: Places;
+  /** In the order of the pool's `strategy`, with those that are benched after the rest. */
   options: Option[];
-  /** What the catalog last said, by machine, also of those that have left the pool. */
-  listed: ReadonlyMap<string, CatalogEntry>;
-  benches: Bench[];
-  pauses: Pauses;
+  /** The provisioners that have been listed, and whether a restored ledger still waits for some. */
+  listed: string[];
+  recovering: boolean;
 }
 
-function toOption(
-  pool: Pool,
-  machine: Machine,
-  listed: CatalogEntry | undefined,
-  benches: Bench[],
-  pauses: Pauses,
-): Option {
-  const { name: provisioner, cloud } = machine.provisioner;
-  const offer = offerOf(machine, listed);
-  const own = benches.filter((bench) => bench.machine === machine.key);
-  const zones = cloud.zones(machine.settings).filter((zone) => !own.some((bench) => bench.zone === zone));
-  const paused = pauses.scopes.includes(`provisioner:${provisioner}`);
-  const blocked = paused ? `${provisioner} is paused` : zones.length ? undefined : own[0]?.message;
-  return { pool: pool.name, provisioner, ...footprintOf(offer), machine, offer, zones, blocked };
+function toOption(priced: Priced, conditions: Conditions): Option {
+  const standings = priced.offerings.map((offering) => standingOf(offering, conditions));
+  const [best] = standings.sort((a, b) => tierOf(a) - tierOf(b));
+  return Object.assign(priced, { standings, tier: best ? tierOf(best) : 2, obstacle: best?.obstacle });
 }
 
 export async function readPoolState(db: Db, config: Config, pool: Pool, now: number): Promise<PoolState> {
-  const key = { pool: pool.name };
   const caps = capsOf(config, pool);
   const shared = caps.some((cap) => !cap.scope.startsWith('pool:'));
   const usage = await readUsage(db, shared ? undefined : pool.name);
-  const row = await poolRow(db, pool.name);
-  const holds = pool.owner ? [] : await holdsOf(db, key);
-  const benches = await benchesOf(db, key);
-  const pauses = await Pauses.read(db);
-  const listed = new Map((await offersOf(db, key)).map((row) => [row.machine, JSON.parse(row.offer) as CatalogEntry]));
+  const benches = await benchesOf(db, { pool: pool.name });
+  const probing = new Set<Bench>();
+  for (const bench of benches)
+    if (bench.probe && (await pendingMember(db, { launchId: bench.probe })).length) probing.add(bench);
+  const conditions: Conditions = { now, pauses: await Pauses.read(db), benches, probing };
 
-  const resting = benches.filter((bench) => bench.until > now);
-  const price = (option: Option): number =>
-    pool.strategy === 'cheapest' ? (option.cost ?? Number.MAX_SAFE_INTEGER) : 0;
-  const options = pool.machines
-    .map((machine) => toOption(pool, machine, listed.get(machine.key), resting, pauses))
-    .sort((a, b) => Number(!!a.blocked) - Number(!!b.blocked) || price(a) - price(b));
+  const price = ({ cost }: Option): number => (pool.strategy === 'cheapest' ? (cost ?? Number.MAX_SAFE_INTEGER) : 0);
+  const options = (await readPriced(db, pool)).map((priced) => toOption(priced, conditions));
+  return {
+    ...conditions,
+    config,
+    pool,
+    row: await poolRow(db, pool.name),
+    caps,
+    usage,
+    counts: countsOf(usage, pool.name),
+    places: await readPlaces(db, pool.name),
+    options: options.sort((a, b) => a.tier - b.tier || price(a) - price(b)),
+    listed: await listedProvisioners(db),
+    recovering: (await getMeta(db, 'recovering')) !== undefined,
+  };
+}
 
-  const counts = countsOf(usage, pool.name);
-  const held = holds.reduce((sum, hold) => sum + hold.nodes, 0);
-  const heldOnDemand = holds.reduce((sum, hold) => sum + hold.onDemand, 0);
-  const wanted = wantedSize(pool, counts, row.requested, held);
-  return { pool, row, caps, usage, counts, held, heldOnDemand, wanted, options, listed, benches, pauses };
+/** The size that a pool would have without its caps. */
+export function wantedSize({ pool, places, counts }: Pick<PoolState, 'pool' | 'places' | 'counts'>): number {
+  return baseOf(places, pool.minNodes) + heldOf(places) + sparesOf(places, pool, counts.busy + counts.cordoned);
 }

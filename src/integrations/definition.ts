@@ -2,14 +2,13 @@ import type { ApiContext } from '../api/context.js';
 import type { HttpPlugin } from '../api/http/server.js';
 import type { ConfigExtension } from '../config/extension.js';
 import type { Config } from '../config/types.js';
-import type { Duty } from '../reconcile/duty.js';
 import type { Reconciler } from '../runtime/loop.js';
-import type { Muster } from '../service/muster.js';
+import type { LeasedHost } from '../service/host.js';
 import type { Operation } from '../service/operations/declare.js';
 
 export interface Integration {
   /** Run by one replica at a time, under a lease of their own. They read the current configuration on each pass. */
-  reconcilers?(duty: Duty, muster: Muster): Reconciler[];
+  reconcilers?(host: LeasedHost): Reconciler[];
   /** Opens a port of its own on every replica, if it is in use when the service starts. */
   listen?(context: ApiContext): Promise<{ close(): Promise<void> } | undefined>;
 }

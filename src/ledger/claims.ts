@@ -1,15 +1,15 @@
-import { type Db, inChunks, inserter, run, statement } from './sql.js';
+import { groupBy } from '../model/lists.js';
+import type { Node } from '../model/node.js';
+import { bulkInserter, type Db, inserter, selectIn, statement } from './sql.js';
 
+export const insertClaims = bulkInserter('claims');
 export const putClaim = inserter('claims', 'nodeId', 'name');
 
 export const dropClaim = statement((q, p: { nodeId: string; name: string }) =>
   q.deleteFrom('claims').where('nodeId', '=', p.nodeId).where('name', '=', p.name),
 );
 
-export const dropClaims = statement((q, p: { nodeId: string }) =>
-  q.deleteFrom('claims').where('nodeId', '=', p.nodeId),
-);
-
+export const dropClaims = selectIn((q, matches) => q.deleteFrom('claims').where(matches('nodeId')));
 export const claimsOf = statement((q, p: { nodeId: string }) =>
   q.selectFrom('claims').selectAll().where('nodeId', '=', p.nodeId).orderBy('name'),
 );
@@ -25,18 +25,15 @@ export const soonestClaims = statement((q, p: { limit: number }) =>
     .limit(p.limit),
 );
 
+const ofNodes = selectIn((q, matches) =>
+  q.selectFrom('claims').select(['nodeId', 'name']).where(matches('nodeId')).orderBy('name').orderBy('nodeId'),
+);
+
 /** The names of the claims on each of these nodes. */
-export async function claimNames(
-  db: Db,
-  nodes: readonly { id: string; claims: number }[],
-): Promise<Map<string, string[]>> {
-  const ids = nodes.filter((node) => node.claims > 0).map((node) => node.id);
-  const rows = await inChunks(ids, (chunk) =>
-    run(db, (q) =>
-      q.selectFrom('claims').select(['nodeId', 'name']).where('nodeId', 'in', chunk).orderBy('name').orderBy('nodeId'),
-    ),
+export async function claimNames(db: Db, nodes: readonly Node[]): Promise<Map<string, string[]>> {
+  const rows = await ofNodes(
+    db,
+    nodes.flatMap(({ id, run }) => (run?.claims ? id : [])),
   );
-  const names = new Map<string, string[]>(ids.map((id) => [id, []]));
-  for (const { nodeId, name } of rows) names.get(nodeId)?.push(name);
-  return names;
+  return new Map([...groupBy(rows, (row) => row.nodeId)].map(([id, own]) => [id, own.map((row) => row.name)]));
 }

@@ -11,6 +11,8 @@ export interface Driver {
   read<T>(fn: (query: Query) => Promise<T>): Promise<T>;
   /** Runs as the only writer, and resolves once the commit is durable. */
   transact<T>(fn: (query: Query) => Promise<T>): Promise<T>;
+  /** Runs beside the one writer, and may be lost in a crash. It must touch no table but `heartbeats`. */
+  writeAside<T>(fn: (query: Query) => Promise<T>): Promise<T>;
   /** Carries wake-ups between replicas. */
   channel?: {
     /** Called inside the transaction. */

@@ -27,9 +27,9 @@ const newestUpTo = statement((q, p: { key: string }) =>
 
 export async function currentSample(db: Db): Promise<Sample> {
   const byPool = new Map<string, Sample[number]>();
-  for (const { pool, bucket, nodes, cost } of await readUsage(db)) {
+  for (const { pool, phase, nodes, cost } of await readUsage(db)) {
     const [, allNodes = 0, allCost = 0] = byPool.get(pool) ?? [];
-    if (bucket !== 'orphan') byPool.set(pool, [pool, allNodes + nodes, allCost + cost]);
+    if (phase !== 'orphan') byPool.set(pool, [pool, allNodes + nodes, allCost + cost]);
   }
   return [...byPool.values()].sort(([a], [b]) => (a < b ? -1 : 1));
 }

@@ -6,14 +6,7 @@ import type { Db } from './sql.js';
 
 /** What a change may give a loop to do. `all` wakes every loop. */
 export type Topic =
-  | 'all'
-  | 'events'
-  | 'size'
-  | 'drain'
-  | 'timers'
-  | 'demand'
-  | 'launch'
-  | `${'launch' | 'observe' | 'terminate'}:${string}`;
+  'all' | 'events' | 'size' | 'drain' | 'timers' | 'demand' | 'launch' | `${'launch' | 'observe' | 'remove'}:${string}`;
 
 export interface Tx extends Db {
   now: number;
@@ -41,6 +34,8 @@ export interface Ledger {
    * fail together if it throws. It gives a result for each.
    */
   writeTogether<I, T>(write: SharedWrite<I>, fn: (tx: Tx, items: I[]) => Promise<T[]>): Promise<T>;
+  /** See `Driver.writeAside`. */
+  writeAside(fn: (db: Db) => Promise<void>): Promise<void>;
   onWake(listener: (topics: ReadonlySet<string>) => void): Cancel;
   close(): Promise<void>;
 }
@@ -163,6 +158,7 @@ export function createLedger(uncached: Driver, clock: Clock): Ledger {
     read: (fn) => (closed ? refuseClosed() : driver.read((query) => fn({ dialect, query }))),
     write: (fn) => enqueue({ item: undefined, weight: 1 }, async (tx) => [await fn(tx)]),
     writeTogether: enqueue,
+    writeAside: (fn) => (closed ? refuseClosed() : driver.writeAside((query) => fn({ dialect, query }))),
     onWake(listener) {
       listeners.add(listener);
       return () => listeners.delete(listener);

@@ -1,5 +1,6 @@
 import type { Dialect, Driver } from './driver.js';
 import { initial } from './migrations/001-initial.js';
+import { orders } from './migrations/002-orders.js';
 import type { Db } from './sql.js';
 
 export interface ColumnTypes {
@@ -7,10 +8,11 @@ export interface ColumnTypes {
   serial: string;
 }
 
-export type Migration = (types: ColumnTypes) => string[];
+/** Statements, and code for what SQL can't do alike in both databases. */
+export type Migration = (types: ColumnTypes) => (string | ((db: Db) => Promise<void>))[];
 
 /** A ledger's format is the number of these that it has had. Add to the end; never edit one that was released. */
-export const MIGRATIONS: readonly Migration[] = [initial];
+export const MIGRATIONS: readonly Migration[] = [initial, orders];
 
 const TYPES: Record<Dialect, ColumnTypes> = {
   sqlite: { serial: 'integer primary key autoincrement' },
@@ -71,7 +73,9 @@ export async function applyMigrations(db: Db, migrations: readonly Migration[]):
     ...migrations.slice(format).flatMap((migration) => migration(TYPES[db.dialect])),
     `insert into meta values ('format', '${migrations.length}') on conflict (key) do update set value = excluded.value`,
   ];
-  for (const statement of statements) await db.query(inDialect(statement, db.dialect));
+  for (const statement of statements) {
+    await (typeof statement === 'string' ? db.query(inDialect(statement, db.dialect)) : statement(db));
+  }
 }
 
 /** Runs as the one writer, so concurrent starts migrate once, and a failure changes nothing. */

@@ -1,68 +1,84 @@
-import { sql } from 'kysely';
-import type { Bucket } from '../model/size.js';
-import type { NodeState } from '../model/states.js';
-import type { Node, Row } from './schema.js';
-import { type Db, inChunks, run, statement } from './sql.js';
+import { type Compilable, type SelectQueryBuilder, sql } from 'kysely';
+import type { Node, Phase } from '../model/node.js';
+import type { OrderKind } from '../model/order.js';
+import { type Market, type NodeState, REASONS, type Reason } from '../model/states.js';
+import { fromRow, type NodeRow, toRow } from './node-rows.js';
+import type { Flag, Row, Schema } from './schema.js';
+import {
+  type Builder,
+  bulkInserter,
+  bulkUpdater,
+  type Db,
+  isAmong,
+  nameList,
+  run,
+  type Statement,
+  selectIn,
+  statement,
+} from './sql.js';
 
-function newestBy(column: 'id' | 'name' | 'instanceId'): (db: Db, value: string) => Promise<Node | undefined> {
-  const select = statement((q, p: { value: string }) =>
-    q.selectFrom('nodes').selectAll().where(column, '=', p.value).orderBy('seq', 'desc').limit(1),
+type Select = SelectQueryBuilder<Schema, 'nodes', Row<'nodes'>>;
+
+const all = (q: Builder): Select => q.selectFrom('nodes').selectAll('nodes');
+
+function nodesWhere<P>(narrow: (nodes: Select, p: P) => Compilable<NodeRow>): Statement<P, Node> {
+  const select = statement((q, p: P) => narrow(all(q), p));
+  return async (db, p) => (await select(db, p)).map(fromRow);
+}
+
+function nodesWith(
+  column: string,
+  narrow = (nodes: Select): Select => nodes.orderBy('seq'),
+): (db: Db, values: readonly string[]) => Promise<Node[]> {
+  const select = selectIn((q, matches) => narrow(all(q).where(matches(column))));
+  return async (db, values) => (await select(db, values)).map(fromRow);
+}
+
+const insert = bulkInserter('nodes');
+const update = bulkUpdater('nodes', 'id');
+
+/** These two are for `nodes/change.ts`, which keeps the counters, orders and events in step. */
+export function insertNodeRows(db: Db, nodes: readonly Node[]): Promise<void> {
+  return insert(db, nodes.map(toRow));
+}
+
+export function updateNodeRows(db: Db, versions: readonly (readonly [Node, Node])[]): Promise<void> {
+  return update(
+    db,
+    versions.map(([before, after]) => [toRow(before), toRow(after)]),
   );
-  return async (db, value) => (await select(db, { value }))[0];
 }
 
-export const nodeById = newestBy('id');
-export const nodeByName = newestBy('name');
-export const nodeByInstance = newestBy('instanceId');
+// Finding nodes
 
-/** By id, name or instance id. A name that was used again means its newest node. */
-export async function findNode(db: Db, key: string): Promise<Node | undefined> {
-  return (await nodeById(db, key)) ?? (await nodeByName(db, key)) ?? (await nodeByInstance(db, key));
+export const nodesById = nodesWith('id');
+export const liveNodesByName = nodesWith('name', (nodes) => nodes.where('endedAt', 'is', null).orderBy('seq'));
+export const nodesOfOrders = nodesWith('orderId');
+export const nodesOfLaunches = nodesWith('launchId');
+
+export async function nodeById(db: Db, id: string): Promise<Node | undefined> {
+  return (await nodesById(db, [id]))[0];
 }
 
-export function nodesBy(db: Db, column: 'id' | 'name' | 'instanceId', values: readonly string[]): Promise<Node[]> {
-  return inChunks(values, (chunk) => run(db, (q) => q.selectFrom('nodes').selectAll().where(column, 'in', chunk)));
+const newestNamed = nodesWhere((nodes, p: { name: string }) =>
+  nodes.where('name', '=', p.name).orderBy('seq', 'desc').limit(1),
+);
+
+/** A name that was used again means its newest node. */
+export async function nodeByName(db: Db, name: string, pools?: readonly string[]): Promise<Node | undefined> {
+  if (!pools) return (await newestNamed(db, { name }))[0];
+  const rows = await run(db, (q) =>
+    all(q)
+      .where('name', '=', name)
+      .where('pool', 'in', ['', ...pools])
+      .orderBy('seq', 'desc')
+      .limit(1),
+  );
+  return rows.map(fromRow)[0];
 }
 
-export const nodesOfRequest = statement((q, p: { requestId: string }) =>
-  q.selectFrom('nodes').selectAll().where('requestId', '=', p.requestId).orderBy('seq'),
-);
-
-export const nodesOfLaunch = statement((q, p: { launchId: string }) =>
-  q.selectFrom('nodes').selectAll().where('launchId', '=', p.launchId).orderBy('seq'),
-);
-
-const inBucket = statement((q, p: { bucket: Bucket }) =>
-  q.selectFrom('nodes').selectAll().where('bucket', '=', p.bucket),
-);
-
-const inPoolBucket = statement((q, p: { bucket: Bucket; pool: string }) =>
-  q.selectFrom('nodes').selectAll().where('bucket', '=', p.bucket).where('pool', '=', p.pool).orderBy('seq', 'desc'),
-);
-
-/** Within a pool, the newest of each bucket come first. */
-export async function nodesIn(db: Db, buckets: readonly Bucket[], pool?: string): Promise<Node[]> {
-  const lists: Node[][] = [];
-  for (const bucket of buckets)
-    lists.push(await (pool ? inPoolBucket(db, { bucket, pool }) : inBucket(db, { bucket })));
-  return lists.flat();
-}
-
-export const countOnDemand = statement((q, p: { pool: string }) =>
-  q
-    .selectFrom('nodes')
-    .select((e) => e.fn.countAll<number>().as('nodes'))
-    .where('bucket', 'in', ['waiting', 'booting', 'idle', 'busy'])
-    .where('pool', '=', p.pool)
-    .where('market', '=', 'on-demand'),
-);
-
-export const unpricedNodes = statement((q) =>
-  q
-    .selectFrom('nodes')
-    .selectAll()
-    .where('endedAt', 'is', null)
-    .where((e) => e.or([e('cost', 'is', null), e('cpus', 'is', null), e('gpus', 'is', null)])),
+export const liveNodesOfPool = nodesWhere((nodes, p: { pool: string }) =>
+  nodes.where('endedAt', 'is', null).where('pool', '=', p.pool).orderBy('seq', 'desc'),
 );
 
 export interface NodeQuery {
@@ -77,22 +93,25 @@ export interface NodeQuery {
   limit: number;
 }
 
-export function listNodes(
+export function listNodeRows(
   db: Db,
   { pools, state, search, orderBy, direction, after, limit }: NodeQuery,
 ): Promise<Row<'nodes'>[]> {
   return run(db, (q) => {
-    let query = q.selectFrom('nodes').selectAll().limit(limit);
+    let query = all(q).limit(limit);
     if (pools) query = pools.length > 1 ? query.where('pool', 'in', pools) : query.where('pool', '=', pools[0] ?? '');
     if (state && state !== 'all') query = query.where('state', '=', state);
     if (state !== 'all' && state !== 'terminated') query = query.where('endedAt', 'is', null);
     if (search) {
       const pattern = `%${search.toLowerCase().replace(/[!%_]/g, '!$&')}%`;
-      const columns = ['name', 'id', 'instanceId', 'address'].map((column) => sql.ref(column));
-      query = query.where((e) =>
-        e.or(columns.map((column) => sql<boolean>`lower(${column}) like ${pattern} escape '!'`)),
-      );
+      const holds = (column: string) => sql<boolean>`lower(${sql.ref(column)}) like ${pattern} escape '!'`;
+      query = query.where((e) => {
+        const instance = e.selectFrom('instances').select('key').whereRef('instances.nodeId', '=', 'nodes.id');
+        const matching = instance.where((i) => i.or([holds('instances.id'), holds('instances.address')]));
+        return e.or([holds('name'), holds('id'), e.exists(matching)]);
+      });
     }
+
     const beyond = direction === 'asc' ? '>' : '<';
     if (after && orderBy) {
       query = query.where((e) => e(e.refTuple(orderBy, 'seq'), beyond, e.tuple(after.value ?? '', after.seq)));
@@ -100,3 +119,330 @@ export function listNodes(
     return (orderBy ? query.orderBy(orderBy, direction) : query).orderBy('seq', direction);
   });
 }
+
+// Places
+
+const cheapestFirst = (nodes: Select): Select =>
+  nodes.where('rank', 'is not', null).orderBy('rank').orderBy('seq', 'desc');
+
+/** The serving nodes of these orders, order by order, from the cheapest to lose. */
+export async function cheapestOfOrders(db: Db, orderIds: readonly string[], limit: number): Promise<Node[]> {
+  const rows = await run(db, (q) =>
+    cheapestFirst(all(q).where('orderId', 'in', orderIds).orderBy('orderId')).limit(limit),
+  );
+  return rows.map(fromRow);
+}
+
+export const cheapestOfKind = nodesWhere((nodes, p: { pool: string; kind: OrderKind; limit: number }) =>
+  cheapestFirst(nodes.where('pool', '=', p.pool).where('orderKind', '=', p.kind)).limit(p.limit),
+);
+
+export const undeletedOfOrder = nodesWhere((nodes, p: { orderId: string; limit: number }) =>
+  nodes.where('orderId', '=', p.orderId).where('state', 'in', ['pending', 'registered', 'draining']).limit(p.limit),
+);
+
+export const vacanciesOf = nodesWhere((nodes, p: { orderId: string; limit: number }) =>
+  nodes.where('place', '=', sql.lit('vacant')).where('orderId', '=', p.orderId).orderBy('seq', 'desc').limit(p.limit),
+);
+
+/** The one that fills the place which this node had first, or has left it vacant. */
+export const holderOfPlace = nodesWhere((nodes, p: { first: string }) =>
+  nodes
+    .where((e) => e.or([e('id', '=', p.first), e('standsFor', '=', p.first)]))
+    .where((e) => e.or([e('rank', 'is not', null), e('place', '=', 'vacant')]))
+    .orderBy('seq', 'desc')
+    .limit(1),
+);
+
+/** A draining node that Muster would as soon have kept, and whose worker no `onDrain` has stopped. */
+const IS_RECLAIMABLE = sql<boolean>`(phase = 'leaving' and reason in ('idle', 'surplus', 'resized') and "hasOnDrain" + named + gang = 0)`;
+
+export const reclaimableNodes = nodesWhere((nodes, p: { pool: string; limit: number }) =>
+  nodes
+    .where('pool', '=', p.pool)
+    .where(IS_RECLAIMABLE)
+    .where('since', 'is not', null)
+    .orderBy('since', 'desc')
+    .orderBy('seq', 'desc')
+    .limit(p.limit),
+);
+
+export const countOnDemand = statement((q, p: { pool: string }) =>
+  q
+    .selectFrom('nodes')
+    .select((e) => e.fn.countAll<number>().as('nodes'))
+    .where('pool', '=', p.pool)
+    .where('rank', 'is not', null)
+    .where('phase', '!=', 'cordoned')
+    .where('market', '=', 'on-demand'),
+);
+
+// Deadlines. `paused` is a `nameList` of the provisioners whose nodes a pause holds back.
+
+export interface Timed {
+  pool: string;
+  paused: string;
+  limit: number;
+}
+
+const ASKED = Object.entries(REASONS).flatMap(([reason, { asked }]) => (asked ? (reason as Reason) : []));
+
+function oldestFirst(nodes: Select, phase: Phase, p: Timed): Select {
+  return nodes
+    .where('nodes.phase', '=', phase)
+    .where('nodes.pool', '=', p.pool)
+    .where('since', 'is not', null)
+    .where((e) => e.or([e.not(isAmong('provisioner', p.paused)), e('reason', 'in', ASKED)]))
+    .orderBy('since')
+    .orderBy('nodes.seq')
+    .limit(p.limit);
+}
+
+export const longestIn = nodesWhere((nodes, p: Timed & { phase: Phase }) => oldestFirst(nodes, p.phase, p));
+export const drainedNodes = nodesWhere((nodes, p: Timed) =>
+  oldestFirst(nodes, 'leaving', p).where('awaits', 'is', null),
+);
+
+/** Those whose order can do without them. With `checkedOnly`, those that have a `busyCheck`. */
+export const longestIdle = nodesWhere((nodes, p: Timed & { checkedOnly: Flag }) =>
+  oldestFirst(nodes, 'idle', p)
+    .where('hasBusyCheck', '>=', p.checkedOnly)
+    .where((e) => {
+      const order = e.selectFrom('orders').select('orders.id').whereRef('orders.id', '=', 'nodes.orderId');
+      return e.or([e('orderKind', 'in', ['scale', 'size', 'floor']), e.exists(order.whereRef('filled', '>', 'count'))]);
+    }),
+);
+
+const quietRows = statement((q, p: { pool: string; since: number; phases: string }) =>
+  all(q)
+    .leftJoin('heartbeats', 'heartbeats.nodeId', 'nodes.id')
+    .select('heartbeats.at')
+    .where('endedAt', 'is', null)
+    .where('pool', '=', p.pool)
+    .where(isAmong('phase', p.phases))
+    .where('boot', 'in', ['booting', 'ready'])
+    .where('reportedAt', '<=', p.since)
+    .where((e) => e.or([e('at', 'is', null), e('at', '<=', p.since)]))
+    .orderBy('seq'),
+);
+
+/** The nodes whose agent has not been heard since a time, with when it last was. */
+export async function quietNodes(
+  db: Db,
+  pool: string,
+  since: number,
+  ...phases: Phase[]
+): Promise<{ node: Node; heardAt: number }[]> {
+  const rows = await quietRows(db, { pool, since, phases: nameList(phases) });
+  return rows.map((row) => ({ node: fromRow(row), heardAt: Math.max(row.at ?? 0, row.reportedAt ?? 0) }));
+}
+
+/** Registered by other means than their bootstrap, which has not got as far as their `busyCheck`. */
+export const uncheckedNodes = nodesWhere((nodes, p: { pool: string; launchedBy: number }) =>
+  nodes
+    .where('endedAt', 'is', null)
+    .where('pool', '=', p.pool)
+    .where('state', '=', 'registered')
+    .where('hasBusyCheck', '=', 1)
+    .where((e) => e.or([e('boot', 'is', null), e('boot', '=', 'booting')]))
+    .where('launchedAt', '<=', p.launchedBy)
+    .orderBy('seq'),
+);
+
+// Drift and age
+
+interface Generation {
+  pool: string;
+  machine: string;
+  revision: number | null;
+  drifted: Flag | null;
+}
+
+/** Live nodes that were launched alike. */
+export const generations = statement((q) =>
+  q
+    .selectFrom('nodes')
+    .innerJoin('launches', 'launches.id', 'nodes.launchId')
+    .select(['nodes.pool', 'machine', 'revision', 'drifted'])
+    .distinct()
+    .where('endedAt', 'is', null)
+    .where('revision', 'is not', null),
+);
+
+export const idsOfGeneration = statement((q, p: Generation) =>
+  q
+    .selectFrom('nodes')
+    .innerJoin('launches', 'launches.id', 'nodes.launchId')
+    .select(['nodes.id', 'launchId'])
+    .where('endedAt', 'is', null)
+    .where('nodes.pool', '=', p.pool)
+    .where('machine', '=', p.machine)
+    .where('revision', '=', p.revision)
+    .where('drifted', '=', p.drifted),
+);
+
+/** Idle ones first. Named nodes and gang members are never replaced, so drift alone doesn't take them. */
+export const outdatedNodes = nodesWhere((nodes, p: Timed & { rollDrift: Flag; launchedBy: number }) =>
+  nodes
+    .where('endedAt', 'is', null)
+    .where('pool', '=', p.pool)
+    .where('state', '=', 'registered')
+    .where((e) => e.not(isAmong('provisioner', p.paused)))
+    .where((e) =>
+      e.or([
+        e('launchedAt', '<=', p.launchedBy),
+        e.and([e('drifted', '=', 1), e('drifted', '=', p.rollDrift), e('named', '=', 0), e('gang', '=', 0)]),
+      ]),
+    )
+    .orderBy('phase', 'desc')
+    .orderBy('seq')
+    .limit(p.limit),
+);
+
+export const countRolling = statement((q, p: { pool: string }) =>
+  q
+    .selectFrom('nodes')
+    .select((e) => e.fn.countAll<number>().as('nodes'))
+    .where('phase', 'in', ['leaving', 'terminating'])
+    .where('pool', '=', p.pool)
+    .where('since', 'is not', null)
+    .where('reason', 'in', ['drifted', 'max_age']),
+);
+
+// Launching
+
+/** Waiting nodes that can share a launch. */
+export interface Queue {
+  provisioner: string;
+  queue: string;
+  pool: string;
+}
+
+const nextQueue = statement((q, p: { provisioner: string; after: string }) =>
+  q
+    .selectFrom('nodes')
+    .select(['queue', 'seq', 'pool'])
+    .where('provisioner', '=', p.provisioner)
+    .where('queue', '>', p.after)
+    .orderBy('queue')
+    .orderBy('seq')
+    .limit(1),
+);
+
+/** Oldest first. It steps from queue to queue, so that it costs the same however many nodes wait. */
+export async function queuesOf(db: Db, provisioner: string): Promise<Queue[]> {
+  const queues: (Queue & { seq: number })[] = [];
+  for (;;) {
+    const [head] = await nextQueue(db, { provisioner, after: queues.at(-1)?.queue ?? '' });
+    if (!head?.queue) return queues.sort((a, b) => a.seq - b.seq);
+    queues.push({ provisioner, queue: head.queue, pool: head.pool, seq: head.seq });
+  }
+}
+
+function inQueue(nodes: Select, p: Queue & { limit: number }): Select {
+  return nodes.where('provisioner', '=', p.provisioner).where('queue', '=', p.queue).orderBy('seq').limit(p.limit);
+}
+
+export const waitingNodes = nodesWhere(inQueue);
+export const waitingNotSaying = nodesWhere((nodes, p: Queue & { limit: number; message: string }) =>
+  inQueue(nodes, p).where((e) => e.or([e('message', 'is', null), e('message', '!=', p.message)])),
+);
+export const waitingWithBooking = nodesWhere((nodes, p: Queue & { limit: number }) =>
+  inQueue(nodes, p).where((e) => e.or([e('cost', '>', 0), e('cpus', '>', 0), e('gpus', '>', 0)])),
+);
+
+/** The gangs that have members whose launch the cloud has not yet finished. */
+export const gangsLaunching = statement((q, p: { provisioner: string }) =>
+  q
+    .selectFrom('nodes')
+    .select('orderId')
+    .distinct()
+    .where(sql<boolean>`phase in ('launching', 'relaunching') and gang = 1`)
+    .where('provisioner', '=', p.provisioner),
+);
+
+export const memberWithoutInstance = statement((q, p: { orderId: string }) =>
+  q
+    .selectFrom('nodes')
+    .select('id')
+    .where('orderId', '=', p.orderId)
+    .where('phase', 'in', ['waiting', 'launching', 'relaunching'])
+    .limit(1),
+);
+
+export const countMembers = statement((q, p: { launchId: string }) =>
+  q
+    .selectFrom('nodes')
+    .select((e) => e.fn.countAll<number>().as('nodes'))
+    .where('launchId', '=', p.launchId),
+);
+
+export const pendingMember = statement((q, p: { launchId: string }) =>
+  q.selectFrom('nodes').select('id').where('launchId', '=', p.launchId).where('state', '=', 'pending').limit(1),
+);
+
+export const newestBoot = statement((q, p: { provisioner: string }) =>
+  q
+    .selectFrom('nodes')
+    .select((e) => e.fn.max('since').as('at'))
+    .where('phase', 'in', ['launching', 'booting'])
+    .where('since', 'is not', null)
+    .where('provisioner', '=', p.provisioner),
+);
+
+// Prices and plans
+
+export const unpricedProducts = statement((q, p: { provisioner: string }) =>
+  q
+    .selectFrom('nodes')
+    .select(['pool', 'provisioner', 'type', 'market'])
+    .distinct()
+    .where('endedAt', 'is', null)
+    .where('provisioner', '=', p.provisioner)
+    .where('phase', '!=', 'waiting')
+    .where((e) => e.or([e('cost', 'is', null), e('cpus', 'is', null), e('gpus', 'is', null), e('memory', 'is', null)])),
+);
+
+/** Launched nodes of one product that lack any of these parts of their size. */
+export async function unpricedNodes(
+  db: Db,
+  { pool, provisioner, type, market }: { pool: string; provisioner: string; type: string; market: Market },
+  parts: readonly ('cpus' | 'memory' | 'gpus' | 'cost')[],
+  limit: number,
+): Promise<Node[]> {
+  const rows = await run(db, (q) =>
+    all(q)
+      .where('endedAt', 'is', null)
+      .where((e) => e.and({ pool, provisioner, type, market }))
+      .where('phase', '!=', 'waiting')
+      .where((e) => e.or(parts.map((part) => e(part, 'is', null))))
+      .orderBy('seq')
+      .limit(limit),
+  );
+  return rows.map(fromRow);
+}
+
+const ALIKE = [
+  'pool',
+  'provisioner',
+  'type',
+  'market',
+  'phase',
+  'orderKind',
+  'onDemandOnly',
+  'cpus',
+  'memory',
+  'gpus',
+  'cost',
+] as const;
+const RECLAIMABLE = sql<Flag>`case when ${IS_RECLAIMABLE} and claims + busy = 0 then 1 else 0 end`;
+
+/** Live nodes that are alike in all that the planner asks. */
+export const liveNodeGroups = statement((q) =>
+  q
+    .selectFrom('nodes')
+    .select([...ALIKE, RECLAIMABLE.as('reclaimable'), sql<number>`count(*)`.as('nodes')])
+    .where('endedAt', 'is', null)
+    .groupBy([...ALIKE, RECLAIMABLE]),
+);
+export type NodeGroup = Awaited<ReturnType<typeof liveNodeGroups>>[number];

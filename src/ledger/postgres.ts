@@ -22,6 +22,7 @@ const LOCK_TIMED_OUT = '55P03';
 const BEGIN_READ = 'begin isolation level repeatable read read only';
 // Under any stricter isolation, a writer would not see what was committed while it waited for the lock.
 const BEGIN_WRITE = `begin isolation level read committed; select pg_advisory_xact_lock(${LOCK_SPACE}, ${WRITE_LOCK})`;
+const BEGIN_ASIDE = 'begin isolation level read committed; set local synchronous_commit = off';
 const READ_STAMP = "select key, value from meta where key in ('format', 'restoredAt', 'moved') order by key";
 
 /** The server's own timeouts miss a process that froze in the middle of a message, or of a long answer. */
@@ -101,6 +102,7 @@ function postgresDriver(link: PostgresLink, role: Role): Driver {
     dialect: 'postgres',
     exclusive: false,
     read: (fn) => inTransaction(readers, BEGIN_READ, fn),
+    writeAside: (fn) => inTransaction(readers, BEGIN_ASIDE, fn),
     async transact(fn) {
       const hadDoubt = inDoubt;
       inDoubt = true;

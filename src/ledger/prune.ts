@@ -1,16 +1,14 @@
+import { BATCH } from '../model/states.js';
+import { dropHeartbeats } from './heartbeats.js';
+import { dropInstances } from './instances.js';
+import { dropRequests } from './requests.js';
 import { type Db, statement } from './sql.js';
 
-const BATCH = 1000;
 type Before = { before: number };
 
-// The `ttl` of a node that was replaced still has to end its replacement.
 const nodes = statement((q, p: Before) => {
-  const ended = q
-    .selectFrom('nodes')
-    .select('seq')
-    .where('endedAt', '<', p.before)
-    .where((e) => e.or([e('expiresAt', 'is', null), e('released', '=', 1)]));
-  return q.deleteFrom('nodes').where('seq', 'in', ended.limit(BATCH)).returning('seq');
+  const ended = q.selectFrom('nodes').select('seq').where('endedAt', '<', p.before);
+  return q.deleteFrom('nodes').where('seq', 'in', ended.limit(BATCH)).returning('id');
 });
 
 const events = statement((q, p: Before) =>
@@ -21,21 +19,21 @@ const events = statement((q, p: Before) =>
     .returning('seq'),
 );
 
-// A request or launch stays as long as any of its nodes: the one answers for them, and the other lets them join.
-const requests = statement((q, p: Before) => {
+// An order or launch stays as long as any of its nodes: the one answers for them, and the other lets them join.
+const orders = statement((q, p: Before) => {
   const unused = q
-    .selectFrom('requests as r')
-    .select('r.id')
-    .where('r.createdAt', '<', p.before)
-    .where((e) => e.not(e.exists(e.selectFrom('nodes').select('seq').whereRef('nodes.requestId', '=', 'r.id'))));
-  return q.deleteFrom('requests').where('id', 'in', unused.limit(BATCH)).returning('id');
+    .selectFrom('orders as o')
+    .select('o.seq')
+    .where('o.endedAt', '<', p.before)
+    .where((e) => e.not(e.exists(e.selectFrom('nodes').select('seq').whereRef('nodes.orderId', '=', 'o.id'))));
+  return q.deleteFrom('orders').where('seq', 'in', unused.limit(BATCH)).returning('id');
 });
 
 const launches = statement((q, p: Before) => {
   const unused = q
     .selectFrom('launches as l')
     .select('l.id')
-    .where('l.settledAt', '<', p.before)
+    .where('l.closedAt', '<', p.before)
     .where((e) => e.not(e.exists(e.selectFrom('nodes').select('seq').whereRef('nodes.launchId', '=', 'l.id'))));
   return q.deleteFrom('launches').where('id', 'in', unused.limit(BATCH)).returning('id');
 });
@@ -44,10 +42,13 @@ const records = statement((q, p: Before) => q.deleteFrom('records').where('expir
 
 /** Deletes one batch of history, and says whether there may be more. */
 export async function pruneHistory(db: Db, now: number, retention: number): Promise<boolean> {
+  const old = { before: now - retention };
   await records(db, { before: now });
-  let more = false;
-  for (const prune of [nodes, events, requests, launches]) {
-    if ((await prune(db, { before: now - retention })).length === BATCH) more = true;
-  }
-  return more;
+
+  const nodeIds = (await nodes(db, old)).map(({ id }) => id);
+  await dropInstances(db, nodeIds);
+  await dropHeartbeats(db, nodeIds);
+  const orderIds = (await orders(db, old)).map(({ id }) => id);
+  await dropRequests(db, orderIds);
+  return [nodeIds, orderIds, await events(db, old), await launches(db, old)].some((rows) => rows.length === BATCH);
 }

@@ -1,7 +1,7 @@
 import type { Driver, Query } from './driver.js';
 
 /** Small tables that nearly every decision reads. */
-const SMALL = 'revisions|meta|pools|usage|holds|benches|pauses|offers|problems|listings|leases';
+const SMALL = 'revisions|meta|pools|usage|places|benches|pauses|catalog|problems|listings|leases';
 const READS_SMALL = new RegExp(`^select (?:(?! from ).)* from "(${SMALL})"(?!.* (?:from|join) )`);
 const WRITES = /^(?:insert into|update|delete from) "(\w+)"/;
 const CHANGES_NOTHING = /^(?:select|savepoint|release) /;

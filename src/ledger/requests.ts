@@ -1,13 +1,9 @@
 import type { Row } from './schema.js';
-import { bulkInserter, type Db, inChunks, run, statement } from './sql.js';
+import { bulkInserter, type Db, inChunks, run, selectIn } from './sql.js';
 
 export type RequestRow = Row<'requests'>;
 
 export const insertRequests = bulkInserter('requests');
-
-export const requestById = statement((q, p: { id: string }) =>
-  q.selectFrom('requests').selectAll().where('id', '=', p.id),
-);
 
 export function requestsByKey(db: Db, actor: string, keys: readonly string[]): Promise<RequestRow[]> {
   return inChunks(keys, (chunk) =>
@@ -16,3 +12,22 @@ export function requestsByKey(db: Db, actor: string, keys: readonly string[]): P
     ),
   );
 }
+
+const annotations = selectIn((q, matches) =>
+  q.selectFrom('requests').select(['id', 'annotations']).where(matches('id')),
+);
+
+/** By order. */
+export async function annotationsOf(db: Db, orderIds: readonly string[]): Promise<Map<string, Record<string, string>>> {
+  const rows = await annotations(db, orderIds);
+  return new Map(rows.flatMap((row) => (row.annotations === null ? [] : [[row.id, JSON.parse(row.annotations)]])));
+}
+
+export const annotationSizes = selectIn((q, matches) =>
+  q
+    .selectFrom('requests')
+    .select((e) => ['id', e.fn<number | null>('length', ['annotations']).as('size')])
+    .where(matches('id')),
+);
+
+export const dropRequests = selectIn((q, matches) => q.deleteFrom('requests').where(matches('id')));

@@ -1,88 +1,87 @@
 import type { Generated, Selectable } from 'kysely';
-import type { ErrorClass } from '../clouds/errors.js';
-import type { Footprint, Usage } from '../model/caps.js';
-import type { Bucket } from '../model/size.js';
-import type { Market, NodeState, Reason } from '../model/states.js';
+import type { Unit, Unknowns } from '../model/caps.js';
+import type { Addresses, InstancePhase, OrphanKind } from '../model/instance.js';
+import type { Agent, Assignment, Counts, Exit, Phase } from '../model/node.js';
+import type { Bench, Booking, Size } from '../model/offering.js';
+import type { Order, OrderKind } from '../model/order.js';
+import type { NodeState, Reason } from '../model/states.js';
 
 /** Both dialects store a flag as 0 or 1, JSON as text, and a time as milliseconds since the epoch. */
 export type Flag = 0 | 1;
 
-interface NodeTable extends Footprint {
+/** A `Node`, laid flat. What its phase does not have is null. */
+interface NodeTable extends Assignment, Booking, Omit<Agent, 'hasBusyCheck' | 'hasOnDrain' | 'busy'> {
   seq: Generated<number>;
   id: string;
   name: string;
   pool: string;
-  state: NodeState;
-  bucket: Bucket | null;
-  /** While it waits: the same for all nodes that can share a launch. */
-  queue: string | null;
-  reason: Reason | null;
-  message: string | null;
-
-  requestId: string | null;
-  requester: string;
-  annotations: string | null;
+  phase: Phase;
   named: Flag;
-  /** Its request's nodes are launched whole. */
   gang: Flag;
   onDemandOnly: Flag;
-  /** The pool's size no longer includes it. */
-  released: Flag;
-
-  /** The machine that its slot is booked on. */
-  machine: string;
-  provisioner: string;
-  type: string;
-  market: Market;
+  message: string | null;
+  since: number | null;
+  createdAt: number;
+  pin: string | null;
 
   launchId: string | null;
-  /** Of the configuration that it was launched with. */
-  revision: number | null;
-  zone: string | null;
-  instanceId: string | null;
-  ref: string | null;
-  providerId: string | null;
-  address: string | null;
-  /** Its instance is to be deleted, and the node launched again. */
-  relaunch: Flag;
-  /** When its instance is next asked to go, and how often it has been. */
-  removeAt: number | null;
-  removals: number;
-  drifted: Flag;
-
-  keyHash: string | null;
-  boot: 'booting' | 'ready' | 'failed' | null;
-  step: string | null;
-  failure: string | null;
-  guard: string | null;
-
-  claims: number;
-  busy: Flag;
-  /** What its agent was launched with. */
-  hasBusyCheck: Flag;
-  hasOnDrain: Flag;
-  /** The number of its latest drain, and of the drains for which it reported idleness and the end of `onDrain`. */
-  drain: number;
-  drainIdle: number;
-  drainDone: number;
-
-  createdAt: number;
   launchedAt: number | null;
+  hasInstance: Flag | null;
   registeredAt: number | null;
-  heartbeatAt: number | null;
-  idleSince: number | null;
-  drainingSince: number | null;
-  expiresAt: number | null;
+  drifted: Flag | null;
+  claims: number | null;
+  drains: number | null;
+  hasBusyCheck: Flag | null;
+  hasOnDrain: Flag | null;
+  busy: Flag | null;
+  drainIdle: Flag | null;
+  drainDone: Flag | null;
+  reason: Reason | null;
+  place: Exit['place'];
   endedAt: number | null;
+
+  /** These four follow from the rest, and are there to be searched. */
+  state: NodeState;
+  rank: number | null;
+  queue: string | null;
+  awaits: string | null;
+}
+
+/** An `Instance`, laid flat. `kind` and the size are an orphan's. */
+interface InstanceTable extends Addresses, Size {
+  seq: Generated<number>;
+  /** Its node's id, or `orphan ID`. The cloud's id is not unique: a forgotten node's instance may turn up again. */
+  key: string;
+  id: string;
+  ref: string;
+  provisioner: string;
+  pool: string;
+  type: string | null;
+  zone: string | null;
+  image: string | null;
+  nodeId: string | null;
+  kind: OrphanKind | null;
+  phase: InstancePhase;
+  missingSince: number | null;
+  heardAt: number | null;
+  dueAt: number | null;
+  tries: number | null;
+  urgent: Flag | null;
+  firstSeenAt: number;
 }
 
 interface LaunchTable {
   id: string;
   provisioner: string;
   pool: string;
+  /** The configuration that it was made under, and the key that its machine has there. */
+  revision: number | null;
   machine: string;
+  /** The id of what it buys. Empty for a launch from before offerings had ids. */
+  offering: string;
   zone: string;
-  /** Encrypted, and erased once settled. */
+  image: string | null;
+  /** Encrypted, and erased once closed. */
   request: string | null;
   tokenHash: string | null;
   handle: string | null;
@@ -94,20 +93,17 @@ interface LaunchTable {
   quietAt: number;
   dueAt: number;
   createdAt: number;
-  settledAt: number | null;
+  closedAt: number | null;
 }
 
+/** The bulky parts of a scale request, kept apart so that changing its order never reads or writes them. */
 interface RequestTable {
   id: string;
-  pool: string;
   actor: string;
-  requested: number;
-  granted: number;
-  limitedBy: string | null;
   idempotencyKey: string | null;
   digest: string | null;
   answer: string | null;
-  createdAt: number;
+  annotations: string | null;
 }
 
 interface EventTable {
@@ -122,69 +118,41 @@ interface EventTable {
   details: string | null;
 }
 
-interface OrphanTable extends Footprint {
-  seq: Generated<number>;
-  instanceId: string;
-  provisioner: string;
-  pool: string;
-  kind: 'stray' | 'foreign' | 'restored';
-  ref: string;
-  type: string | null;
-  zone: string | null;
-  address: string | null;
-  providerId: string | null;
-  /** Set once it is being deleted. */
-  removeAt: number | null;
-  removals: number;
-  firstSeenAt: number;
-}
-
 interface PoolTable {
   name: string;
-  requested: number;
-  /** In a row. */
-  bootFailures: number;
-  bootFailure: string | null;
-  bootFailedAt: number | null;
+  /** How many nodes the demands' plan counts on, and how many of those must not be spot. */
+  planned: number;
+  onDemand: number;
   /** A node failed to boot since the last reload or resume. */
   rollHalted: Flag;
-}
-
-interface BenchTable {
-  pool: string;
-  machine: string;
-  zone: string;
-  provisioner: string;
-  kind: ErrorClass;
-  message: string;
-  remedy: string;
-  until: number;
 }
 
 export interface Schema {
   meta: { key: string; value: string };
   revisions: { revision: number; source: string; reloads: number; actor: string; createdAt: number };
-  nodes: NodeTable;
-  launches: LaunchTable;
+  orders: Order & { seq: Generated<number> };
   requests: RequestTable;
+  nodes: NodeTable;
+  instances: InstanceTable;
+  launches: LaunchTable;
   events: EventTable;
-  orphans: OrphanTable;
   pools: PoolTable;
-  benches: BenchTable;
-  usage: Usage & { bucket: Bucket };
+  benches: Bench;
+  /** Counters over the slots and the orders, so that no decision counts rows. */
+  usage: { pool: string; provisioner: string; phase: keyof Counts } & Record<Unit, number> & Unknowns;
+  places: { pool: string; kind: OrderKind; places: number; unfilled: number; surplus: number };
   claims: { nodeId: string; name: string; ttl: number | null; expiresAt: number | null };
-  holds: { source: string; pool: string; nodes: number; onDemand: number; ttl: number; expiresAt: number };
+  heartbeats: { nodeId: string; at: number };
   leases: { name: string; holder: string; epoch: number; expiresAt: number };
   pauses: { scope: string; actor: string; since: number };
   problems: { scope: string; code: string; message: string; remedy: string };
   /** The provisioners that have been listed in full. */
   listings: { provisioner: string; firstAt: number };
-  offers: { pool: string; machine: string; offer: string };
+  /** What a cloud last said of a machine. `id` is that of its entry, and `product` is `provisioner/type/market`. */
+  catalog: { id: string; provisioner: string; product: string; entry: string; failed: Flag };
   /** Small state of the planner and the integrations. */
   records: { kind: string; key: string; value: string; expiresAt: number | null };
 }
 
 export type Row<T extends keyof Schema> = Selectable<Schema[T]>;
-export type Node = Omit<Row<'nodes'>, 'seq'>;
 export type Launch = Row<'launches'>;
-export type Orphan = Omit<Row<'orphans'>, 'seq'>;

@@ -2,6 +2,7 @@ import {
   type Compilable,
   type CompiledQuery,
   DummyDriver,
+  type Expression,
   type Insertable,
   Kysely,
   type LimitNode,
@@ -9,6 +10,7 @@ import {
   PostgresIntrospector,
   PostgresQueryCompiler,
   type QueryCompiler,
+  type SqlBool,
   SqliteQueryCompiler,
   sql,
 } from 'kysely';
@@ -125,16 +127,46 @@ export function updater<T extends keyof Schema, K extends keyof Schema[T] & stri
   return async (db, values) => (Object.keys(values).length > 1 ? update(db, values) : undefined);
 }
 
-const MOST_ROWS_PER_INSERT = 64;
+/** Writes what differs between each row's two versions. Rows that change alike share a statement. */
+export function bulkUpdater<T extends keyof Schema, K extends keyof Schema[T] & string>(
+  table: T,
+  key: K,
+): (db: Db, versions: readonly (readonly [Insertable<Schema[T]>, Insertable<Schema[T]>])[]) => Promise<void> {
+  const updateOne = updater(table, key) as (db: Db, values: Values) => Promise<void>;
+  return async (db, versions) => {
+    const updates = new Map<string, { values: Values; keys: unknown[] }>();
+    for (const [before, after] of versions as readonly (readonly [Values, Values])[]) {
+      const values: Values = {};
+      for (const column in after) if (after[column] !== before[column]) values[column] = after[column];
+      const text = JSON.stringify(values);
+      if (text !== '{}' && !updates.get(text)?.keys.push(after[key])) updates.set(text, { values, keys: [after[key]] });
+    }
+    for (const { values, keys } of updates.values()) {
+      const updateAll = (chunk: unknown[]): Promise<unknown[]> =>
+        run(db, (q) =>
+          q
+            .updateTable(table as 'meta')
+            .set(values)
+            .where(sql.ref(key), 'in', chunk),
+        );
+      await (keys.length === 1 ? updateOne(db, { ...values, [key]: keys[0] }) : inChunks(keys, updateAll));
+    }
+  };
+}
+
+const MOST_ROWS_PER_INSERT = 128;
 const MOST_ITEMS_PER_LIST = 1024;
 
-/** Inserts rows that have the same columns, many to a statement. Its sizes are powers of two, so few are prepared. */
+/**
+ * Inserts rows that have the same columns, many to a statement. Its sizes are powers of two, so few are prepared.
+ * A column that is null in every row is left out.
+ */
 export function bulkInserter<T extends keyof Schema>(
   table: T,
 ): (db: Db, rows: readonly Insertable<Schema[T]>[]) => Promise<void> {
   const texts = new Map<string, string>();
   return async (db, rows) => {
-    const columns = Object.keys(rows[0] ?? {});
+    const columns = Object.keys(rows[0] ?? {}).filter((column) => rows.some((row) => (row as Values)[column] !== null));
     for (let start = 0; start < rows.length; ) {
       const size = Math.min(MOST_ROWS_PER_INSERT, 2 ** Math.floor(Math.log2(rows.length - start)));
       const shape = `${db.dialect} ${size} ${columns}`;
@@ -167,4 +199,26 @@ export async function inChunks<T, R>(items: readonly T[], query: (chunk: T[]) =>
     rows.push(...(await query(chunk)));
   }
   return rows;
+}
+
+/** A query of the rows whose `column` has one of some values. A single value, the usual case, needs no building. */
+export function selectIn<R>(
+  build: (q: Builder, matches: (column: string) => Expression<SqlBool>) => Compilable<R>,
+): (db: Db, values: readonly string[]) => Promise<R[]> {
+  const one = statement((q, p: { value: string }) => build(q, (column) => sql`${sql.ref(column)} = ${p.value}`));
+  return (db, values) =>
+    values.length === 1
+      ? one(db, { value: values[0] as string })
+      : inChunks(values, (chunk) =>
+          run(db, (q) => build(q, (column) => sql`${sql.ref(column)} in (${sql.join(chunk)})`)),
+        );
+}
+
+/** A list as one parameter, for `isAmong`, which keeps a statement's shape fixed. Its names hold no spaces. */
+export function nameList(names: Iterable<string>): string {
+  return ` ${[...names].join(' ')} `;
+}
+
+export function isAmong(column: string, list: string): Expression<SqlBool> {
+  return sql`${list} like '% ' || ${sql.ref(column)} || ' %'`;
 }

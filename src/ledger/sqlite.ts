@@ -113,21 +113,24 @@ export function sqliteDriver(database: Database.Database, onClose?: () => void):
     return result;
   }
 
+  const transact: Driver['transact'] = (fn) =>
+    inTurn(async () => {
+      await query('begin immediate');
+      try {
+        const value = await fn(queryInTransaction);
+        await queryInTransaction('commit');
+        return value;
+      } finally {
+        if (database.inTransaction) await query('rollback');
+      }
+    });
+
   return {
     dialect: 'sqlite',
     exclusive: true,
     read: (fn) => inTurn(() => fn(query)),
-    transact: (fn) =>
-      inTurn(async () => {
-        await query('begin immediate');
-        try {
-          const value = await fn(queryInTransaction);
-          await queryInTransaction('commit');
-          return value;
-        } finally {
-          if (database.inTransaction) await query('rollback');
-        }
-      }),
+    transact,
+    writeAside: transact,
     close: () =>
       inTurn(async () => {
         database.close();

@@ -1,26 +1,29 @@
 import { sql } from 'kysely';
-import { type Candidate, usageOf } from '../model/caps.js';
-import type { Bucket } from '../model/size.js';
+import { type Candidate, UNKNOWN } from '../model/caps.js';
 import type { Row } from './schema.js';
 import { type Db, statement } from './sql.js';
 
 export type UsageRow = Row<'usage'>;
-export type Slot = Candidate & { bucket: Bucket | null };
+export type Holder = Candidate & Pick<UsageRow, 'phase'>;
+
+const COUNTERS = ['nodes', 'cpus', 'gpus', 'cost', ...Object.values(UNKNOWN)] as const;
 
 const all = statement((q) => q.selectFrom('usage').selectAll().where('nodes', '!=', 0));
 const ofPool = statement((q, p: { pool: string }) => q.selectFrom('usage').selectAll().where('pool', '=', p.pool));
-
-const add = statement((q, { pool, provisioner, bucket, nodes, cpus, gpus, cost }: UsageRow) =>
+const add = statement((q, p: UsageRow) =>
   q
     .insertInto('usage')
-    .values({ pool, provisioner, bucket, nodes, cpus, gpus, cost })
+    .values(
+      Object.fromEntries(
+        (['pool', 'provisioner', 'phase', ...COUNTERS] as const).map((key) => [key, p[key]]),
+      ) as UsageRow,
+    )
     .onConflict((row) =>
-      row.columns(['pool', 'provisioner', 'bucket']).doUpdateSet({
-        nodes: sql`usage.nodes + excluded.nodes`,
-        cpus: sql`usage.cpus + excluded.cpus`,
-        gpus: sql`usage.gpus + excluded.gpus`,
-        cost: sql`usage.cost + excluded.cost`,
-      }),
+      row
+        .columns(['pool', 'provisioner', 'phase'])
+        .doUpdateSet(
+          Object.fromEntries(COUNTERS.map((key) => [key, sql`usage.${sql.ref(key)} + excluded.${sql.ref(key)}`])),
+        ),
     ),
 );
 
@@ -28,21 +31,37 @@ export function readUsage(db: Db, pool?: string): Promise<UsageRow[]> {
   return pool === undefined ? all(db) : ofPool(db, { pool });
 }
 
-/** Takes `before` out of the counters and puts `after` in. Admission reads these, and never counts rows. */
-export async function moveUsage(db: Db, before: readonly Slot[], after: readonly Slot[]): Promise<void> {
+/** Takes `before` out of the counters and puts `after` in. The gate reads these, and never counts rows. */
+export async function moveUsage(db: Db, before: readonly Holder[], after: readonly Holder[]): Promise<void> {
   const sums = new Map<string, UsageRow>();
-  const count = (slot: Slot, sign: number): void => {
-    if (slot.bucket === null) return;
-    const key = `${slot.pool} ${slot.provisioner} ${slot.bucket}`;
-    const delta = usageOf(slot, sign);
-    const sum = sums.get(key);
-    if (!sum) return void sums.set(key, { ...delta, bucket: slot.bucket });
-    sum.nodes += delta.nodes;
-    sum.cpus += delta.cpus;
-    sum.gpus += delta.gpus;
-    sum.cost += delta.cost;
+  const count = (holder: Holder, sign: number): void => {
+    const { pool, provisioner, phase } = holder;
+    const key = `${pool} ${provisioner} ${phase}`;
+    let sum = sums.get(key);
+    if (!sum) {
+      sum = {
+        pool,
+        provisioner,
+        phase,
+        nodes: 0,
+        cpus: 0,
+        gpus: 0,
+        cost: 0,
+        unknownCpus: 0,
+        unknownGpus: 0,
+        unknownCost: 0,
+      };
+      sums.set(key, sum);
+    }
+    sum.nodes += sign;
+    for (const unit of ['cpus', 'gpus', 'cost'] as const) {
+      const amount = holder[unit];
+      if (amount !== null) sum[unit] += sign * amount;
+      // A waiting node takes nothing yet, and passes the gate again before it does.
+      else if (phase !== 'waiting') sum[UNKNOWN[unit]] += sign;
+    }
   };
-  for (const slot of before) count(slot, -1);
-  for (const slot of after) count(slot, 1);
-  for (const sum of sums.values()) if (sum.nodes || sum.cpus || sum.gpus || sum.cost) await add(db, sum);
+  for (const holder of before) count(holder, -1);
+  for (const holder of after) count(holder, 1);
+  for (const sum of sums.values()) if (COUNTERS.some((key) => sum[key])) await add(db, sum);
 }

@@ -21,15 +21,19 @@ export interface Place {
   provisioner: string;
 }
 
-export type Usage = Place & Record<Unit, number>;
+/** For each unit, the count of running nodes and orphans of which it is not known. */
+export const UNKNOWN = { cpus: 'unknownCpus', gpus: 'unknownGpus', cost: 'unknownCost' } as const;
+export type Unknowns = Record<(typeof UNKNOWN)[keyof Footprint], number>;
+
+export type Usage = Place & Record<Unit, number> & Partial<Unknowns>;
 export type Candidate = Place & Footprint;
 
 export interface Room {
   nodes: number;
   /** The tightest cap. */
   cap?: Cap;
-  /** That cap counts something that isn't known about the machine. */
-  unknown?: boolean;
+  /** That cap counts something that isn't known about the machine, or about nodes that already run. */
+  unknown?: 'machine' | 'running';
 }
 
 export interface Allocation<C extends Candidate> {
@@ -50,6 +54,13 @@ export function used(cap: Cap, usage: readonly Usage[]): number {
   return sum;
 }
 
+/** How many running nodes and orphans take an unknown amount of a cap. */
+export function uncounted({ scope, unit }: Cap, usage: readonly Usage[]): number {
+  let sum = 0;
+  if (unit !== 'nodes') for (const row of usage) if (covers(scope, row)) sum += row[UNKNOWN[unit]] ?? 0;
+  return sum;
+}
+
 /** The usage of `nodes` such nodes; negative to take them away. */
 export function usageOf({ pool, provisioner, cpus, gpus, cost }: Candidate, nodes: number): Usage {
   return { pool, provisioner, nodes, cpus: (cpus ?? 0) * nodes, gpus: (gpus ?? 0) * nodes, cost: (cost ?? 0) * nodes };
@@ -62,8 +73,9 @@ export function roomFor(caps: readonly Cap[], usage: readonly Usage[], candidate
     if (!covers(cap.scope, candidate)) continue;
     const each = cap.unit === 'nodes' ? 1 : candidate[cap.unit];
     if (each === 0) continue;
-    const nodes = each === null ? 0 : Math.max(0, Math.floor((cap.limit - used(cap, usage)) / each));
-    if (nodes < room.nodes) room = { nodes, cap, unknown: each === null };
+    const unknown = each === null ? 'machine' : uncounted(cap, usage) ? 'running' : undefined;
+    const nodes = each === null || unknown ? 0 : Math.max(0, Math.floor((cap.limit - used(cap, usage)) / each));
+    if (nodes < room.nodes) room = { nodes, cap, unknown };
   }
   return room;
 }

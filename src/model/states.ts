@@ -11,18 +11,6 @@ export type OrderKind = (typeof ORDER_KINDS)[number];
 export const ROLES = ['viewer', 'scheduler', 'admin'] as const;
 export type Role = (typeof ROLES)[number];
 
-const NEXT_STATES: Record<NodeState, readonly NodeState[]> = {
-  pending: ['registered', 'draining', 'terminating'],
-  registered: ['draining', 'terminating'],
-  draining: ['registered', 'terminating'],
-  terminating: ['terminated'],
-  terminated: [],
-};
-
-export function canMove(from: NodeState, to: NodeState): boolean {
-  return NEXT_STATES[from].includes(to);
-}
-
 /**
  * Why a node is draining or gone.
  * `asked`: a caller wanted it, so a pause does not hold it back.
@@ -32,6 +20,7 @@ export const REASONS = {
   drained: { asked: true, lost: false },
   deleted: { asked: true, lost: false },
   resized: { asked: true, lost: false },
+  cancelled: { asked: true, lost: false },
   forgotten: { asked: true, lost: false },
   surplus: { asked: false, lost: false },
   idle: { asked: false, lost: false },
@@ -48,3 +37,6 @@ export const REASONS = {
 } as const;
 
 export type Reason = keyof typeof REASONS;
+
+/** The most rows that one commit changes, so that no other write waits long for the lock. */
+export const BATCH = 500;

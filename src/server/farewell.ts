@@ -1,4 +1,3 @@
-import { demands } from '../fleet/demand/store.js';
 import { systemClock as clock, sleep } from '../runtime/clock.js';
 import { listEveryPool } from '../service/list-pools.js';
 import type { Caller, Muster } from '../service/muster.js';
@@ -20,9 +19,8 @@ async function wantNothing(muster: Muster): Promise<void> {
   for (const { name, requested } of await listEveryPool(muster, PROCESS_CALLER)) {
     if (requested > 0) await muster.call('setSize', PROCESS_CALLER, { pool: name, desired: 0 });
   }
-  for (const { value } of await muster.core.ledger.read((db) => demands.list(db))) {
-    if (value.tasks.length) await muster.call('putDemand', PROCESS_CALLER, { source: value.source, tasks: [] });
-  }
+  const { orders } = await muster.call('listOrders', PROCESS_CALLER, { pageSize: LIMITS.pageSize });
+  for (const { id, kind } of orders) if (kind === 'demand') await muster.call('cancelOrder', PROCESS_CALLER, { id });
 }
 
 /** Goes through the ledger, so that the next start neither misses these nodes nor replaces them. */

@@ -15,8 +15,8 @@ export class Standby implements Muster {
     return this.#service !== undefined;
   }
 
-  get core(): Muster['core'] {
-    return this.#running().core;
+  get host(): Muster['host'] {
+    return this.#running().host;
   }
 
   attach(service: Muster): void {

@@ -1,12 +1,13 @@
+import { requireRole } from '../access/scope.js';
 import type { Core } from '../fleet/core.js';
 import { MusterError } from '../model/errors.js';
 import { sha256 } from '../model/hash.js';
-import { ROLES, type Role } from '../model/states.js';
+import { heartbeat } from '../nodes/heartbeat.js';
+import { join } from '../nodes/join.js';
 import type { Context, Handler, Handlers } from './context.js';
 import { adminHandlers } from './handlers/admin.js';
-import { heartbeat } from './handlers/heartbeat.js';
-import { join } from './handlers/join.js';
 import { nodeHandlers } from './handlers/nodes.js';
+import { orderHandlers } from './handlers/orders.js';
 import { orphanHandlers } from './handlers/orphans.js';
 import { pauseHandlers } from './handlers/pause.js';
 import { planningHandlers } from './handlers/planning.js';
@@ -23,6 +24,7 @@ import { validate } from './validate.js';
 
 const HANDLERS: Handlers = {
   ...poolHandlers,
+  ...orderHandlers,
   ...nodeHandlers,
   ...planningHandlers,
   ...pauseHandlers,
@@ -44,11 +46,6 @@ export function authenticate({ configs }: Core, token: string | undefined): Call
   const caller = configs.latest.callers.get(hash);
   if (!caller) throw new MusterError('unauthenticated', 'The token is not known');
   return caller;
-}
-
-export function requireRole(caller: Caller, role: Role): void {
-  if (ROLES.indexOf(caller.role) >= ROLES.indexOf(role)) return;
-  throw new MusterError('forbidden', `This needs the role ${role}, and the token ${caller.name} has ${caller.role}`);
 }
 
 export async function call<N extends OperationName>(name: N, context: Context, input: unknown): Promise<Output<N>> {

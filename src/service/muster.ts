@@ -1,19 +1,12 @@
+import type { Caller } from '../access/scope.js';
 import type { Loaded } from '../fleet/configs.js';
-import type { Core } from '../fleet/core.js';
-import type { Role } from '../model/states.js';
 import type { Cancel } from '../runtime/clock.js';
+import type { Host } from './host.js';
 import type { OperationName, Output } from './operations/index.js';
 import type { NodeOperationName, NodeOutput } from './operations/node-protocol.js';
 import type { EventView } from './operations/views.js';
 
-export interface Caller {
-  name: string;
-  role: Role;
-  /** The only pools that it may see or change. */
-  pools?: readonly string[];
-  /** Set by an integration, which may size the pools that it owns. */
-  integration?: string;
-}
+export type { Caller };
 
 export type LoadedConfig = Loaded;
 
@@ -28,8 +21,8 @@ export interface EventStream extends AsyncIterable<EventView> {
 
 /** The service as every transport sees it. Each method checks its own input, and throws only MusterErrors. */
 export interface Muster {
-  /** For integrations, which write to the ledger themselves. */
-  readonly core: Core;
+  /** All that integrations may see and do. */
+  readonly host: Host;
   authenticate(token: string | undefined): Promise<Caller>;
   call<N extends OperationName>(name: N, caller: Caller, input: unknown): Promise<Output<N>>;
   callAsNode<N extends NodeOperationName>(name: N, token: string | undefined, input: unknown): Promise<NodeOutput<N>>;

@@ -1,20 +1,70 @@
-import type { Config } from '../config/types.js';
-import { ceilingOf, describeLimit, headroomOf } from '../fleet/admission.js';
-import { nextProbeAt } from '../fleet/boot-brake.js';
-import { inUserUnits } from '../fleet/caps.js';
-import type { PoolState } from '../fleet/pool-state.js';
-import { getMeta } from '../ledger/meta.js';
+import { ceilingOf, describeLimit, headroomOf, inUserUnits } from '../fleet/gate.js';
+import { brakeOf, roomToLaunch } from '../fleet/obstacles.js';
+import { type PoolState, wantedSize } from '../fleet/pool-state.js';
+import { openOrders } from '../ledger/orders.js';
 import { allProblems } from '../ledger/problems.js';
 import type { Db } from '../ledger/sql.js';
-import { covers, roomFor, used } from '../model/caps.js';
+import { covers, roomFor, uncounted, used } from '../model/caps.js';
+import { pending } from '../model/node.js';
+import { type Bench, benchCovers, isBraking } from '../model/offering.js';
+import { floorOf, heldOf, sparesOf, stands } from '../model/order.js';
+import { BATCH } from '../model/states.js';
 import { fromMicros } from '../model/units.js';
+import { nameOfSource } from '../orders/demand/store.js';
+import { requestedOf } from '../orders/set-size.js';
 import type { PoolView, ProblemView } from './operations/views.js';
-import { timestamp } from './present.js';
+import { presentKind, timestamp } from './present.js';
 
-async function problemsOf(db: Db, config: Config, state: PoolState, now: number): Promise<ProblemView[]> {
-  const { options, counts, row } = state;
+function benchProblems(state: PoolState): ProblemView[] {
+  const { benches, options, now } = state;
+  const brake = brakeOf(state);
+  const offerings = options.flatMap((option) => option.offerings);
+  // One failed boot matters only where it sends nodes elsewhere, and a spot node's loss is nothing unusual.
+  const isWorthShowing = (bench: Bench): boolean =>
+    bench.setback === 'refusal'
+      ? bench.until > now
+      : !brake && (isBraking(bench, now) || (bench.setback === 'boot' && bench.until > now && offerings.length > 1));
+  const problems = benches.filter(isWorthShowing).flatMap((bench): ProblemView | [] => {
+    const { code, message, remedy } = bench;
+    const offering = offerings.find(({ id }) => benchCovers(bench, id));
+    return offering ? { code, message, remedy, provisioner: offering.provisioner } : [];
+  });
+  if (!brake) return problems;
+  const remedy = `Fix the cause and reload, or run \`muster resume\`. A single node is tried from ${timestamp(brake.retryAt)}.`;
+  return [
+    { code: 'boot_failures', message: `Launches are paused, since nodes keep failing. ${brake.message}`, remedy },
+    ...problems,
+  ];
+}
+
+function priceProblems(state: PoolState): ProblemView[] {
+  const remedy =
+    "Set the machine's costPerHour, cpu and gpu, or let the provisioner read its cloud's catalog and prices.";
+  const machines = state.options.flatMap((option): ProblemView | [] => {
+    const caps = state.caps.filter((cap) => cap.unit !== 'nodes' && option[cap.unit] === null);
+    const room = [roomFor(caps, [], option), roomToLaunch(state, option)].find(({ unknown }) => unknown === 'machine');
+    return room
+      ? {
+          code: 'unknown_machine',
+          message: `${option.machine.key}: ${describeLimit(state, room)}`,
+          remedy,
+          provisioner: option.provisioner,
+        }
+      : [];
+  });
+  const running = state.caps.flatMap((cap): ProblemView | [] => {
+    const message = describeLimit(state, { nodes: 0, cap, unknown: 'running' });
+    return uncounted(cap, state.usage)
+      ? { code: 'unknown_nodes', message, remedy: `${remedy} Or delete those nodes.` }
+      : [];
+  });
+  return [...machines, ...running];
+}
+
+async function problemsOf(db: Db, state: PoolState): Promise<ProblemView[]> {
+  const { options, counts } = state;
   const problems: ProblemView[] = [];
-  if (await getMeta(db, 'recovering')) {
+  if (state.recovering) {
     const remedy = 'Nothing is launched or deleted until then. Fix any provisioner that fails to list.';
     problems.push({
       code: 'recovering',
@@ -22,43 +72,14 @@ async function problemsOf(db: Db, config: Config, state: PoolState, now: number)
       remedy,
     });
   }
-  const stored = (await allProblems(db)).flatMap(({ scope, ...problem }): ProblemView[] => {
+  for (const { scope, ...problem } of await allProblems(db)) {
     const option = options.find((candidate) => covers(scope, candidate));
-    return option
-      ? [{ ...problem, provisioner: scope.startsWith('provisioner:') ? option.provisioner : undefined }]
-      : [];
-  });
-  problems.push(...stored);
-
-  const probeAt = nextProbeAt(state, config.timing);
-  if (probeAt !== undefined) {
-    const remedy = `Fix the cause and reload, or run \`muster resume\`. A single node is tried from ${timestamp(probeAt)}.`;
-    problems.push({
-      code: 'boot_failures',
-      message: `Launches are paused, since nodes keep failing. ${row.bootFailure}`,
-      remedy,
-    });
+    if (option)
+      problems.push({ ...problem, provisioner: scope.startsWith('provisioner:') ? option.provisioner : undefined });
   }
-  for (const { kind, message, remedy, provisioner, until } of state.benches) {
-    if (until <= now || problems.some((problem) => problem.message === message)) continue;
-    problems.push({ code: kind, message, remedy, provisioner });
-  }
-  for (const option of options) {
-    const room = roomFor(
-      state.caps.filter((cap) => cap.unit !== 'nodes' && option[cap.unit] === null),
-      [],
-      option,
-    );
-    if (!room.unknown) continue;
-    const remedy =
-      "Set the machine's costPerHour, cpu and gpu, or let the provisioner read its cloud's catalog and prices.";
-    problems.push({
-      code: 'unknown_machine',
-      message: `${option.machine.key}: ${describeLimit(state, room)}`,
-      remedy,
-      provisioner: option.provisioner,
-    });
-  }
+  for (const problem of benchProblems(state))
+    if (!problems.some(({ message }) => message === problem.message)) problems.push(problem);
+  problems.push(...priceProblems(state));
   if (counts.orphan) {
     problems.push({
       code: 'orphans',
@@ -69,9 +90,27 @@ async function problemsOf(db: Db, config: Config, state: PoolState, now: number)
   return problems;
 }
 
-export async function presentPool(db: Db, config: Config, state: PoolState, now: number): Promise<PoolView> {
-  const { pool, counts, usage, wanted } = state;
-  const ceiling = ceilingOf(state);
+async function holdersOf(db: Db, { pool, places, counts, row }: PoolState): Promise<PoolView['orders']> {
+  const sums: PoolView['orders'] = [
+    { kind: 'floor', source: 'minNodes', count: floorOf(places, pool.minNodes) },
+    { kind: 'floor', source: 'minIdle', count: sparesOf(places, pool, counts.busy + counts.cordoned) },
+    { kind: presentKind('scale', pool), count: places.scale },
+    { kind: 'size', count: places.size },
+  ];
+  const holders = sums.filter(({ count }) => count > 0);
+  for (const kind of ['alert', 'demand'] as const) {
+    if (!places[kind] && !(kind === 'demand' && row.planned)) continue;
+    const orders = await openOrders(db, { pool: pool.name, kind, least: Number(kind === 'alert'), limit: BATCH });
+    holders.push(
+      ...orders.filter(stands).map(({ source, count }) => ({ kind, source: nameOfSource(source ?? ''), count })),
+    );
+  }
+  return holders;
+}
+
+export async function presentPool(db: Db, state: PoolState): Promise<PoolView> {
+  const { pool, counts, usage } = state;
+  const [wanted, ceiling] = [wantedSize(state), ceilingOf(state)];
   return {
     name: pool.name,
     minNodes: pool.minNodes,
@@ -79,15 +118,15 @@ export async function presentPool(db: Db, config: Config, state: PoolState, now:
     desired: Math.min(wanted, ceiling.nodes),
     headroom: headroomOf(state).granted,
     counts: {
-      pending: counts.waiting + counts.booting,
+      pending: pending(counts),
       registered: counts.idle + counts.busy,
-      draining: counts.cordoned + counts.leaving,
+      draining: counts.cordoned + counts.leaving + counts.kept,
       terminating: counts.terminating,
     },
-    problems: await problemsOf(db, config, state, now),
+    problems: await problemsOf(db, state),
     limitedBy: wanted > ceiling.nodes ? ceiling.limitedBy : undefined,
-    requested: state.row.requested,
-    held: state.held,
+    requested: await requestedOf(db, state),
+    held: heldOf(state.places),
     orphans: counts.orphan,
     paused: state.options.every((option) => state.pauses.covers(option)),
     owner: pool.owner,
@@ -98,19 +137,20 @@ export async function presentPool(db: Db, config: Config, state: PoolState, now:
       limit: inUserUnits(cap.unit, cap.limit),
       used: inUserUnits(cap.unit, used(cap, usage)),
     })),
+    orders: await holdersOf(db, state),
     machines: state.options
       .toSorted((a, b) => a.machine.index - b.machine.index)
-      .map(({ machine, offer }) => ({
+      .map(({ machine, spec }) => ({
         provisioner: machine.provisioner.name,
         cloud: machine.provisioner.cloud.name,
         type: machine.type,
         market: machine.market,
-        cpu: offer.cpu,
-        memoryMib: offer.memory && Math.floor(offer.memory),
-        diskMib: offer.disk && Math.floor(offer.disk),
-        gpu: offer.gpu,
-        arch: offer.arch,
-        costPerHour: offer.costPerHour,
+        cpu: spec.cpu,
+        memoryMib: spec.memory && Math.floor(spec.memory),
+        diskMib: spec.disk && Math.floor(spec.disk),
+        gpu: spec.gpu,
+        arch: spec.arch,
+        costPerHour: spec.costPerHour,
       })),
   };
 }

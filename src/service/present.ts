@@ -1,88 +1,186 @@
-import { awaitedReport } from '../fleet/busy.js';
+import type { Config, Pool } from '../config/types.js';
+import type { Core } from '../fleet/core.js';
+import { waitFor } from '../fleet/obstacles.js';
+import { readPoolState } from '../fleet/pool-state.js';
 import { claimNames } from '../ledger/claims.js';
-import type { Node, Orphan, Row } from '../ledger/schema.js';
+import { instancesOfNodes } from '../ledger/instances.js';
+import { ordersById } from '../ledger/orders.js';
+import { annotationsOf } from '../ledger/requests.js';
+import type { Row } from '../ledger/schema.js';
 import type { Db } from '../ledger/sql.js';
-import { isBusy } from '../model/size.js';
+import type { Instance } from '../model/instance.js';
+import { groupBy } from '../model/lists.js';
+import { awaitedBy, hasWork, type Node, reasonOf, stateOf } from '../model/node.js';
+import { isSameProduct } from '../model/offering.js';
+import type { Order } from '../model/order.js';
 import { fromMicros } from '../model/units.js';
-import type { EventView, NodeView, OrphanView, RequestView } from './operations/views.js';
+import { requestIdOf } from '../nodes/change.js';
+import { nameOfSource } from '../orders/demand/store.js';
+import type { EventView, NodeView, OrderView, OrphanView, RequestView } from './operations/views.js';
 
 export function timestamp(ms: number): string {
   return new Date(ms).toISOString();
 }
 
-function optionalTime(ms: number | null): string | undefined {
-  return ms === null ? undefined : timestamp(ms);
+function optionalTime(ms: number | null | undefined): string | undefined {
+  return ms === null || ms === undefined ? undefined : timestamp(ms);
 }
 
-function waitingFor(node: Node, claims: readonly string[]): string | undefined {
-  if (node.bucket !== 'leaving') return undefined;
-  if (claims.length)
+/** What a node's view takes from other records. */
+interface Surroundings {
+  pool?: Pool;
+  instance?: Instance;
+  expiresAt?: number | null;
+  annotations?: Record<string, string>;
+  claims?: string[];
+  heardAt?: number;
+  /** What a waiting node waits out, where it is not its machine that holds it back. */
+  delay?: string;
+}
+
+function waitingFor(node: Node, { claims = [], delay }: Surroundings): string | undefined {
+  const awaited = awaitedBy(node);
+  if (awaited === 'claims')
     return `Waiting for the claims ${claims.slice(0, 10).join(', ')}${claims.length > 10 ? ', …' : ''}`;
-  const awaited = awaitedReport(node);
-  return (
-    awaited && (awaited === 'idle' ? 'Waiting for its busyCheck to report it idle' : 'Waiting for its onDrain to end')
-  );
+  if (awaited)
+    return awaited === 'idle' ? 'Waiting for its busyCheck to report it idle' : 'Waiting for its onDrain to end';
+  return node.message === null ? delay : undefined;
 }
 
-export function presentNode(node: Node, claims: string[] = []): NodeView {
+function allocatableOf({ cpus, memory, gpus }: Node, pool: Pool | undefined): NodeView['allocatable'] {
+  if (!pool || (cpus === null && memory === null && gpus === null)) return undefined;
+  return {
+    cpu: cpus === null ? undefined : Math.max(0, cpus - Math.round(pool.reserved.cpu * 1000)) / 1000,
+    memoryMib: memory === null ? undefined : Math.max(0, Math.floor(memory - pool.reserved.memory)),
+    gpu: gpus ?? undefined,
+  };
+}
+
+export function presentNode(node: Node, around: Surroundings): NodeView {
+  const { pool, instance } = around;
+  const { run, message } = node;
+  const { boot, step, output, exitCode, guard } = run?.agent ?? {};
+  const waiting = waitingFor(node, around);
   return {
     id: node.id,
     name: node.name,
     pool: node.pool,
-    state: node.state,
-    reason: node.reason ?? undefined,
-    message: [node.message, waitingFor(node, claims)].filter(Boolean).join('. ') || undefined,
+    state: stateOf(node),
+    reason: reasonOf(node) ?? undefined,
+    message: message && waiting ? `${message}. ${waiting}` : message || waiting,
     provisioner: node.provisioner,
     type: node.type,
     market: node.market,
-    zone: node.zone ?? undefined,
-    instanceId: node.instanceId ?? undefined,
-    providerId: node.providerId ?? undefined,
-    address: node.address ?? undefined,
+    zone: instance?.zone ?? undefined,
+    instanceId: instance?.id,
+    providerId: instance?.providerId ?? undefined,
+    address: instance?.address ?? undefined,
+    publicAddress: instance?.publicAddress ?? undefined,
+    image: instance?.image ?? undefined,
+    labels: pool && Object.keys(pool.labels).length ? pool.labels : undefined,
+    allocatable: allocatableOf(node, pool),
     costPerHour: node.cost === null ? undefined : fromMicros(node.cost),
-    requestId: node.requestId ?? undefined,
+    orderId: node.orderId || undefined,
+    requestId: requestIdOf(node),
     requester: node.requester,
-    annotations: node.annotations === null ? undefined : (JSON.parse(node.annotations) as NodeView['annotations']),
-    claims: claims.length ? claims : undefined,
-    busy: isBusy(node) || undefined,
-    drifted: node.drifted === 1 || undefined,
-    metadataGuard: node.guard ?? undefined,
-    failure: node.failure === null ? undefined : (JSON.parse(node.failure) as NodeView['failure']),
+    annotations: around.annotations,
+    claims: around.claims,
+    busy: hasWork(node) || undefined,
+    drifted: run?.drifted || undefined,
+    metadataGuard: guard ?? undefined,
+    failure: boot === 'failed' ? { step: step ?? '', exitCode: exitCode ?? 1, output: output ?? '' } : undefined,
+    progress: boot === 'booting' && step ? { step, output: output ?? '' } : undefined,
     createdAt: timestamp(node.createdAt),
-    launchedAt: optionalTime(node.launchedAt),
-    registeredAt: optionalTime(node.registeredAt),
-    heartbeatAt: optionalTime(node.heartbeatAt),
-    expiresAt: optionalTime(node.expiresAt),
-    endedAt: optionalTime(node.endedAt),
+    launchedAt: optionalTime(run?.launchedAt),
+    registeredAt: optionalTime(run?.registeredAt),
+    heartbeatAt: optionalTime(around.heardAt),
+    expiresAt: optionalTime(around.expiresAt),
+    endedAt: node.phase === 'terminated' ? timestamp(node.endedAt) : undefined,
   };
 }
 
-export async function presentNodes(db: Db, nodes: readonly Node[]): Promise<NodeView[]> {
+async function delaysOf(
+  { clock }: Core,
+  db: Db,
+  config: Config,
+  nodes: readonly Node[],
+): Promise<Map<Node, string | undefined>> {
+  const delays = new Map<Node, string | undefined>();
+  for (const [name, waiting] of groupBy(
+    nodes.filter(({ phase }) => phase === 'waiting'),
+    ({ pool }) => pool,
+  )) {
+    const state = await readPoolState(db, config, config.pools.get(name) as Pool, clock.now());
+    for (const node of waiting) {
+      const option = state.options.find((each) => isSameProduct(each, node));
+      delays.set(node, option && waitFor(state, option));
+    }
+  }
+  return delays;
+}
+
+export async function presentNodes(core: Core, db: Db, config: Config, nodes: readonly Node[]): Promise<NodeView[]> {
+  const requests = [...new Set(nodes.flatMap((node) => requestIdOf(node) ?? []))];
+  const expiries = new Map((await ordersById(db, requests)).map(({ id, expiresAt }) => [id, expiresAt]));
+  const annotations = await annotationsOf(db, requests);
+  const instances = await instancesOfNodes(
+    db,
+    nodes.flatMap(({ id, run }) => (run?.hasInstance ? id : [])),
+  );
   const claims = await claimNames(db, nodes);
-  return nodes.map((node) => presentNode(node, claims.get(node.id)));
+  const heard = await core.liveness.lastHeard(db, nodes);
+  const delays = await delaysOf(core, db, config, nodes);
+  return nodes.map((node) =>
+    presentNode(node, {
+      pool: config.pools.get(node.pool),
+      instance: instances.get(node.id),
+      expiresAt: expiries.get(node.orderId),
+      annotations: annotations.get(node.orderId),
+      claims: claims.get(node.id),
+      heardAt: heard.get(node.id),
+      delay: delays.get(node),
+    }),
+  );
 }
 
-export async function presentOne(db: Db, node: Node): Promise<NodeView> {
-  return presentNode(node, (await claimNames(db, [node])).get(node.id));
+export async function presentOne(core: Core, db: Db, config: Config, node: Node): Promise<NodeView> {
+  return (await presentNodes(core, db, config, [node]))[0] as NodeView;
 }
 
-type Request = Pick<Row<'requests'>, 'id' | 'pool' | 'requested' | 'granted' | 'limitedBy' | 'createdAt'>;
+/** Ready once each of its first nodes has registered, and failed once one of them never will. */
+export function presentRequest(order: Order, nodes: readonly Node[], views: NodeView[]): RequestView {
+  const unregistered = nodes.filter(({ standsFor, run }) => standsFor === null && !run?.registeredAt);
+  const failed = order.unready === 1 || unregistered.some((node) => stateOf(node) !== 'pending');
+  return {
+    id: order.id,
+    pool: order.pool,
+    state: failed ? 'failed' : unregistered.length ? 'pending' : 'ready',
+    requested: order.requested ?? 0,
+    granted: order.granted ?? 0,
+    limitedBy: order.limitedBy ?? undefined,
+    nodes: views,
+    createdAt: timestamp(order.createdAt),
+  };
+}
 
-/** Ready once every node has registered, and failed once one of them never will. */
-export function presentRequest(request: Request, nodes: NodeView[]): RequestView {
-  const unregistered = nodes.filter((node) => !node.registeredAt);
-  const failed = unregistered.some((node) => node.state !== 'pending');
-  const { id, pool, requested, granted } = request;
-  const state = failed ? 'failed' : unregistered.length ? 'pending' : 'ready';
+export function presentKind(kind: Order['kind'], pool: Pool | undefined): OrderView['kind'] {
+  if (kind === 'minIdle') return 'floor';
+  return kind === 'scale' && pool?.owner ? 'owner' : kind;
+}
+
+export function presentOrder(
+  { id, kind, pool, count, requester, source, expiresAt }: Order,
+  { pools }: Config,
+): OrderView {
+  const name = source ? nameOfSource(source) : undefined;
   return {
     id,
+    kind: presentKind(kind, pools.get(pool)),
     pool,
-    state,
-    requested,
-    granted,
-    limitedBy: request.limitedBy ?? undefined,
-    nodes,
-    createdAt: timestamp(request.createdAt),
+    count,
+    requester,
+    source: name,
+    expiresAt: optionalTime(expiresAt),
   };
 }
 
@@ -103,16 +201,16 @@ export function presentEvent(event: Row<'events'>): EventView {
   };
 }
 
-export function presentOrphan(orphan: Orphan): OrphanView {
+export function presentOrphan(orphan: Instance): OrphanView {
   return {
     provisioner: orphan.provisioner,
-    instanceId: orphan.instanceId,
+    instanceId: orphan.id,
     pool: orphan.pool,
-    kind: orphan.kind,
+    kind: orphan.orphan?.kind ?? 'stray',
     type: orphan.type ?? undefined,
     zone: orphan.zone ?? undefined,
     address: orphan.address ?? undefined,
-    deleting: orphan.removeAt !== null,
+    deleting: orphan.phase === 'removing',
     firstSeenAt: timestamp(orphan.firstSeenAt),
   };
 }

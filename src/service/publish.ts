@@ -2,18 +2,22 @@ import { ConfigError, type ConfigSource, type Fault } from '../config/faults.js'
 import type { Config } from '../config/types.js';
 import { type Active, type Configs, type Loaded, sharedPart } from '../fleet/configs.js';
 import type { Core } from '../fleet/core.js';
-import { forgiveFailures } from '../fleet/lifecycle.js';
-import { bookUnknowns } from '../fleet/pricing.js';
 import { endRecovery } from '../fleet/recovery.js';
+import { forgiveFailures } from '../fleet/setbacks.js';
+import { bookUnknowns } from '../instances/pricing.js';
+import { dropBenches } from '../ledger/benches.js';
+import { dropCatalog } from '../ledger/catalog.js';
 import { appendEvent } from '../ledger/events.js';
-import { forgetListing } from '../ledger/instances.js';
+import { changeInstances, orphansOf } from '../ledger/instances.js';
 import { revokeLease } from '../ledger/leases.js';
 import type { Tx } from '../ledger/ledger.js';
+import { forgetListing } from '../ledger/listings.js';
 import { getMeta, setMeta } from '../ledger/meta.js';
-import { dropOrphan, orphansOf } from '../ledger/orphans.js';
-import { dropOffer, keepPools } from '../ledger/pools.js';
+import { amendOrders, endOrdersOf, openOrders } from '../ledger/orders.js';
+import { addPools, dropPool } from '../ledger/pools.js';
 import { allProblems, type Problem, setProblem } from '../ledger/problems.js';
 import { newestRevision, putRevision, revisionSource } from '../ledger/revisions.js';
+import { EVERY_ROW } from '../ledger/sql.js';
 import { readUsage } from '../ledger/usage.js';
 import type { Scope } from '../model/caps.js';
 import { canonicalJson } from '../model/hash.js';
@@ -34,7 +38,7 @@ function relocations(before: Config, after: Config): Map<string, string | undefi
 
 /** What would make Muster lose sight of nodes that exist. */
 async function strandings(tx: Tx, before: Config, after: Config): Promise<Fault[]> {
-  const usage = (await readUsage(tx)).filter((row) => row.bucket !== 'orphan');
+  const usage = (await readUsage(tx)).filter((row) => row.phase !== 'orphan');
   const remedy = 'Keep it until its nodes are gone: `muster scale POOL --to 0` removes them';
   const faults: Fault[] = [];
   const refuse = (path: Fault['path'], act: string, rows: typeof usage): void => {
@@ -76,13 +80,32 @@ async function forgetPlaces(tx: Tx, before: Config, after: Config): Promise<void
   for (const provisioner of relocations(before, after).keys()) {
     await dismiss(tx, `provisioner:${provisioner}`, ({ scope }) => scope === `provisioner:${provisioner}`);
     await forgetListing(tx, { provisioner });
-    for (const orphan of await orphansOf(tx, { provisioner })) {
-      await dropOrphan(tx, orphan, { type: 'orphan.dropped', message: `${orphan.instanceId} is no longer watched` });
-    }
-    for (const pool of before.pools.values()) {
-      for (const { key, provisioner: at } of pool.machines)
-        if (at.name === provisioner) await dropOffer(tx, { pool: pool.name, machine: key });
-    }
+    await dropCatalog(tx, { provisioner });
+    const noteOf = (id: string) => ({ type: 'orphan.dropped', message: `${id} is no longer watched` });
+    const orphans = await orphansOf(tx, { provisioner });
+    await changeInstances(
+      tx,
+      orphans.map((instance) => ({ instance, event: { type: 'gone' }, note: noteOf(instance.id) })),
+    );
+  }
+}
+
+/** Gives each pool its row, and forgets all that was kept for those that have left. */
+async function keepPools(tx: Tx, { pools }: Config): Promise<void> {
+  for (const pool of await addPools(tx, [...pools.keys()])) {
+    await dropPool(tx, { name: pool });
+    await endOrdersOf(tx, pool);
+    await dropBenches(tx, { pool });
+    for (const { scope, code } of await allProblems(tx))
+      if (scope === `pool:${pool}`) await setProblem(tx, `pool:${pool}`, code, undefined);
+  }
+  // An owner alone sizes its pool.
+  for (const { name: pool } of [...pools.values()].filter(({ owner }) => owner)) {
+    const alerts = await openOrders(tx, { pool, kind: 'alert', least: 1, limit: EVERY_ROW });
+    await amendOrders(
+      tx,
+      alerts.map((order) => [order, { count: 0, expiresAt: null }]),
+    );
   }
 }
 
@@ -115,10 +138,11 @@ async function writeRevision({ configs }: Core, tx: Tx, { source, loaded, actor 
     reloads: changed ? 0 : (newest?.reloads ?? 0) + 1,
   };
   await putRevision(tx, { ...next, source: JSON.stringify(shared), actor, createdAt: tx.now });
-  await keepPools(tx, [...config.pools.keys()]);
+  await keepPools(tx, config);
   // A restart that changes nothing fixes nothing.
   if (changed || configs.lastGood) for (const pool of config.pools.keys()) await forgiveFailures(tx, pool);
-  await bookUnknowns(tx, config);
+  // The catalog's loop does the rest.
+  for (const provisioner of config.provisioners.keys()) await bookUnknowns(tx, config, provisioner);
   await dismissIntegrations(configs, tx, config);
   await endRecovery(tx, config);
   const message = changed

@@ -1,12 +1,14 @@
+import { poolFor } from '../access/scope.js';
 import type { Core } from '../fleet/core.js';
-import { listEvents, newestEventSeq } from '../ledger/events.js';
-import { poolFor } from './context.js';
+import { type EventCondition, listEvents, newestEventSeq } from '../ledger/events.js';
 import type { Caller, EventStream } from './muster.js';
 import type { WatchInput } from './operations/index.js';
 import type { EventView } from './operations/views.js';
 import { presentEvent } from './present.js';
 
 const EVENTS_PER_READ = 500;
+/** A refusal quotes the configuration, which only an admin may read. */
+const NOT_FOR_ADMINS_ALONE: EventCondition[] = [{ field: 'type', operator: '!=', value: 'config.refused' }];
 
 /** Reads from the ledger at the reader's pace, so a slow one costs no memory and misses nothing. */
 export async function watchEvents(
@@ -17,6 +19,7 @@ export async function watchEvents(
 ): Promise<EventStream> {
   const { ledger, clock, configs } = core;
   const pools = input.pool === undefined ? caller.pools : [poolFor(caller, configs.latest.config, input.pool).name];
+  const conditions = caller.role === 'admin' ? [] : NOT_FOR_ADMINS_ALONE;
   const newest = await ledger.read(newestEventSeq);
   const ended = (): boolean => signals.some((signal) => signal.aborted);
 
@@ -36,7 +39,7 @@ export async function watchEvents(
       while (!ended()) {
         woken = false;
         const events = await ledger.read((db) =>
-          listEvents(db, { pools, direction: 'asc', after, limit: EVENTS_PER_READ }),
+          listEvents(db, { pools, conditions, direction: 'asc', after, limit: EVENTS_PER_READ }),
         );
         for (const event of events) yield presentEvent(event);
         after = events.at(-1)?.seq ?? after;

@@ -25,7 +25,7 @@ async function start(settings: object = {}) {
   const deliver = (list: object[], more: object = {}) => {
     const body = Buffer.from(JSON.stringify({ version: '4', groupKey: 'g', alerts: list, ...more }));
     const incoming = { headers: { authorization: 'Bearer a-bearer-token' }, read: async () => body };
-    return world.settle(receive(world.muster.core, 'alerts', incoming));
+    return world.settle(receive(world.muster.host, 'alerts', incoming));
   };
   return { world, deliver, held: async (pool = 'cpu') => (await world.pool(pool)).held };
 }

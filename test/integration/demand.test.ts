@@ -1,5 +1,4 @@
 import { describe, expect, it } from 'vitest';
-import { setDemand } from '../../src/service/demand/set-demand.js';
 import type { Caller } from '../../src/service/muster.js';
 import type { Input } from '../../src/service/operations/index.js';
 import {
@@ -186,7 +185,9 @@ describe('a demand', () => {
     expect(answer.plan).toEqual([{ pool: 'small', nodes: 4 }]);
     expect(JSON.stringify(answer)).not.toContain('large');
     await put(world, tasks(4), { source: 'other' });
-    await expect(put(world, [], { source: 'other' }, limited)).rejects.toMatchObject({ code: 'forbidden' });
+    await put(world, [], { source: 'other' }, limited);
+    await world.run(2 * MINUTE);
+    expect(await tally(world)).toEqual({ small: 4, large: 1 });
   });
 });
 
@@ -299,7 +300,7 @@ describe('existing nodes', () => {
     const world = await worldOf({ small: small() });
     const report = (running: number) =>
       world.settle(
-        setDemand(world.muster.core, ADMIN, {
+        world.muster.host.setDemand(ADMIN, {
           source: 'ci',
           tasks: [{ count: running, cpu: 2, memory: 1, disk: 0, gpu: 0, running: true }],
         }),

@@ -1,7 +1,4 @@
 import { describe, expect, it } from 'vitest';
-import { KUBERNETES_UNREACHABLE } from '../../src/fleet/busy.js';
-import { setHold } from '../../src/ledger/holds.js';
-import { setProblem } from '../../src/ledger/problems.js';
 import type { NodeView } from '../../src/service/operations/views.js';
 import { createWorld, HOUR, MINUTE, SECOND, type World } from '../support/world.js';
 
@@ -13,7 +10,7 @@ const states = async (world: World, nodes: { id: string }[]) => {
   return nodes.map(({ id }) => all.find((node) => node.id === id)?.state);
 };
 const hold = (world: World, nodes: number, ttl = HOUR) =>
-  world.settle(world.muster.core.ledger.write((tx) => setHold(tx, { source: 'alert', pool, nodes, ttl })));
+  world.settle(world.muster.host.write((edit) => edit.setAlert({ source: 'alert', pool, nodes, ttl })));
 
 describe('shrinking', () => {
   it('takes unlaunched nodes, then booting ones, then idle ones, and drains the busy', async () => {
@@ -362,7 +359,7 @@ describe('health', () => {
   it('lets no registration time out while Kubernetes, which would register it, cannot be seen', async () => {
     const world = await start({ registerOn: 'kubernetes' });
     const report = (text?: { message: string; remedy: string }) =>
-      world.settle(world.muster.core.ledger.write((tx) => setProblem(tx, 'all', KUBERNETES_UNREACHABLE, text)));
+      world.settle(world.muster.host.write((edit) => edit.setProblem('all', 'kubernetes_unreachable', text)));
     await report({ message: 'No answer', remedy: 'Wait' });
     const { nodes } = await world.call('scale', { pool, count: 1 });
     await world.run(20 * MINUTE);

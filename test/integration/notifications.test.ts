@@ -8,8 +8,8 @@ import { describe, expect, it, onTestFinished } from 'vitest';
 import { notifications } from '../../src/integrations/notifications/definition.js';
 import { notifier } from '../../src/integrations/notifications/notifier.js';
 import { type Post, post, type Reply } from '../../src/integrations/notifications/post.js';
-import type { Duty } from '../../src/reconcile/duty.js';
 import { sleep, systemClock } from '../../src/runtime/clock.js';
+import type { LeasedHost } from '../../src/service/host.js';
 import { startInProcess } from '../support/service.js';
 import { makeCa } from '../support/tls.js';
 import { waitFor } from '../support/wait.js';
@@ -37,7 +37,7 @@ describe('in simulated time', () => {
       if (reply === 'silence') throw new Error('no answer');
       return reply;
     };
-    const load = async () => ({ reconcilers: (duty: Duty) => [notifier(duty, fake)] });
+    const load = async () => ({ reconcilers: (host: LeasedHost) => [notifier(host, fake)] });
     const config = {
       timing: { heartbeat: '4m' },
       notifications: targets,

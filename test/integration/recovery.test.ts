@@ -2,7 +2,6 @@ import { join } from 'node:path';
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { backUp } from '../../src/ledger/backup/backup.js';
 import { restore } from '../../src/ledger/backup/restore.js';
-import { getMeta } from '../../src/ledger/meta.js';
 import { openDriver } from '../../src/ledger/open.js';
 import { systemClock } from '../../src/runtime/clock.js';
 import { folderWith } from '../support/cli.js';
@@ -71,7 +70,7 @@ describe('after a restore', () => {
 
   it('a stray that was adopted since the backup is not swept', async () => {
     const { world, save, goBack } = await start();
-    const ledger = (await world.muster.core.ledger.read((db) => getMeta(db, 'ledgerId'))) as string;
+    const ledger = (await world.muster.host.read((view) => view.ledgerId())) as string;
     const tags = { 'muster-cluster': 'muster', 'muster-ledger': ledger, 'muster-pool': pool, 'muster-launch': 'x' };
     const [stray] = world.model.launch({ zone: 'z1', type: 'small', market: 'on-demand', tags }).instances;
     await world.run(MINUTE);

@@ -2,7 +2,6 @@ import Sqlite from 'better-sqlite3';
 import { describe, expect, it } from 'vitest';
 import { INTEGRATIONS } from '../../src/integrations/registry.js';
 import type { Driver } from '../../src/ledger/driver.js';
-import { setProblem } from '../../src/ledger/problems.js';
 import { sqliteDriver } from '../../src/ledger/sqlite.js';
 import { MusterError } from '../../src/model/errors.js';
 import { ADMIN, buildWorld, createWorld, type Document, MINUTE, SECOND } from '../support/world.js';
@@ -80,8 +79,8 @@ it.each([1, 2])('a start of %i clears the problems of integrations that have lef
   const world = await createWorld({ config, replicas, integrations: INTEGRATIONS });
   const codes = ['kubernetes_unreachable', 'notifications.chat', 'tes_unreachable:tes:funnel', 'test_of.another'];
   await world.settle(
-    world.muster.core.ledger.write(async (tx) => {
-      for (const code of codes) await setProblem(tx, 'all', code, { message: code, remedy: '' });
+    world.muster.host.write(async (edit) => {
+      for (const code of codes) await edit.setProblem('all', code, { message: code, remedy: '' });
     }),
   );
   await world.restart();

@@ -37,7 +37,7 @@ describe('in simulated time', () => {
       clock: world.clock,
       async ask(action, input) {
         if (world.clock.now() < outage.until) throw new ClientError('unreachable', "Can't reach Muster");
-        return act(world.muster.core, action, CALLER, input);
+        return act(world.muster.host, action, CALLER, input);
       },
       client: {
         deleteNode: (input) => world.muster.call('deleteNode', CALLER, input),
@@ -93,7 +93,7 @@ describe('in simulated time', () => {
     const owned = { code: 'pool_owned' };
     await expect(world.call('scale', { pool: 'cpu', count: 1, names: ['n1'] })).rejects.toMatchObject(owned);
     await expect(world.call('setSize', { pool: 'cpu', desired: 1 })).rejects.toMatchObject(owned);
-    const viewer = act(world.muster.core, 'resume', { name: 'v', role: 'viewer' }, { names: ['n1'] });
+    const viewer = act(world.muster.host, 'resume', { name: 'v', role: 'viewer' }, { names: ['n1'] });
     await expect(viewer).rejects.toMatchObject({ code: 'forbidden' });
     await up('n1,n10,g1');
     expect(told).toEqual({

@@ -29,7 +29,7 @@ async function start(options: FakeTesOptions = {}, settings: Document = {}) {
     return whole.finally(() => world.clock.busy.delete(whole));
   };
   const load: IntegrationDefinition['load'] = async () => ({
-    reconcilers: (duty) => [tesReconciler(duty, fetchInTime)],
+    reconcilers: (host) => [tesReconciler(host, fetchInTime)],
   });
   const pool = (type: string) => ({ maxNodes: 10, machines: [{ provisioner: 'a', type }] });
   const world = await buildWorld({

@@ -25,7 +25,7 @@ describe('standard webhooks', () => {
     const send = (id: string, message: object, { at = world.clock.now(), replica = 0 } = {}) => {
       const body = JSON.stringify(message);
       const incoming = { headers: signed(id, body, at), read: async () => Buffer.from(body) };
-      return receive(world.replicas[replica].muster.core, 'ci', incoming);
+      return receive(world.replicas[replica].muster.host, 'ci', incoming);
     };
     const deliver = (...args: Parameters<typeof send>) => world.settle(send(...args));
     return { world, send, deliver, desired: async () => (await world.pool()).desired };

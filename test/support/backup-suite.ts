@@ -4,13 +4,12 @@ import Sqlite from 'better-sqlite3';
 import { expect, it, onTestFinished } from 'vitest';
 import { readManifest } from '../../src/ledger/backup/copy.js';
 import { appendEvent, listEvents } from '../../src/ledger/events.js';
-import { markListed } from '../../src/ledger/instances.js';
 import { putLease } from '../../src/ledger/leases.js';
+import { markListed } from '../../src/ledger/listings.js';
 import { getMeta } from '../../src/ledger/meta.js';
-import { insertNodes } from '../../src/ledger/transition.js';
 import { type FakeEc2, startEc2 } from '../fakes/ec2.js';
 import { folderWith, muster } from './cli.js';
-import { counters, nodeNamed, openForTest } from './ledger-suite.js';
+import { counters, insertNodes, nodeNamed, openForTest } from './ledger-suite.js';
 import { type InProcessService, startInProcess } from './service.js';
 import { waitFor } from './wait.js';
 

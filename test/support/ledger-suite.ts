@@ -3,14 +3,21 @@ import { join } from 'node:path';
 import Sqlite from 'better-sqlite3';
 import { expect, it, onTestFinished } from 'vitest';
 import { listEvents } from '../../src/ledger/events.js';
+import type { Tx } from '../../src/ledger/ledger.js';
 import { getMeta, setMeta } from '../../src/ledger/meta.js';
 import { MIGRATIONS, type Migration, readFormat } from '../../src/ledger/migrate.js';
-import { listNodes } from '../../src/ledger/nodes.js';
+import { fromRow } from '../../src/ledger/node-rows.js';
+import { listNodeRows as listNodes } from '../../src/ledger/nodes.js';
 import { checkDatabase, type OpenOptions, openLedger } from '../../src/ledger/open.js';
+import { insertOrders } from '../../src/ledger/orders.js';
 import { records } from '../../src/ledger/records.js';
 import { liveSpend } from '../../src/ledger/spend.js';
-import { draftNode, insertNodes, type NewNode, transition } from '../../src/ledger/transition.js';
 import { readUsage } from '../../src/ledger/usage.js';
+import { inPhase, type Node, type Slot } from '../../src/model/node.js';
+import { step } from '../../src/model/node-step.js';
+import { UNKNOWN_SIZE } from '../../src/model/offering.js';
+import { newOrder } from '../../src/model/order.js';
+import { changeNodes, insertNodes as insertAlone } from '../../src/nodes/change.js';
 import { systemClock } from '../../src/runtime/clock.js';
 import { folderWith } from './cli.js';
 
@@ -35,9 +42,27 @@ export async function ledgerOfFormat(format: number) {
   return path;
 }
 
-export function nodeNamed(name: string, more: Partial<NewNode> = {}) {
-  const machine = { machine: 'm', provisioner: 'a', type: 'small', market: 'spot' } as const;
-  return draftNode(Date.now(), { id: `id-${name}`, name, pool: 'cpu', requester: 'test', ...machine, ...more });
+const NO_HOOKS = { hasBusyCheck: false, hasOnDrain: false };
+
+export function nodeNamed(name: string, more: Partial<Slot> = {}) {
+  const slot: Slot = {
+    ...{ id: `id-${name}`, name, pool: 'cpu', named: false, gang: false, onDemandOnly: false, message: null },
+    ...{ orderId: `order-${name}`, orderKind: 'scale', requester: 'test', standsFor: null },
+    ...{ provisioner: 'a', type: 'small', market: 'spot', ...UNKNOWN_SIZE, since: null, createdAt: Date.now() },
+    ...more,
+  };
+  return inPhase(slot, null, { phase: 'waiting', run: null, pin: null });
+}
+
+/** Each with an order of its own. */
+export async function insertNodes(tx: Tx, nodes: Node[]) {
+  const orderOf = ({ orderId: id, pool, requester }: Node) =>
+    newOrder({ id, kind: 'scale', pool, source: null, requester }, tx.now);
+  await insertOrders(
+    tx,
+    nodes.map((node) => ({ ...orderOf(node), count: 1, filled: 1 })),
+  );
+  await insertAlone(tx, nodes);
 }
 
 export const counters = records<number>('counter');
@@ -97,16 +122,16 @@ export function ledgerSuite(newDatabase: () => Promise<string>) {
   it('inserts and changes thousands of nodes in their order, each with its own values', async () => {
     const ledger = await openForTest(await newDatabase());
     const drafts = Array.from({ length: 2099 }, (_, at) => nodeNamed(`n${at}`, { cost: at % 3 ? at : null }));
-    const patch = { launchId: 'l1' };
+    const launch = (node: Node) => ({ type: 'launch', launchId: 'l1', booking: node, hooks: NO_HOOKS }) as const;
     const changed = await ledger.write(async (tx) => {
       await insertNodes(tx, drafts);
-      return transition(
+      return changeNodes(
         tx,
-        drafts.map((node, at) => ({ node, patch: at === 1500 ? { zone: 'z1' } : patch })),
+        drafts.map((node, at) => ({ node, event: at === 1500 ? { type: 'wait', message: 'Why' } : launch(node) })),
       );
     });
     const stored = await ledger.read((db) => listNodes(db, { direction: 'asc', limit: 9999 }));
-    expect(stored.map(({ seq: _, ...node }) => node)).toEqual(changed);
+    expect(stored.map(fromRow)).toEqual(changed);
     const events = await ledger.read((db) => listEvents(db, { direction: 'asc', limit: 9999 }));
     expect(events.map(({ nodeId }) => nodeId)).toEqual(drafts.map(({ id }) => id));
   });
@@ -131,8 +156,11 @@ export function ledgerSuite(newDatabase: () => Promise<string>) {
 
   it('gives 64-bit integers, counts and sums as numbers', async () => {
     const ledger = await openForTest(await newDatabase());
-    const big = { cost: 2 ** 50, launchedAt: 2 ** 41 };
-    await ledger.write((tx) => insertNodes(tx, [nodeNamed('a', big), nodeNamed('b', big)]));
+    const big = ['a', 'b']
+      .map((name) => nodeNamed(name, { cost: 2 ** 50 }))
+      .map((node) => step(node, { type: 'launch', launchId: 'l1', booking: node, hooks: NO_HOOKS }, 0))
+      .map((node) => step(node, { type: 'accept' }, 2 ** 41));
+    await ledger.write((tx) => insertNodes(tx, big));
     expect(await ledger.read((db) => liveSpend(db, { since: 0, now: 2 ** 41 + 3_600_000 }))).toMatchObject([
       { nodes: 2, unpriced: 0, cost: 2 ** 51, spent: 2 ** 51 },
     ]);
@@ -147,7 +175,7 @@ export function ledgerSuite(newDatabase: () => Promise<string>) {
         tx,
         names.toReversed().map((name) => nodeNamed(name)),
       );
-      await insertNodes(tx, [nodeNamed('odd', { pool: 'odd', message: 'a\0b', expiresAt: 1.5 })]);
+      await insertNodes(tx, [nodeNamed('odd', { pool: 'odd', message: 'a\0b', createdAt: 1.5 })]);
     });
     const list = async (search?: string) => {
       const query = { pools: ['cpu'], search, orderBy: 'name', direction: 'asc', limit: 9 } as const;

@@ -63,7 +63,7 @@ async function mirror(sqlite: Driver): Promise<Driver> {
   let sequencesDiffer = true;
 
   async function alignSequences(first: Query, second: Query) {
-    for (const table of ['nodes', 'events', 'orphans']) {
+    for (const table of ['nodes', 'events', 'instances', 'orders']) {
       const [row] = await first<{ seq: number }>('select seq from sqlite_sequence where name = ?', [table]);
       await second("select setval(pg_get_serial_sequence($1, 'seq'), $2, false)", [table, (row?.seq ?? 0) + 1]);
     }
@@ -86,6 +86,7 @@ async function mirror(sqlite: Driver): Promise<Driver> {
     dialect: 'postgres',
     exclusive: false,
     read: (fn) => sqlite.read((first) => postgres.read((second) => fn(both(first, second)))),
+    writeAside: (fn) => sqlite.transact((first) => postgres.writeAside((second) => fn(both(first, second)))),
     transact: (fn) =>
       sqlite.transact((first) =>
         postgres

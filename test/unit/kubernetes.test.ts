@@ -99,6 +99,6 @@ test('a call to the API server fails if it ends with neither an answer nor an er
   const server = `http://127.0.0.1:${(proxy.address() as AddressInfo).port}`;
   const kubeConfig = { applyToHTTPSOptions() {}, getCurrentCluster: () => ({ server }) };
   const world = await createWorld({ config: { pools: { cpu: { maxNodes: 1 } } } });
-  const client = new KubeClient(kubeConfig as never, world.muster.core, new AbortController().signal);
+  const client = new KubeClient(kubeConfig as never, world.muster.host, new AbortController().signal);
   await expect(client.call('GET', '/api/v1/nodes')).rejects.toThrow('closed without an answer');
 });

@@ -48,6 +48,7 @@ export const poolSchema = z.strictObject({
   unhealthyAfter: period.prefault('10m').describe('A node whose agent is silent for this long is replaced.'),
   busyFrom: choice(['claims', 'kubernetes']).optional().describe('How the pool learns that a node is busy.'),
   idleTimeout: duration.optional().describe('An idle node goes after this. Needs busyFrom or busyCheck.'),
+  keepFailed: duration.optional().describe('Keeps one node that failed to boot for this long. It holds its slot.'),
   minIdle: cap.default(0).describe('Spare nodes to keep. Needs busyFrom or busyCheck.'),
   maxAge: period.optional().describe('A node is drained and replaced at this age.'),
   drainTimeout: duration.optional().describe('A draining node goes after this, even if it is busy.'),

@@ -1,13 +1,9 @@
-import { sql } from 'kysely';
-import { nodesIn } from '../../ledger/nodes.js';
-import type { Node } from '../../ledger/schema.js';
-import { type Db, inChunks, run } from '../../ledger/sql.js';
-import { BUCKETS } from '../../model/size.js';
+import type { Member, View } from '../../service/host.js';
 
 const SCHEME = 'muster://';
 
 /** Names a node before its launch, and is a kubelet's `--provider-id` where no cloud controller sets one. */
-export function ownProviderId(node: Pick<Node, 'id'>): string {
+export function ownProviderId(node: Pick<Member, 'id'>): string {
   return SCHEME + node.id;
 }
 
@@ -16,35 +12,20 @@ export function keyOf(providerId: string): string {
   return providerId.toLowerCase();
 }
 
-export function keysOf(node: Node): string[] {
-  return node.providerId === null ? [ownProviderId(node)] : [ownProviderId(node), keyOf(node.providerId)];
+export function keysOf(node: Member): string[] {
+  const providerId = node.instance?.providerId;
+  return providerId ? [ownProviderId(node), keyOf(providerId)] : [ownProviderId(node)];
 }
 
-export function liveNodes(db: Db, pool?: string): Promise<Node[]> {
-  return nodesIn(db, BUCKETS, pool);
+/** The newest ended node for each of these keys. */
+export async function endedNodes(view: View, keys: readonly string[]): Promise<Map<string, Member>> {
+  const ids = keys.flatMap((key) => (key.startsWith(SCHEME) ? key.slice(SCHEME.length) : []));
+  const found = [...(await view.nodesById(ids)), ...(await view.nodesByProviderId(keys))];
+  return indexByKey(found.filter(({ phase }) => phase === 'terminated'));
 }
 
-/** The newest ended node for each of these keys. It reads the whole history, so it is for rare cases. */
-export async function endedNodes(db: Db, keys: readonly string[]): Promise<Map<string, Node>> {
-  const found = await inChunks(keys, (chunk) =>
-    run(db, (q) =>
-      q
-        .selectFrom('nodes')
-        .selectAll()
-        .where('state', '=', 'terminated')
-        .where((e) =>
-          e.or([
-            e(sql<string>`lower(${sql.ref('providerId')})`, 'in', chunk),
-            e(sql<string>`${sql.lit(SCHEME)} || ${sql.ref('id')}`, 'in', chunk),
-          ]),
-        )
-        .orderBy('seq'),
-    ),
-  );
-  return indexByKey(found);
-}
-
-/** Of nodes that share a key, the last wins. */
-export function indexByKey(nodes: readonly Node[]): Map<string, Node> {
-  return new Map(nodes.flatMap((node) => keysOf(node).map((key) => [key, node] as const)));
+/** Of nodes that share a key, the last wins. A terminating node never hides a newer one on the same host. */
+export function indexByKey(nodes: readonly Member[]): Map<string, Member> {
+  const ordered = nodes.toSorted((a, b) => Number(b.phase === 'terminating') - Number(a.phase === 'terminating'));
+  return new Map(ordered.flatMap((node) => keysOf(node).map((key) => [key, node] as const)));
 }

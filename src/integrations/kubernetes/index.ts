@@ -3,6 +3,6 @@ import { serveAutoscaler } from './autoscaler/server.js';
 import { Watcher } from './watcher/index.js';
 
 export const integration: Integration = {
-  reconcilers: (duty) => [new Watcher(duty)],
+  reconcilers: (host) => [new Watcher(host)],
   listen: serveAutoscaler,
 };

@@ -1,6 +1,6 @@
 import { type CatalogEntry, TAGS } from '../../clouds/provider.js';
 import type { Config, Pool } from '../../config/types.js';
-import type { Node } from '../../ledger/schema.js';
+import type { Booking } from '../../model/offering.js';
 import { LABEL_KEY, LABEL_VALUE, settingsOf } from './settings.js';
 
 export type Labels = Record<string, string>;
@@ -9,7 +9,7 @@ export const POOL_LABEL = TAGS.pool;
 export const TYPE_LABEL = 'node.kubernetes.io/instance-type';
 export const MARKET_LABEL = 'karpenter.sh/capacity-type';
 
-type Hardware = Pick<Node, 'type' | 'market'> & Partial<Pick<Node, 'zone'>>;
+type Hardware = Pick<Booking, 'type' | 'market'> & { zone?: string | null };
 
 /** One bad label would get the whole patch refused. */
 function valid(labels: Record<string, string | null | undefined>): Labels {
@@ -25,16 +25,16 @@ export function hardwareLabels(
   config: Config,
   pool: Pool,
   { type, market, zone }: Hardware,
-  offer: CatalogEntry = {},
+  spec: CatalogEntry = {},
 ): Labels {
   const gpuLabel = settingsOf(config)?.autoscaler?.gpuLabel;
   return valid({
     [TYPE_LABEL]: type,
     [MARKET_LABEL]: market,
     'topology.kubernetes.io/zone': zone,
-    'kubernetes.io/arch': offer.arch,
+    'kubernetes.io/arch': spec.arch,
     'kubernetes.io/os': pool.os,
-    ...(gpuLabel && offer.gpu ? { [gpuLabel]: 'true' } : {}),
+    ...(gpuLabel && spec.gpu ? { [gpuLabel]: 'true' } : {}),
   });
 }
 

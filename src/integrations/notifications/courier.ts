@@ -1,20 +1,14 @@
 import { retryAfterMs } from '../../clouds/errors.js';
-import type { Active } from '../../fleet/configs.js';
-import { storable } from '../../fleet/core.js';
-import { listEvents } from '../../ledger/events.js';
-import { setProblem } from '../../ledger/problems.js';
-import { records } from '../../ledger/records.js';
-import type { Row } from '../../ledger/schema.js';
 import { messageOf } from '../../model/errors.js';
-import type { Duty } from '../../reconcile/duty.js';
-import { report } from '../../reconcile/site.js';
 import { backoff, NEVER, type Reconciler } from '../../runtime/loop.js';
+import { type Active, type LeasedHost, notes } from '../../service/host.js';
+import type { EventView } from '../../service/operations/views.js';
 import { compose, wants } from './message.js';
 import type { Post, Reply } from './post.js';
 import { KEY, type Target, targetsOf } from './settings.js';
 
 /** By target: the last event that it has taken, or has no use for. */
-export const cursors = records<number>('notification-cursor');
+export const cursors = notes<number>('notification-cursor');
 
 export const problemCode = (target: string): string => `${KEY}.${target}`;
 
@@ -47,7 +41,7 @@ export class Courier implements Reconciler {
   #retry: { at: number; under: Active } | undefined;
 
   constructor(
-    private readonly duty: Duty,
+    private readonly host: LeasedHost,
     private readonly post: Post,
     private readonly target: string,
     private after: number,
@@ -61,7 +55,7 @@ export class Courier implements Reconciler {
   }
 
   async pass(): Promise<number> {
-    const { ledger, configs, clock } = this.duty.core;
+    const { configs, clock } = this.host;
     const active = configs.latest;
     // A reload may have put the fault right, so it ends the wait.
     const wait = this.#retry?.under === active ? this.#retry.at - clock.elapsed() : 0;
@@ -69,35 +63,35 @@ export class Courier implements Reconciler {
     const target = targetsOf(active.config).get(this.target);
     if (!target) return NEVER;
 
-    const events = await ledger.read((db) => listEvents(db, { direction: 'asc', after: this.after, limit: PAGE }));
+    const events = await this.host.read((view) => view.events({ direction: 'asc', after: this.after, limit: PAGE }));
     for (const event of events) {
       if (this.#stopping.signal.aborted || configs.latest !== active) return clock.now();
       if (wants(target, event) && !(await this.#deliver(active, target, event))) return clock.now();
-      this.after = event.seq;
+      this.after = Number(event.id);
     }
     if (events.length === PAGE) {
-      await this.duty.write((tx) => cursors.put(tx, this.target, this.after));
+      await this.host.write((edit) => cursors.put(edit, this.target, this.after));
       return clock.now();
     }
     // What could not be sent may since have been filtered out or pruned.
-    await report(this.duty, 'all', this.name, undefined);
+    await this.host.report('all', this.name, undefined);
     return NEVER;
   }
 
-  async #deliver(active: Active, target: Target, event: Row<'events'>): Promise<boolean> {
-    const { core } = this.duty;
-    const { clock } = core;
+  async #deliver(active: Active, target: Target, event: EventView): Promise<boolean> {
+    const { host } = this;
+    const { clock } = host;
     const { signal } = this.#stopping;
-    const outgoing = await core.ledger.read((db) => compose(db, active, target, event, clock.now()));
+    const outgoing = await host.read((view) => compose(view, active, target, event));
     const failure = await this.post(outgoing, clock, signal).then(
       (reply) => failureOf(reply, clock.now()),
       (error: NodeJS.ErrnoException): Failure => ({ cause: messageOf(error) || String(error.code), wait: 0 }),
     );
     if (!failure) {
       this.#failures = 0;
-      await this.duty.write(async (tx) => {
-        await cursors.put(tx, this.target, event.seq);
-        await setProblem(tx, 'all', this.name, undefined);
+      await this.host.write(async (edit) => {
+        await cursors.put(edit, this.target, Number(event.id));
+        await edit.setProblem('all', this.name, undefined);
       });
       return true;
     }
@@ -105,9 +99,9 @@ export class Courier implements Reconciler {
     const wait = Math.max(failure.wait, backoff(this.#failures++, FIRST_RETRY_MS, LONGEST_RETRY_MS));
     this.#retry = { at: clock.elapsed() + wait, under: active };
     if (this.#failures < FAILURES_TO_REPORT && wait < LONGEST_RETRY_MS) return false;
-    await report(this.duty, 'all', this.name, {
+    await this.host.report('all', this.name, {
       // The rest of a URL may be a secret.
-      message: storable(core, `${this.name} can't be delivered to ${new URL(target.url).origin}: ${failure.cause}`),
+      message: host.storable(`${this.name} can't be delivered to ${new URL(target.url).origin}: ${failure.cause}`),
       remedy: 'Its events are kept, and Muster tries again by itself. `muster config reload` tries at once.',
     });
     return false;

@@ -26,6 +26,6 @@ export const notifications: IntegrationDefinition = {
 
   async load() {
     const [{ notifier }, { post }] = await Promise.all([import('./notifier.js'), import('./post.js')]);
-    return { reconcilers: (duty) => [notifier(duty, post)] };
+    return { reconcilers: (host) => [notifier(host, post)] };
   },
 };

@@ -1,25 +1,11 @@
+import { type Caller, mayUse } from '../../access/scope.js';
 import type { Config, Pool } from '../../config/types.js';
-import { admit, describeLimit } from '../../fleet/admission.js';
-import { nextProbeAt } from '../../fleet/boot-brake.js';
-import type { Core } from '../../fleet/core.js';
-import { type PoolState, readPoolState } from '../../fleet/pool-state.js';
-import { retire } from '../../fleet/retire.js';
-import type { Tx } from '../../ledger/ledger.js';
-import { nodeByName } from '../../ledger/nodes.js';
-import type { Db } from '../../ledger/sql.js';
 import { allocate } from '../../model/caps.js';
-import { mayUse } from '../../service/context.js';
-import { grant } from '../../service/handlers/scale.js';
-import type { Caller } from '../../service/muster.js';
-import { presentOne } from '../../service/present.js';
+import { holdsName, isServing, type Node } from '../../model/node.js';
+import { admit, describeLimit, type Edit, poolObstacle, type View } from '../../service/host.js';
 import { formGangs } from './gangs.js';
-import { type Actions, isStaying, type Standing } from './protocol.js';
+import type { Actions, Standing } from './protocol.js';
 import { type SlurmPool, slurmPools } from './settings.js';
-
-export interface Asker {
-  core: Core;
-  caller: Caller;
-}
 
 /** The names that got nothing. */
 type Refusals = Map<string, Standing>;
@@ -40,44 +26,42 @@ function sortByPool(caller: Caller, config: Config, names: string[], refusals: R
   return byPool;
 }
 
-async function standings(db: Db, byPool: Map<SlurmPool, string[]>, refusals: Refusals): Promise<Standing[]> {
+async function nodesNamed(view: View, { name: pool }: Pool, names: readonly string[]): Promise<Node[]> {
+  const nodes: (Node | undefined)[] = [];
+  for (const name of names) nodes.push(await view.nodeByName(name, pool));
+  return nodes.filter((node) => node !== undefined);
+}
+
+async function standings(view: View, byPool: Map<SlurmPool, string[]>, refusals: Refusals): Promise<Standing[]> {
   const result = [...refusals.values()];
-  for (const [{ pool }, names] of byPool) {
-    for (const name of names.filter((candidate) => !refusals.has(candidate))) {
-      const row = await nodeByName(db, name);
-      const node = row?.pool === pool.name ? await presentOne(db, row) : undefined;
-      result.push({ name, node, needsRegistering: pool.registerOn === 'scheduler' || undefined });
-    }
+  for (const [{ pool }, all] of byPool) {
+    const names = all.filter((name) => !refusals.has(name));
+    const nodes = new Map((await view.present(await nodesNamed(view, pool, names))).map((node) => [node.name, node]));
+    for (const name of names)
+      result.push({ name, node: nodes.get(name), needsRegistering: pool.registerOn === 'scheduler' || undefined });
   }
   return result;
 }
 
-/** Why nothing can be launched for now, whatever the caps say. Slurm is better off trying other nodes. */
-function obstacle(state: PoolState, config: Config, now: number): string | undefined {
-  if (state.options.every((option) => state.pauses.covers(option))) return `The pool ${state.pool.name} is paused`;
-  const braked = (nextProbeAt(state, config.timing) ?? now) > now;
-  return braked ? `Launches are paused, since nodes keep failing. ${state.row.bootFailure}` : undefined;
-}
-
 /** Reserves what fits. Returns how many more must wait for a slot, on top of the `queued` that already do. */
 async function reserveNames(
-  asker: Asker,
-  tx: Tx,
-  config: Config,
+  caller: Caller,
+  edit: Edit,
   { pool, names, gang, queued }: { pool: Pool; names: string[]; gang: boolean; queued: number },
   refusals: Refusals,
 ): Promise<number> {
   const refuse = (some: string[], refused: string, retry?: true): void => {
     for (const name of some) refusals.set(name, { name, refused, retry });
   };
-  const state = await readPoolState(tx, config, pool, tx.now);
-  const hindrance = obstacle(state, config, tx.now);
+  const state = await edit.pool(pool);
+  // Slurm is better off trying other nodes.
+  const hindrance = poolObstacle(state);
   if (hindrance) {
-    refuse(names, hindrance);
+    refuse(names, hindrance.message);
     return 0;
   }
   const { granted, limit } = admit(state, { count: names.length, gang });
-  const staying = state.usage.filter(({ bucket }) => bucket !== 'leaving' && bucket !== 'terminating');
+  const staying = state.usage.filter(({ phase }) => phase !== 'leaving' && phase !== 'terminating');
   const eventually = allocate(state.caps, staying, state.options, queued + names.length, gang).granted - queued;
   const waiting = names.slice(granted, gang && eventually < names.length ? 0 : Math.max(granted, eventually));
   const hopeless = names.slice(granted + waiting.length);
@@ -88,63 +72,48 @@ async function reserveNames(
   }
   // The hopeless pass the gate too, so that their refusal is audited. Those that wait would be audited on each retry.
   const asked = [...names.slice(0, granted), ...hopeless];
-  if (asked.length) await grant(asker, tx, config, { pool: pool.name, count: asked.length, names: asked, gang });
+  if (asked.length) await edit.scale(caller, { pool: pool.name, count: asked.length, names: asked, gang });
   return waiting.length;
 }
 
 /** The name is the idempotency key: one whose node is staying gets no other. */
 export async function resume(
-  asker: Asker,
-  tx: Tx,
-  config: Config,
+  caller: Caller,
+  edit: Edit,
   { names, jobs = [] }: Actions['resume']['input'],
 ): Promise<Standing[]> {
   const refusals: Refusals = new Map();
-  const byPool = sortByPool(asker.caller, config, names, refusals);
+  const byPool = sortByPool(caller, edit.config, names, refusals);
   for (const [{ pool, gangs: withGangs }, own] of byPool) {
     const lacking: string[] = [];
     for (const name of own) {
-      const node = await nodeByName(tx, name);
-      const live = node && node.state !== 'terminating' && node.state !== 'terminated';
-      if (live && node.pool !== pool.name && node.reason !== 'deleted') {
+      const node = await edit.nodeByName(name);
+      if (node && holdsName(node) && node.pool !== pool.name) {
         refusals.set(name, { name, refused: `A node of the pool ${node.pool} has this name` });
-      } else if (!live || !isStaying(node)) {
+      } else if (!node || !isServing(node)) {
         // Deleting frees the name of a node that is draining for some other reason.
-        if (live && node.reason !== 'deleted') await release(asker, tx, pool, [name]);
+        if (node && holdsName(node)) await edit.deleteNodes(pool, [node], caller.name);
         lacking.push(name);
       }
     }
     const { gangs, singles } = formGangs(lacking, withGangs ? jobs : []);
     let queued = 0;
     for (const group of singles.length ? [...gangs, singles] : gangs) {
-      queued += await reserveNames(
-        asker,
-        tx,
-        config,
-        { pool, names: group, gang: group !== singles, queued },
-        refusals,
-      );
+      queued += await reserveNames(caller, edit, { pool, names: group, gang: group !== singles, queued }, refusals);
     }
   }
-  return standings(tx, byPool, refusals);
+  return standings(edit, byPool, refusals);
 }
 
-async function release({ caller }: Asker, tx: Tx, pool: Pool, names: string[]): Promise<void> {
-  const nodes = [];
-  for (const name of names) nodes.push(await nodeByName(tx, name));
-  const own = nodes.filter((node) => node !== undefined).filter((node) => node.pool === pool.name);
-  await retire(tx, pool, own, { reason: 'deleted', actor: caller.name, size: 'lower' });
-}
-
-export async function suspend(asker: Asker, tx: Tx, config: Config, names: string[]): Promise<Standing[]> {
+export async function suspend(caller: Caller, edit: Edit, names: string[]): Promise<Standing[]> {
   const refusals: Refusals = new Map();
-  const byPool = sortByPool(asker.caller, config, names, refusals);
-  for (const [{ pool }, own] of byPool) await release(asker, tx, pool, own);
-  return standings(tx, byPool, refusals);
+  const byPool = sortByPool(caller, edit.config, names, refusals);
+  for (const [{ pool }, own] of byPool) await edit.deleteNodes(pool, await nodesNamed(edit, pool, own), caller.name);
+  return standings(edit, byPool, refusals);
 }
 
-export function status({ caller }: Asker, db: Db, config: Config, names?: string[]): Promise<Standing[]> {
+export function status(caller: Caller, view: View, names?: string[]): Promise<Standing[]> {
   const refusals: Refusals = new Map();
-  const asked = names ?? poolsFor(caller, config).flatMap(({ nodes }) => [...nodes.names]);
-  return standings(db, sortByPool(caller, config, asked, refusals), refusals);
+  const asked = names ?? poolsFor(caller, view.config).flatMap(({ nodes }) => [...nodes.names]);
+  return standings(view, sortByPool(caller, view.config, asked, refusals), refusals);
 }

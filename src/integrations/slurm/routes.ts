@@ -10,6 +10,6 @@ export function addSlurmRoutes(app: FastifyInstance, { muster, guard }: ApiConte
   };
   for (const action of ACTIONS) {
     const { method, url } = bind(SLURM_OPERATIONS[action]);
-    app.route({ method, url, onRequest, handler: ({ caller, body }) => act(muster.core, action, caller, body) });
+    app.route({ method, url, onRequest, handler: ({ caller, body }) => act(muster.host, action, caller, body) });
   }
 }

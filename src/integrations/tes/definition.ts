@@ -36,6 +36,6 @@ export const tes: IntegrationDefinition = {
   check: (config) => [...serversOf(config)].flatMap(([name, server]) => [...checkServer(config, name, server)]),
   async load() {
     const { tesReconciler } = await import('./poller.js');
-    return { reconcilers: (duty) => [tesReconciler(duty)] };
+    return { reconcilers: (host) => [tesReconciler(host)] };
   },
 };

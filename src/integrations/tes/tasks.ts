@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { isMapping } from '../../config/values.js';
-import type { DemandTask } from '../../fleet/demand/store.js';
+import type { DemandTask } from '../../service/host.js';
 import type { Server } from './settings.js';
 
 const ENDED = ['COMPLETE', 'EXECUTOR_ERROR', 'SYSTEM_ERROR', 'CANCELED', 'PREEMPTED'];

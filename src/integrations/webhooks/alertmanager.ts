@@ -1,12 +1,8 @@
 import { z } from 'zod';
 import { bearerToken } from '../../api/guard.js';
-import { storable } from '../../fleet/core.js';
-import { appendEvent } from '../../ledger/events.js';
-import { setHold } from '../../ledger/holds.js';
-import type { Tx } from '../../ledger/ledger.js';
-import { type Records, records } from '../../ledger/records.js';
 import { MusterError } from '../../model/errors.js';
 import { canonicalJson, sha256 } from '../../model/hash.js';
+import { type Edit, type Notes, notes } from '../../service/host.js';
 import { identifier, LIMITS } from '../../service/operations/declare.js';
 import { type Delivery, parseBody } from './delivery.js';
 import type { AlertWebhook } from './settings.js';
@@ -51,7 +47,7 @@ const messageSchema = z.object({
   alerts: z.array(alertSchema),
 });
 
-const episodesOf = (webhook: string): Records<Episode> => records(`alerts:${webhook}`);
+const episodesOf = (webhook: string): Notes<Episode> => notes(`alerts:${webhook}`);
 
 /** Prometheus's templates print values as floats, such as `2.5` or `1e+03`. */
 function nodesAsked({ annotations }: Alert, usual: number): number | undefined {
@@ -60,27 +56,33 @@ function nodesAsked({ annotations }: Alert, usual: number): number | undefined {
   return /^\d+(\.\d+)?(e[+-]?\d+)?$/i.test(text) ? Math.min(Math.ceil(Number(text)), LIMITS.size) : undefined;
 }
 
-async function keep(delivery: Alerts, tx: Tx, fingerprint: string, episode: Episode, before?: Episode): Promise<void> {
+async function keep(
+  delivery: Alerts,
+  edit: Edit,
+  fingerprint: string,
+  episode: Episode,
+  before?: Episode,
+): Promise<void> {
   const { name, webhook, caller } = delivery;
   const { ttl } = webhook;
   const source = `alert:${name}/${fingerprint}`;
-  if (before && before.pool !== episode.pool) await setHold(tx, { source, pool: before.pool, nodes: 0, ttl });
-  await setHold(tx, { source, pool: episode.pool, nodes: episode.nodes, ttl }, caller.name);
+  if (before && before.pool !== episode.pool) await edit.setAlert({ source, pool: before.pool, nodes: 0, ttl });
+  await edit.setAlert({ source, pool: episode.pool, nodes: episode.nodes, ttl }, caller.name);
   const memory = episode.resolved ? RESOLVED_MEMORY_MS : ttl;
-  await episodesOf(name).put(tx, fingerprint, episode, tx.now + memory);
+  await episodesOf(name).put(edit, fingerprint, episode, edit.now + memory);
 }
 
 /** An alert that was cut from its group's message may well be firing, so it keeps what it holds. */
-async function renewGroup(delivery: Alerts, tx: Tx, group: string): Promise<void> {
-  for (const { key, value, expiresAt } of await episodesOf(delivery.name).list(tx)) {
-    const holding = value.group === group && !value.resolved && (expiresAt ?? 0) > tx.now;
-    if (holding) await keep(delivery, tx, key, { ...value, pool: delivery.webhook.pool }, value);
+async function renewGroup(delivery: Alerts, edit: Edit, group: string): Promise<void> {
+  for (const { key, value, expiresAt } of await episodesOf(delivery.name).list(edit)) {
+    const holding = value.group === group && !value.resolved && (expiresAt ?? 0) > edit.now;
+    if (holding) await keep(delivery, edit, key, { ...value, pool: delivery.webhook.pool }, value);
   }
 }
 
 /** Alerts repeat, so each is a level: the same message twice only renews its holds. */
 export async function receiveAlerts(delivery: Alerts): Promise<AlertsAnswer> {
-  const { core, name, webhook, caller, headers, secrets } = delivery;
+  const { host, name, webhook, caller, headers, secrets } = delivery;
   const { pool } = webhook;
   const tokens = secrets.map((secret) => secret.reveal());
   if (!matchesAny([bearerToken(headers.authorization) ?? ''], tokens)) {
@@ -89,18 +91,18 @@ export async function receiveAlerts(delivery: Alerts): Promise<AlertsAnswer> {
   const { groupKey, truncatedAlerts, alerts } = parseBody(messageSchema, await delivery.read());
   const group = sha256(groupKey);
 
-  return core.ledger.write(async (tx) => {
+  return host.write(async (edit) => {
     const counts = { firing: 0, resolved: 0, stale: 0 };
     const warnings: string[] = [];
     if (truncatedAlerts) {
       warnings.push(`Alertmanager left out ${truncatedAlerts} alert(s), which get no new nodes. Set max_alerts to 0`);
-      await renewGroup(delivery, tx, group);
+      await renewGroup(delivery, edit, group);
     }
     for (const alert of alerts) {
       const { status, startsAt, labels } = alert;
       const fingerprint = alert.fingerprint ?? sha256(canonicalJson(labels ?? {})).slice(0, 16);
-      const stored = await episodesOf(name).get(tx, fingerprint);
-      const before = stored && (stored.expiresAt ?? 0) > tx.now ? stored.value : undefined;
+      const stored = await episodesOf(name).get(edit, fingerprint);
+      const before = stored && (stored.expiresAt ?? 0) > edit.now ? stored.value : undefined;
       const resolved = status === 'resolved';
       if (before && (startsAt < before.startsAt || (startsAt === before.startsAt && before.resolved && !resolved))) {
         counts.stale++;
@@ -110,14 +112,20 @@ export async function receiveAlerts(delivery: Alerts): Promise<AlertsAnswer> {
       // A refusal would lose the message's other alerts, since Alertmanager does not retry one.
       if (nodes === undefined && warnings.length < MAX_WARNINGS) {
         const which = JSON.stringify(String(labels?.alertname ?? fingerprint).slice(0, 100));
-        warnings.push(storable(core, `The muster_nodes of ${which} is not a number, so it holds ${webhook.nodes}`));
+        warnings.push(host.storable(`The muster_nodes of ${which} is not a number, so it holds ${webhook.nodes}`));
       }
-      await keep(delivery, tx, fingerprint, { startsAt, resolved, pool, nodes: nodes ?? webhook.nodes, group }, before);
+      await keep(
+        delivery,
+        edit,
+        fingerprint,
+        { startsAt, resolved, pool, nodes: nodes ?? webhook.nodes, group },
+        before,
+      );
       counts[status]++;
     }
     for (const message of warnings) {
-      await appendEvent(tx, { type: 'webhook.warning', actor: caller.name, pool, message });
-      tx.afterCommit(() => core.log.warn({ webhook: name }, message));
+      await edit.log({ type: 'webhook.warning', actor: caller.name, pool, message });
+      edit.afterCommit(() => host.log.warn({ webhook: name }, message));
     }
     return { pool, ...counts, warnings };
   });

@@ -3,7 +3,7 @@ import type { z } from 'zod';
 import { parseJson } from '../../api/http/body.js';
 import { API_LIMITS } from '../../api/limits.js';
 import type { Secret } from '../../config/secret.js';
-import type { Core } from '../../fleet/core.js';
+import type { Host } from '../../service/host.js';
 import type { Caller } from '../../service/muster.js';
 import { validate } from '../../service/validate.js';
 
@@ -15,7 +15,7 @@ export interface Incoming {
 
 /** A request for a webhook that exists, from a sender who is not yet known. */
 export interface Delivery<Settings> extends Incoming {
-  core: Core;
+  host: Host;
   name: string;
   webhook: Settings;
   secrets: Secret[];

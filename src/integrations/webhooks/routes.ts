@@ -29,7 +29,7 @@ export function addWebhookRoute(app: FastifyInstance, { muster, guard, limits }:
   app.post<{ Params: { name: string } }>('/v1/webhooks/:name', async ({ params, headers, raw, socket }, reply) => {
     const read = (limit = limits.bodyBytes): Promise<Buffer> => readUpTo(raw, limit);
     try {
-      const answer = await receive(muster.core, params.name, { headers, read });
+      const answer = await receive(muster.host, params.name, { headers, read });
       reply.code(202);
       return answer;
     } catch (error) {

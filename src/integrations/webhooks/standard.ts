@@ -1,11 +1,8 @@
 import { z } from 'zod';
-import type { Tx } from '../../ledger/ledger.js';
-import { records } from '../../ledger/records.js';
 import { MusterError } from '../../model/errors.js';
 import { canonicalJson, sha256 } from '../../model/hash.js';
 import { formatDuration } from '../../model/units.js';
-import { applySize } from '../../service/handlers/pools.js';
-import { grant } from '../../service/handlers/scale.js';
+import { type Edit, notes } from '../../service/host.js';
 import { LIMITS } from '../../service/operations/declare.js';
 import { type Delivery, parseBody } from './delivery.js';
 import type { StandardWebhook } from './settings.js';
@@ -39,11 +36,11 @@ const messageSchema = z
   })
   .refine(({ add, desired }) => (add === undefined) !== (desired === undefined), 'must have either add or desired');
 
-const deliveries = records<{ digest: string; answer: StandardAnswer }>('webhook-delivery');
+const deliveries = notes<{ digest: string; answer: StandardAnswer }>('webhook-delivery');
 /** By webhook: the times of the newest message that was applied, and of the newest `desired`. */
-const newest = records<{ any: number; desired: number }>('webhook-order');
+const newest = notes<{ any: number; desired: number }>('webhook-order');
 
-async function verify({ core, headers, read, secrets, webhook }: Standard): Promise<Signed> {
+async function verify({ host, headers, read, secrets, webhook }: Standard): Promise<Signed> {
   const header = (name: string): string => {
     const value = headers[name];
     if (typeof value === 'string' && value) return value;
@@ -53,7 +50,7 @@ async function verify({ core, headers, read, secrets, webhook }: Standard): Prom
   if (!/^\d{1,12}$/.test(timestamp)) {
     throw new MusterError('unauthenticated', 'The header webhook-timestamp must be a time in Unix seconds');
   }
-  if (Math.abs(core.clock.now() - Number(timestamp) * 1000) > webhook.tolerance) {
+  if (Math.abs(host.clock.now() - Number(timestamp) * 1000) > webhook.tolerance) {
     const tolerance = formatDuration(webhook.tolerance);
     throw new MusterError('unauthenticated', `The header webhook-timestamp is over ${tolerance} from Muster's clock`);
   }
@@ -62,49 +59,61 @@ async function verify({ core, headers, read, secrets, webhook }: Standard): Prom
   throw new MusterError('unauthenticated', "No signature matches this webhook's secret");
 }
 
-async function apply(delivery: Standard, tx: Tx, { add, desired = 0 }: Message): Promise<StandardAnswer> {
-  const { config } = await delivery.core.configs.current(tx);
-  const applied = { pool: delivery.webhook.pool, outcome: 'applied' } as const;
-  if (add === undefined) {
-    const view = await applySize(delivery, tx, config, { pool: applied.pool, desired });
-    return { ...applied, desired: view.desired, limitedBy: view.limitedBy };
-  }
-  const result = await grant(delivery, tx, config, { pool: applied.pool, count: add });
+type Sizer = ReturnType<Edit['sizer']>;
+
+async function add({ caller, webhook }: Standard, edit: Edit, count: number): Promise<StandardAnswer> {
+  const applied = { pool: webhook.pool, outcome: 'applied' } as const;
+  const result = await edit.scale(caller, { pool: applied.pool, count });
   if (!(result instanceof MusterError)) {
-    return { ...applied, requested: add, granted: result.granted, requestId: result.id, limitedBy: result.limitedBy };
+    return { ...applied, requested: count, granted: result.granted, requestId: result.id, limitedBy: result.limitedBy };
   }
   // A full pool is an answer. Were it an error, the sender would retry, and buy nodes hours after it wanted them.
   if (result.code !== 'cap_reached') throw result;
-  return { ...applied, requested: add, granted: 0, limitedBy: String(result.details.limitedBy) };
+  return { ...applied, requested: count, granted: 0, limitedBy: String(result.details.limitedBy) };
 }
 
 /** A `desired` overrules all that was sent before it, and additions may come in any order among themselves. */
-async function applyInOrder(delivery: Standard, tx: Tx, message: Message, sentAt: number): Promise<StandardAnswer> {
-  const before = (await newest.get(tx, delivery.name))?.value ?? { any: 0, desired: 0 };
+async function isStale({ name }: Standard, edit: Edit, message: Message, sentAt: number): Promise<boolean> {
+  const before = (await newest.get(edit, name))?.value ?? { any: 0, desired: 0 };
   const sets = message.desired !== undefined;
-  if (sentAt < (sets ? before.any : before.desired)) return { pool: delivery.webhook.pool, outcome: 'stale' };
-  await newest.put(tx, delivery.name, { any: Math.max(before.any, sentAt), desired: sets ? sentAt : before.desired });
-  return apply(delivery, tx, message);
+  if (sentAt < (sets ? before.any : before.desired)) return true;
+  await newest.put(edit, name, { any: Math.max(before.any, sentAt), desired: sets ? sentAt : before.desired });
+  return false;
 }
 
 export async function receiveStandard(delivery: Standard): Promise<StandardAnswer> {
-  const { core, name, webhook } = delivery;
+  const { host, name, webhook } = delivery;
   const { id, timestamp, body } = await verify(delivery);
   const message = parseBody(messageSchema, body);
   const sentAt = message.timestamp === undefined ? Number(timestamp) * 1000 : Date.parse(message.timestamp);
   // It would make every message until then stale.
-  if (sentAt > core.clock.now() + webhook.tolerance) {
+  if (sentAt > host.clock.now() + webhook.tolerance) {
     throw new MusterError('invalid_argument', 'timestamp is in the future');
   }
 
   const key = `${name}/${sha256(id)}`;
   const digest = canonicalJson({ add: message.add, desired: message.desired });
-  return core.ledger.write(async (tx) => {
-    const earlier = (await deliveries.get(tx, key))?.value;
-    if (earlier?.digest === digest) return { ...earlier.answer, outcome: 'duplicate' };
-    if (earlier) throw new MusterError('idempotency_mismatch', 'This webhook-id was used for another message');
-    const answer = await applyInOrder(delivery, tx, message, sentAt);
-    await deliveries.put(tx, key, { digest, answer }, tx.now + REMEMBER_MS + 2 * webhook.tolerance);
-    return answer;
-  });
+  const { pool } = webhook;
+  let sizer: Sizer | undefined;
+  async function apply(edit: Edit): Promise<StandardAnswer | undefined> {
+    if (await isStale(delivery, edit, message, sentAt)) return { pool, outcome: 'stale' };
+    if (message.add !== undefined) return add(delivery, edit, message.add);
+    sizer ??= edit.sizer(delivery.caller, pool, message.desired ?? 0);
+    const view = await sizer(edit);
+    return view && { pool, outcome: 'applied', desired: view.desired, limitedBy: view.limitedBy };
+  }
+
+  // A large `desired` takes several writes, and is recorded with the last. If that never comes, the sender's retry ends it.
+  for (;;) {
+    const answer = await host.write(async (edit): Promise<StandardAnswer | undefined> => {
+      const earlier = (await deliveries.get(edit, key))?.value;
+      if (earlier?.digest === digest) return { ...earlier.answer, outcome: 'duplicate' };
+      if (earlier) throw new MusterError('idempotency_mismatch', 'This webhook-id was used for another message');
+      const result = await apply(edit);
+      if (result)
+        await deliveries.put(edit, key, { digest, answer: result }, edit.now + REMEMBER_MS + 2 * webhook.tolerance);
+      return result;
+    });
+    if (answer) return answer;
+  }
 }

@@ -2,10 +2,10 @@ import { existsSync, realpathSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { isPostgresUrl } from '../../config/state-files.js';
 import type { Clock } from '../../runtime/clock.js';
-import { putPause } from '../brakes.js';
 import { appendEvent, SYSTEM } from '../events.js';
 import { getMeta, setMeta } from '../meta.js';
 import { applyMigrations, MIGRATIONS, readFormat } from '../migrate.js';
+import { putPause } from '../pauses.js';
 import { type Db, run } from '../sql.js';
 import { lockSqlite, readSqlite, writeSqlite } from '../sqlite.js';
 import { rowCounts } from './backup.js';
@@ -64,7 +64,7 @@ async function beginRecovery(db: Db, now: number, message: string): Promise<void
   await run(db, (q) => q.deleteFrom('leases'));
   // A stray may have been adopted since.
   await run(db, (q) =>
-    q.updateTable('orphans').set({ kind: 'restored' }).where('kind', '=', 'stray').where('removeAt', 'is', null),
+    q.updateTable('instances').set({ kind: 'restored' }).where('kind', '=', 'stray').where('phase', '!=', 'removing'),
   );
   await setMeta(db, 'moved', undefined);
   await setMeta(db, 'recovering', String(now));
@@ -98,8 +98,8 @@ async function install(options: RestoreOptions): Promise<RestoreReport> {
       manifest = await readSqlite(file, (query) => copyLedger({ dialect: 'sqlite', query }, db, format));
       refuseFaults(file, findDifferences(manifest, label?.manifest ?? manifest), UNCHANGED);
       refuseFaults('The restored copy', await findCopyFaults(db, manifest), UNCHANGED);
-      await applyMigrations(db, MIGRATIONS);
       refuseFaults(file, await findMiscounts(db), UNCHANGED);
+      await applyMigrations(db, MIGRATIONS);
       if (amendRevision) await amendRevisions(db, amendRevision);
       if (pause) await putPause(db, { scope: 'all', actor: SYSTEM, since: now });
       await beginRecovery(db, now, label ? `Restored from the backup of ${takenAt}` : 'Moved from an SQLite file');

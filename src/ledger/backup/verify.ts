@@ -1,17 +1,33 @@
+import { readFormat } from '../migrate.js';
 import type { Db } from '../sql.js';
 import { type Manifest, readManifest } from './copy.js';
 
 const MAX_FAULTS_SHOWN = 5;
 
-/** The counters, less the rows that they count, must leave nothing. */
-const MISCOUNTED = `
-  select pool, provisioner, bucket from (
-    select pool, provisioner, bucket, nodes, cpus, gpus, cost from usage
-    union all select pool, provisioner, bucket, -1, -cpus, -gpus, -cost from nodes where bucket is not null
-    union all select pool, provisioner, 'orphan', -1, -cpus, -gpus, -cost from orphans
-  ) as entries
-  group by pool, provisioner, bucket
-  having sum(nodes) != 0 or sum(cpus) != 0 or sum(gpus) != 0 or sum(cost) != 0`;
+/** The counters, less the rows that they count, must leave nothing. Format 1 had one set of them, under other names. */
+function miscounted(format: number): string {
+  const [phase, live, orphans] =
+    format === 1
+      ? ['bucket', 'bucket is not null', 'orphans']
+      : ['phase', '"endedAt" is null', 'instances where kind is not null'];
+  const slots = `
+    select pool || ' on ' || provisioner || ' (' || phase || ')' as counter from (
+      select pool, provisioner, ${phase} as phase, nodes, cpus, gpus, cost from usage
+      union all select pool, provisioner, ${phase}, -1, -cpus, -gpus, -cost from nodes where ${live}
+      union all select pool, provisioner, 'orphan', -1, -cpus, -gpus, -cost from ${orphans}
+    ) as entries
+    group by pool, provisioner, phase
+    having sum(nodes) != 0 or sum(cpus) != 0 or sum(gpus) != 0 or sum(cost) != 0`;
+  const places = `
+    select pool || ' (' || kind || ' orders)' from (
+      select pool, kind, places, places - unfilled + surplus as filled, 0 as nodes from places
+      union all select pool, kind, -count, -filled, -filled from orders
+      union all select pool, "orderKind", 0, 0, 1 from nodes where rank is not null
+    ) as entries
+    group by pool, kind
+    having sum(places) != 0 or sum(filled) != 0 or sum(nodes) != 0`;
+  return format === 1 ? slots : `${slots} union all ${places}`;
+}
 
 export async function findDamage({ dialect, query }: Db): Promise<string[]> {
   if (dialect !== 'sqlite') return [];
@@ -28,11 +44,9 @@ export function findDifferences(found: Manifest, expected: Manifest): string[] {
   });
 }
 
-export async function findMiscounts({ query }: Db): Promise<string[]> {
-  const rows = await query<{ pool: string; provisioner: string; bucket: string }>(MISCOUNTED);
-  return rows.map(
-    (row) => `the usage counters of ${row.pool} on ${row.provisioner} (${row.bucket}) don't match its rows`,
-  );
+export async function findMiscounts(db: Db): Promise<string[]> {
+  const rows = await db.query<{ counter: string }>(miscounted(await readFormat(db, 'The ledger')));
+  return rows.map(({ counter }) => `the usage counters of ${counter} don't match its rows`);
 }
 
 /** Reads a copy back, and compares it with what was read from the original. */

@@ -1,4 +1,5 @@
 import { stringify } from 'yaml';
+import { requireEveryPool } from '../../access/scope.js';
 import { formatFault } from '../../config/faults.js';
 import { appendEvent } from '../../ledger/events.js';
 import { openLaunches } from '../../ledger/launches.js';
@@ -7,7 +8,7 @@ import { revisionSource } from '../../ledger/revisions.js';
 import { MusterError, messageOf } from '../../model/errors.js';
 import { scrubData } from '../../model/scrub.js';
 import { packageVersion } from '../../runtime/version.js';
-import { type Handlers, reading, requireEveryPool } from '../context.js';
+import { type Handlers, reading } from '../context.js';
 import { LIMITS } from '../operations/declare.js';
 import { publish } from '../publish.js';
 import { listAudit } from './audit.js';

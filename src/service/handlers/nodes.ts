@@ -1,18 +1,25 @@
+import { poolFor } from '../../access/scope.js';
 import { asCloudError } from '../../clouds/errors.js';
 import type { Pool } from '../../config/types.js';
-import { addClaim, removeClaim } from '../../fleet/busy.js';
-import { register, undrain } from '../../fleet/lifecycle.js';
-import { Pauses } from '../../fleet/pauses.js';
-import { adjustRequested, isReplaceable, markTerminated, retire, startDraining } from '../../fleet/retire.js';
-import { resize } from '../../fleet/sizing.js';
 import { claimsOf } from '../../ledger/claims.js';
-import { mayBeRelaunched } from '../../ledger/gangs.js';
+import { changeInstances, instancesOfNodes } from '../../ledger/instances.js';
 import type { Tx } from '../../ledger/ledger.js';
-import { listNodes, type NodeQuery, nodeByName } from '../../ledger/nodes.js';
-import type { Node } from '../../ledger/schema.js';
+import { fromRow } from '../../ledger/node-rows.js';
+import { listNodeRows, type NodeQuery, nodeByName } from '../../ledger/nodes.js';
+import { annotationSizes } from '../../ledger/requests.js';
+import type { Row } from '../../ledger/schema.js';
+import type { Db } from '../../ledger/sql.js';
 import { MusterError } from '../../model/errors.js';
+import { type Node, reasonOf, stateOf } from '../../model/node.js';
 import { parseDuration } from '../../model/units.js';
-import { type Context, type Handlers, nodeFor, poolFor, reading, writing } from '../context.js';
+import { mayBeRelaunched, register } from '../../nodes/boot.js';
+import { changeNode } from '../../nodes/change.js';
+import { addClaim, removeClaim } from '../../nodes/claims.js';
+import { deleteNodes } from '../../nodes/delete.js';
+import { cordon, isReplaceable, undrain } from '../../nodes/drain.js';
+import { resize } from '../../orders/size.js';
+import { type Context, type Handlers, nodeFor, reading, writing } from '../context.js';
+import { LIMITS } from '../operations/declare.js';
 import type { NodeView } from '../operations/views.js';
 import { DEFAULT_PAGE_SIZE, readCursor, toPage } from '../paging.js';
 import { presentNodes, presentOne } from '../present.js';
@@ -21,7 +28,8 @@ import { pageOfEvents } from './audit.js';
 const MAX_CLAIMS = 1000;
 
 function refuse(node: Node, rule: string): MusterError {
-  return new MusterError('wrong_state', `${node.name} is ${node.state}, and ${rule}`, { state: node.state });
+  const state = stateOf(node);
+  return new MusterError('wrong_state', `${node.name} is ${state}, and ${rule}`, { state });
 }
 
 /** A node that has ended may be of a pool that no longer exists, so `change` gets the pool on demand. */
@@ -32,8 +40,25 @@ function changing(
 ): Promise<NodeView> {
   return writing(context, async (tx, config) => {
     const node = await nodeFor(context.caller, tx, id);
-    return presentOne(tx, await change(tx, node, () => poolFor(context.caller, config, node.pool)));
+    return presentOne(
+      context.core,
+      tx,
+      config,
+      await change(tx, node, () => poolFor(context.caller, config, node.pool)),
+    );
   });
+}
+
+/** Each node in an answer has a copy of its order's annotations, so a page ends early where those are large. */
+async function fittingRows(db: Db, rows: readonly Row<'nodes'>[], pageSize: number): Promise<number> {
+  const orders = [...new Set(rows.flatMap(({ orderKind, orderId }) => (orderKind === 'scale' ? orderId : [])))];
+  const sizes = new Map((await annotationSizes(db, orders)).map(({ id, size }) => [id, size ?? 0]));
+  let total = 0;
+  const over = rows.findIndex(({ orderId }) => {
+    total += sizes.get(orderId) ?? 0;
+    return total > LIMITS.pageAnnotationText;
+  });
+  return over < 0 ? pageSize : Math.min(pageSize, Math.max(1, over));
 }
 
 export const nodeHandlers = {
@@ -47,7 +72,7 @@ export const nodeHandlers = {
       const order = `nodes ${field} ${direction}`;
       const pools = pool === undefined ? context.caller.pools : [poolFor(context.caller, config, pool).name];
       const after = readCursor(pageToken, order);
-      const rows = await listNodes(db, {
+      const rows = await listNodeRows(db, {
         pools,
         state,
         search,
@@ -56,11 +81,18 @@ export const nodeHandlers = {
         after,
         limit: pageSize + 1,
       });
-      const page = toPage(rows, pageSize, order, (row) => ({ seq: row.seq, value: column && row[column] }));
-      return { nodes: await presentNodes(db, page.rows), nextPageToken: page.nextPageToken };
+      const page = toPage(rows, await fittingRows(db, rows, pageSize), order, (row) => ({
+        seq: row.seq,
+        value: column && row[column],
+      }));
+      return {
+        nodes: await presentNodes(context.core, db, config, page.rows.map(fromRow)),
+        nextPageToken: page.nextPageToken,
+      };
     }),
 
-  getNode: (context, { id }) => reading(context, async (db) => presentOne(db, await nodeFor(context.caller, db, id))),
+  getNode: (context, { id }) =>
+    reading(context, async (db, config) => presentOne(context.core, db, config, await nodeFor(context.caller, db, id))),
 
   listNodeEvents: (context, { id, ...page }) =>
     reading(context, async (db) => {
@@ -74,64 +106,57 @@ export const nodeHandlers = {
 
   registerNode: (context, { id }) =>
     changing(context, id, async (tx, node) => {
-      if (node.state === 'registered' || node.state === 'draining') return node;
-      if (node.state !== 'pending') throw refuse(node, "can't register any more");
-      if (node.launchId === null) throw refuse(node, 'has not been launched yet');
-      if (node.instanceId === null || (await mayBeRelaunched(tx, node))) {
+      if (stateOf(node) === 'registered' || stateOf(node) === 'draining') return node;
+      if (stateOf(node) !== 'pending') throw refuse(node, "can't register any more");
+      if (node.phase === 'waiting') throw refuse(node, 'has not been launched yet');
+      if (node.phase !== 'booting' || (await mayBeRelaunched(tx, node))) {
         throw new MusterError('retry_later', `The cloud has not yet confirmed the launch of ${node.name}`);
       }
-      return register(context.core, tx, node, context.caller.name);
+      return (await register(context.core, tx, [node], context.caller.name))[0] ?? node;
     }),
 
   deleteNode: (context, { id, force, replace }) =>
     writing(context, async (tx, config) => {
       const { caller, core } = context;
       const node = await nodeFor(caller, tx, id);
-      if (node.state === 'terminated') return presentOne(tx, node);
-      const pool = poolFor(caller, config, node.pool);
+      const pool = config.pools.get(node.pool);
+      if (!pool || (replace && node.phase === 'terminated')) return presentOne(core, tx, config, node);
       if (replace && !isReplaceable(pool, node)) {
         throw new MusterError(
           'invalid_argument',
           `${node.name} can't be replaced: it is named, in a gang, or in a pool that has an owner`,
         );
       }
-      // Only a caller's force gets a node that is already terminating past a pause.
-      const held = node.state === 'terminating' && (await Pauses.read(tx)).holdsBack(node, node.reason);
-      const size = replace ? (node.expiresAt === null ? 'keep' : 'replace') : 'lower';
-      const [retired = node] = await retire(tx, pool, [node], {
-        reason: 'deleted',
-        actor: caller.name,
-        force: force || held,
-        size,
-      });
+      const [deleted = node] = await deleteNodes(tx, pool, [node], { actor: caller.name, force, replace });
       if (replace) await resize(tx, core.random, config, pool);
-      return presentOne(tx, retired);
+      return presentOne(core, tx, config, deleted);
     }),
 
   drainNode: (context, { id }) =>
     changing(context, id, async (tx, node, pool) => {
-      if (node.state === 'draining') return node;
-      if (node.state !== 'registered') throw refuse(node, 'only a registered node can be drained');
-      return startDraining(tx, pool(), node, { reason: 'drained', message: null }, context.caller.name);
+      if (stateOf(node) === 'draining') return node;
+      if (stateOf(node) !== 'registered') throw refuse(node, 'only a registered node can be drained');
+      return cordon(tx, pool(), node, context.caller.name);
     }),
 
   undrainNode: (context, { id }) =>
-    changing(context, id, async (tx, node, pool) => {
-      if (node.state === 'registered') return node;
-      if (node.state !== 'draining') throw refuse(node, 'only a draining node can be undrained');
-      if (node.reason === 'preempted') throw refuse(node, 'the cloud is taking it away');
-      if ((await nodeByName(tx, node.name))?.id !== node.id)
-        throw new MusterError('name_taken', `A newer node has the name ${node.name}`);
-      if (node.released) await adjustRequested(tx, pool(), 1);
+    changing(context, id, async (tx, node) => {
+      if (stateOf(node) === 'registered') return node;
+      if (stateOf(node) !== 'draining') throw refuse(node, 'only a draining node can be undrained');
+      if (node.phase === 'kept') throw refuse(node, 'its boot failed');
+      if (reasonOf(node) === 'preempted') throw refuse(node, 'the cloud is taking it away');
+      const newest = await nodeByName(tx, node.name);
+      if (newest?.id !== node.id) throw new MusterError('name_taken', `A newer node has the name ${node.name}`);
       return undrain(tx, node, context.caller.name);
     }),
 
   claimNode: (context, { id, claim, ttl }) =>
     changing(context, id, async (tx, node) => {
+      const claims = node.run?.claims ?? 0;
       // Work that was placed before the drain began must be able to keep its claim alive.
-      const held = node.claims > 0 && (await claimsOf(tx, { nodeId: node.id })).some(({ name }) => name === claim);
-      if (node.state !== 'registered' && !held) throw refuse(node, 'only a registered node takes new claims');
-      if (!held && node.claims >= MAX_CLAIMS)
+      const held = claims > 0 && (await claimsOf(tx, { nodeId: node.id })).some(({ name }) => name === claim);
+      if (stateOf(node) !== 'registered' && !held) throw refuse(node, 'only a registered node takes new claims');
+      if (!held && claims >= MAX_CLAIMS)
         throw new MusterError('too_large', `A node takes at most ${MAX_CLAIMS} claims`);
       return addClaim(tx, node, claim, ttl === undefined ? undefined : parseDuration(ttl), context.caller.name);
     }),
@@ -141,21 +166,38 @@ export const nodeHandlers = {
 
   forgetNode: (context, { id }) =>
     changing(context, id, async (tx, node) => {
-      if (node.state === 'terminated') return node;
-      if (node.state !== 'terminating') throw refuse(node, 'only a terminating node can be forgotten. Delete it first');
+      if (node.phase === 'terminated') return node;
+      if (node.phase !== 'terminating') throw refuse(node, 'only a terminating node can be forgotten. Delete it first');
       const { name: actor } = context.caller;
       const message = `${actor} freed the slot of ${node.name} without the cloud's word`;
-      const forgotten = { reason: 'forgotten', message } as const;
-      return (await markTerminated(tx, [node], { type: 'node.forgotten', actor, message }, forgotten))[0] ?? node;
+      const instances = [...(await instancesOfNodes(tx, [node.id])).values()];
+      await changeInstances(
+        tx,
+        instances.map((instance) => ({ instance, event: { type: 'gone' } })),
+      );
+      return changeNode(
+        tx,
+        node,
+        { type: 'end', reason: 'forgotten', message },
+        { type: 'node.forgotten', actor, message },
+      );
     }),
 
   async getConsole(context, { id }) {
     const { core } = context;
-    const { name, ref, provisioner: at, endedAt } = await reading(context, (db) => nodeFor(context.caller, db, id));
+    const {
+      name,
+      provisioner: at,
+      phase,
+      ref,
+    } = await reading(context, async (db) => {
+      const node = await nodeFor(context.caller, db, id);
+      return { ...node, ref: (await instancesOfNodes(db, [node.id])).get(node.id)?.ref };
+    });
     const active = core.configs.latest;
     const provisioner = active.config.provisioners.get(at);
-    if (ref === null || !provisioner)
-      throw new MusterError('wrong_state', `${name} has no instance${endedAt ? '' : ' yet'}`);
+    if (ref === undefined || !provisioner)
+      throw new MusterError('wrong_state', `${name} has no instance${phase === 'terminated' ? '' : ' yet'}`);
     const output = await core.clouds
       .get(active, provisioner)
       .call('console', async (provider, call) => provider.console?.(ref, call))

@@ -1,17 +1,20 @@
-import { booking, newIdentity } from '../../fleet/admission.js';
-import { readPoolState } from '../../fleet/pool-state.js';
-import { adjustRequested } from '../../fleet/retire.js';
-import { dropOrphan, listOrphans, orphanById, orphanEvent, updateOrphan } from '../../ledger/orphans.js';
-import type { Orphan } from '../../ledger/schema.js';
+import { type Caller, poolFor, requireAccess } from '../../access/scope.js';
+import { readPriced } from '../../fleet/offerings.js';
+import { changeInstances, instanceOfRow, listOrphanRows, orphanById } from '../../ledger/instances.js';
 import type { Db } from '../../ledger/sql.js';
-import { draftNode, insertNodes, type NewNode } from '../../ledger/transition.js';
 import { MusterError } from '../../model/errors.js';
-import { type Handlers, poolFor, reading, requireAccess, writing } from '../context.js';
-import type { Caller } from '../muster.js';
+import type { Instance } from '../../model/instance.js';
+import type { Slot } from '../../model/node.js';
+import { inService, newRun } from '../../model/node-step.js';
+import { sizeOf } from '../../model/offering.js';
+import { insertNodes } from '../../nodes/change.js';
+import { assignmentTo, newIdentity } from '../../orders/fill.js';
+import { setOrder, sizeKey, standingOrder } from '../../orders/standing.js';
+import { type Handlers, reading, writing } from '../context.js';
 import { DEFAULT_PAGE_SIZE, readCursor, toPage } from '../paging.js';
-import { presentNode, presentOrphan } from '../present.js';
+import { presentOne, presentOrphan } from '../present.js';
 
-async function orphanFor(caller: Caller, db: Db, instanceId: string): Promise<Orphan> {
+async function orphanFor(caller: Caller, db: Db, instanceId: string): Promise<Instance> {
   const orphan = await orphanById(db, instanceId);
   if (!orphan) throw new MusterError('not_found', `There is no orphan ${JSON.stringify(instanceId)}`);
   requireAccess(caller, orphan.pool);
@@ -22,65 +25,62 @@ export const orphanHandlers = {
   listOrphans: (context, { pageSize = DEFAULT_PAGE_SIZE, pageToken }) =>
     reading(context, async (db) => {
       const after = readCursor(pageToken, 'orphans')?.seq;
-      const rows = await listOrphans(db, { pools: context.caller.pools, after, limit: pageSize + 1 });
+      const rows = await listOrphanRows(db, { pools: context.caller.pools, after, limit: pageSize + 1 });
       const page = toPage(rows, pageSize, 'orphans', ({ seq }) => ({ seq }));
-      return { orphans: page.rows.map(presentOrphan), nextPageToken: page.nextPageToken };
+      return { orphans: page.rows.map((row) => presentOrphan(instanceOfRow(row))), nextPageToken: page.nextPageToken };
     }),
 
   adoptOrphan: (context, { instanceId }) =>
     writing(context, async (tx, config) => {
       const { caller, core } = context;
-      const orphan = await orphanFor(caller, tx, instanceId);
-      if (orphan.removeAt !== null) throw new MusterError('wrong_state', `${instanceId} is already being deleted`);
-      const pool = poolFor(caller, config, orphan.pool);
-      const here = (await readPoolState(tx, config, pool, tx.now)).options.filter(
-        (option) => option.provisioner === orphan.provisioner,
-      );
-      const option = here.find(({ machine }) => machine.type === orphan.type) ?? here[0];
-      if (!option)
-        throw new MusterError('wrong_state', `The pool ${pool.name} has no machine of ${orphan.provisioner}`);
+      const { name: actor } = caller;
+      const instance = await orphanFor(caller, tx, instanceId);
+      const { provisioner, orphan, firstSeenAt } = instance;
+      if (instance.phase === 'removing') throw new MusterError('wrong_state', `${instanceId} is already being deleted`);
+      const pool = poolFor(caller, config, instance.pool);
+      const here = (await readPriced(tx, pool)).filter((machine) => machine.provisioner === provisioner);
+      const machine = here.find(({ type }) => type === instance.type) ?? here[0];
+      if (!machine) throw new MusterError('wrong_state', `The pool ${pool.name} has no machine of ${provisioner}`);
 
-      const { ref, zone, address, providerId, cpus, gpus, cost } = orphan;
-      const adopted: NewNode = {
-        ...newIdentity(core.random, pool.name),
-        ...booking(option),
-        ...{ instanceId, ref, zone, address, providerId, cpus, gpus, cost },
-        type: orphan.type ?? option.machine.type,
-        pool: pool.name,
-        requester: caller.name,
-        state: 'registered',
-        message: 'Adopted',
-        // Its agent's key is not known, so where a `busyCheck` guards the pool, only force can take this node.
-        boot: 'ready',
-        hasBusyCheck: pool.bootstrap.busyCheck ? 1 : 0,
-        idleSince: pool.bootstrap.busyCheck ? null : tx.now,
-        launchedAt: orphan.firstSeenAt,
-        registeredAt: tx.now,
-      };
-      await dropOrphan(tx, orphan, {
-        type: 'orphan.adopted',
-        actor: caller.name,
-        message: `${instanceId} is now ${adopted.name}`,
+      const { count = 0, filled = 0 } = (await standingOrder(tx, sizeKey(pool.name))) ?? {};
+      const order = await setOrder(tx, core.random, sizeKey(pool.name), {
+        count: count + 1,
+        filled: filled + 1,
+        requester: actor,
       });
-      const node = draftNode(tx.now, adopted);
+      const slot: Slot = {
+        ...newIdentity(core.random, pool.name),
+        ...assignmentTo(order),
+        ...sizeOf(orphan ?? machine),
+        ...{ pool: pool.name, provisioner, type: instance.type ?? machine.type, market: machine.market },
+        ...{ named: false, gang: false, onDemandOnly: false, message: 'Adopted', since: null, createdAt: tx.now },
+      };
+      // Its agent's key is not known, so where a `busyCheck` guards the pool, only force can take this node.
+      const blank = newRun(null, { hasBusyCheck: !!pool.bootstrap.busyCheck, hasOnDrain: false });
+      const agent = { ...blank.agent, boot: 'ready' } as const;
+      const node = inService(
+        slot,
+        { ...blank, agent, hasInstance: true, launchedAt: firstSeenAt, registeredAt: tx.now },
+        null,
+        tx.now,
+      );
+      const note = { type: 'orphan.adopted', actor, message: `${instanceId} is now ${node.name}` };
+      await changeInstances(tx, [{ instance, event: { type: 'adopt', nodeId: node.id }, note }]);
       await insertNodes(tx, [node]);
-      await adjustRequested(tx, pool, 1);
-      return presentNode(node);
+      return presentOne(core, tx, config, node);
     }),
 
   deleteOrphan: (context, { instanceId }) =>
     writing(context, async (tx) => {
-      const { caller } = context;
-      const orphan = await orphanFor(caller, tx, instanceId);
-      if (orphan.removeAt === null) {
-        await updateOrphan(tx, { instanceId, removeAt: tx.now });
-        await orphanEvent(tx, orphan, {
-          type: 'orphan.deleting',
-          actor: caller.name,
-          message: `${caller.name} deleted ${instanceId}`,
-        });
-        tx.wake(`terminate:${orphan.provisioner}`);
-      }
-      return presentOrphan({ ...orphan, removeAt: tx.now });
+      const { name: actor } = context.caller;
+      const instance = await orphanFor(context.caller, tx, instanceId);
+      const note =
+        instance.phase === 'removing'
+          ? undefined
+          : { type: 'orphan.deleting', actor, message: `${actor} deleted ${instanceId}` };
+      const [removing = instance] = await changeInstances(tx, [
+        { instance, event: { type: 'remove', urgent: true }, note },
+      ]);
+      return presentOrphan(removing);
     }),
 } satisfies Partial<Handlers>;

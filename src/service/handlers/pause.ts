@@ -1,12 +1,12 @@
+import { type Caller, poolFor, requireAccess, requireEveryPool } from '../../access/scope.js';
 import type { Config } from '../../config/types.js';
-import { forgiveFailures } from '../../fleet/lifecycle.js';
 import { Pauses } from '../../fleet/pauses.js';
-import { dropPause, putPause } from '../../ledger/brakes.js';
+import { forgiveFailures } from '../../fleet/setbacks.js';
 import { appendEvent } from '../../ledger/events.js';
+import { dropPause, putPause } from '../../ledger/pauses.js';
 import { covers, type Place, type Scope } from '../../model/caps.js';
 import { MusterError } from '../../model/errors.js';
-import { type Handlers, poolFor, requireAccess, requireEveryPool, writing } from '../context.js';
-import type { Caller } from '../muster.js';
+import { type Handlers, writing } from '../context.js';
 import type { Input } from '../operations/index.js';
 
 /** One of `paused` is taken even if it has left the configuration. */

@@ -1,7 +1,8 @@
+import { mayUse, poolFor } from '../../access/scope.js';
 import { parseDuration, parseSize } from '../../model/units.js';
-import { type Handlers, mayUse, poolFor, reading } from '../context.js';
-import { estimateCost, readHistory } from '../demand/cost.js';
-import { setDemand } from '../demand/set-demand.js';
+import { type Handlers, reading } from '../context.js';
+import { estimateCost, readHistory } from './cost.js';
+import { setDemand } from './demand.js';
 
 const DAY_MS = 86_400_000;
 

@@ -1,25 +1,13 @@
+import { mayUse, poolFor, requireAccess, requireOwner } from '../../access/scope.js';
 import type { Config } from '../../config/types.js';
-import { ceilingOf } from '../../fleet/admission.js';
-import { type PoolState, readPoolState } from '../../fleet/pool-state.js';
-import { resize } from '../../fleet/sizing.js';
-import { dropEndedTtls } from '../../ledger/deadlines.js';
-import { appendEvent } from '../../ledger/events.js';
+import { readPoolState } from '../../fleet/pool-state.js';
 import type { Tx } from '../../ledger/ledger.js';
-import { nodesOfRequest } from '../../ledger/nodes.js';
-import { updatePool } from '../../ledger/pools.js';
-import { requestById } from '../../ledger/requests.js';
+import { nodesOfOrders } from '../../ledger/nodes.js';
+import { orderById } from '../../ledger/orders.js';
 import { MusterError } from '../../model/errors.js';
-import { wantedSize } from '../../model/size.js';
-import {
-  type Context,
-  type Handlers,
-  mayUse,
-  poolFor,
-  reading,
-  requireAccess,
-  requireOwner,
-  writing,
-} from '../context.js';
+import { clampSize, excessOver, Sizing } from '../../orders/set-size.js';
+import { writeInSteps } from '../../orders/size.js';
+import { type Context, type Handlers, reading } from '../context.js';
 import { LIMITS } from '../operations/declare.js';
 import type { Input } from '../operations/index.js';
 import type { PoolView } from '../operations/views.js';
@@ -28,31 +16,19 @@ import { presentNodes, presentRequest } from '../present.js';
 import { presentPool } from '../present-pool.js';
 import { scale } from './scale.js';
 
-function clamp(state: PoolState, desired: number): { requested: number; limitedBy?: string } {
-  const { nodes, limitedBy } = ceilingOf(state);
-  return desired > nodes ? { requested: nodes, limitedBy } : { requested: desired };
-}
-
-export async function applySize(
+/** The steps of one call of `size`: each is a write, and the last has the answer. */
+export function sizeSteps(
   { caller, core }: Pick<Context, 'caller' | 'core'>,
-  tx: Tx,
-  config: Config,
   input: Input<'setSize'>,
-): Promise<PoolView> {
-  const pool = poolFor(caller, config, input.pool);
-  requireOwner(caller, pool);
-  const before = await readPoolState(tx, config, pool, tx.now);
-  const { requested, limitedBy } = clamp(before, input.desired);
-  await updatePool(tx, { name: pool.name, requested });
-  if (requested < before.row.requested) await dropEndedTtls(tx, { pool: pool.name });
-  if (requested !== before.row.requested || limitedBy) {
-    const message = `${caller.name} set the size to ${requested}${limitedBy ? `, not ${input.desired}, limited by ${limitedBy}` : ''}`;
-    const details = { requested: input.desired, granted: requested, limitedBy };
-    await appendEvent(tx, { type: 'pool.resized', actor: caller.name, pool: pool.name, message, details });
-  }
-  if (limitedBy) tx.afterCommit(() => core.telemetry.refused(pool.name, limitedBy, input.desired - requested));
-  const view = await presentPool(tx, config, await resize(tx, core.random, config, pool, caller.name), tx.now);
-  return { ...view, limitedBy: limitedBy ?? view.limitedBy };
+): (tx: Tx, config: Config) => Promise<PoolView | undefined> {
+  const sizing = new Sizing(core, caller.name, input.desired);
+  return async (tx, config) => {
+    const pool = poolFor(caller, config, input.pool);
+    requireOwner(caller, pool);
+    const sized = await sizing.step(tx, config, pool);
+    const view = sized && (await presentPool(tx, sized.state));
+    return view && { ...view, limitedBy: sized?.limitedBy ?? view.limitedBy };
+  };
 }
 
 export const poolHandlers = {
@@ -60,23 +36,20 @@ export const poolHandlers = {
 
   setSize(context, input) {
     const { caller, core } = context;
-    if (input.dryRun) {
-      return reading(context, async (db, config) => {
-        const pool = poolFor(caller, config, input.pool);
-        requireOwner(caller, pool);
-        const state = await readPoolState(db, config, pool, core.clock.now());
-        const { requested, limitedBy } = clamp(state, input.desired);
-        const wanted = wantedSize(pool, state.counts, requested, state.held);
-        const view = await presentPool(
-          db,
-          config,
-          { ...state, wanted, row: { ...state.row, requested } },
-          core.clock.now(),
-        );
-        return { ...view, limitedBy: limitedBy ?? view.limitedBy };
-      });
-    }
-    return writing(context, (tx, config) => applySize(context, tx, config, input));
+    if (!input.dryRun) return writeInSteps(core, sizeSteps(context, input));
+    return reading(context, async (db, config) => {
+      const pool = poolFor(caller, config, input.pool);
+      requireOwner(caller, pool);
+      const state = await readPoolState(db, config, pool, core.clock.now());
+      const { requested, limitedBy } = clampSize(state, input.desired);
+      const { places, row } = state;
+      const callers = places.scale + places.size - excessOver(state, requested);
+      const scale = Math.min(places.scale, callers);
+      // A demand takes over the nodes that it had borrowed.
+      const demand = Math.max(places.demand, row.planned - Math.max(requested, pool.minNodes) - places.alert);
+      const view = await presentPool(db, { ...state, places: { ...places, scale, size: callers - scale, demand } });
+      return { ...view, requested, limitedBy: limitedBy ?? view.limitedBy };
+    });
   },
 
   listPools: (context, { pageSize = LIMITS.pageSize, pageToken }) =>
@@ -86,27 +59,22 @@ export const poolHandlers = {
       const page = toPage(visible.slice(start), pageSize, 'pools', () => ({ seq: start + pageSize }));
       const now = context.core.clock.now();
       const pools: PoolView[] = [];
-      for (const pool of page.rows)
-        pools.push(await presentPool(db, config, await readPoolState(db, config, pool, now), now));
+      for (const pool of page.rows) pools.push(await presentPool(db, await readPoolState(db, config, pool, now)));
       return { pools, nextPageToken: page.nextPageToken };
     }),
 
   getPool: (context, input) =>
     reading(context, async (db, config) => {
-      const now = context.core.clock.now();
-      return presentPool(
-        db,
-        config,
-        await readPoolState(db, config, poolFor(context.caller, config, input.pool), now),
-        now,
-      );
+      const pool = poolFor(context.caller, config, input.pool);
+      return presentPool(db, await readPoolState(db, config, pool, context.core.clock.now()));
     }),
 
   getRequest: (context, { id }) =>
-    reading(context, async (db) => {
-      const [request] = await requestById(db, { id });
-      if (!request) throw new MusterError('not_found', `There is no request ${JSON.stringify(id)}`);
-      requireAccess(context.caller, request.pool);
-      return presentRequest(request, await presentNodes(db, await nodesOfRequest(db, { requestId: id })));
+    reading(context, async (db, config) => {
+      const order = await orderById(db, id);
+      if (order?.kind !== 'scale') throw new MusterError('not_found', `There is no request ${JSON.stringify(id)}`);
+      requireAccess(context.caller, order.pool);
+      const nodes = await nodesOfOrders(db, [id]);
+      return presentRequest(order, nodes, await presentNodes(context.core, db, config, nodes));
     }),
 } satisfies Partial<Handlers>;

@@ -1,16 +1,25 @@
+import { poolFor, requireOwner } from '../../access/scope.js';
 import type { Config } from '../../config/types.js';
-import { describeLimit, withGranted } from '../../fleet/admission.js';
+import { describeLimit, withGranted } from '../../fleet/gate.js';
 import { type Option, type PoolState, readPoolState } from '../../fleet/pool-state.js';
 import type { Tx } from '../../ledger/ledger.js';
 import type { Db } from '../../ledger/sql.js';
 import type { Allocation } from '../../model/caps.js';
 import { MusterError } from '../../model/errors.js';
+import { newOrder } from '../../model/order.js';
 import { fromMicros } from '../../model/units.js';
-import { type Context, type Handler, poolFor, reading, requireOwner } from '../context.js';
-import { type Answer, type Asker, decide, grantAll, refusalOfNames, type Scale } from '../grants.js';
+import {
+  type Admission,
+  afterEarlierOrders,
+  decide,
+  grantAll,
+  refusalOfNames,
+  type Scale,
+} from '../../orders/admit.js';
+import { type Context, type Handler, reading } from '../context.js';
 import { LIMITS } from '../operations/declare.js';
 import type { ChoiceView, RequestView } from '../operations/views.js';
-import { presentRequest } from '../present.js';
+import { presentNode, presentRequest } from '../present.js';
 
 /** Reserving this many nodes takes about as long as a write of another kind. */
 const NODES_PER_WRITE = 10;
@@ -20,7 +29,8 @@ function explain(state: PoolState, allocation: Allocation<Option>): ChoiceView[]
   const order = state.pool.strategy === 'cheapest' ? 'cheapest' : 'first';
   return state.options.map((option, index): ChoiceView => {
     const { nodes = 0, room } = allocation.picks[index] ?? {};
-    const { machine, cost, blocked } = option;
+    const { machine, cost } = option;
+    const blocked = option.obstacle?.message;
     let reason = `The ${order} machine that can be launched`;
     if (nodes && blocked) reason = `No other machine has room, so these would wait: ${blocked}`;
     else if (nodes && index) reason = 'The machines before it have no more room';
@@ -46,29 +56,38 @@ async function rehearse({ caller, core }: Context, db: Db, config: Config, input
   const clash = await refusalOfNames(db, input);
   if (clash) throw clash;
   const createdAt = core.clock.now();
-  const state = await readPoolState(db, config, pool, createdAt);
+  const state = afterEarlierOrders(await readPoolState(db, config, pool, createdAt));
   const allocation = decide(state, input);
   if (allocation instanceof MusterError) throw allocation;
   const limitedBy = allocation.limit?.cap?.path ?? null;
-  const request = {
-    id: '',
-    pool: pool.name,
-    requested: input.count,
-    granted: allocation.granted,
-    limitedBy,
-    createdAt,
-  };
-  return { ...presentRequest(request, []), state: 'pending', dryRun: true, explanation: explain(state, allocation) };
+  const order = newOrder({ id: '', kind: 'scale', pool: pool.name, source: null, requester: caller.name }, createdAt);
+  const request = presentRequest({ ...order, requested: input.count, granted: allocation.granted, limitedBy }, [], []);
+  return { ...request, state: 'pending', dryRun: true, explanation: explain(state, allocation) };
 }
 
-/** For an integration, inside a write of its own. Only the gate's refusals are returned; the rest undo that write. */
-export async function grant(asker: Asker, tx: Tx, config: Config, input: Scale): Promise<Answer> {
-  const [answer] = (await grantAll(asker, tx, config, [input])) as [Answer];
-  if (answer instanceof MusterError && answer.details.limitedBy === undefined) throw answer;
-  return answer;
+const present: Admission<RequestView>['present'] = (order, nodes, pool) =>
+  presentRequest(
+    order,
+    nodes,
+    nodes.map((node) => presentNode(node, { pool, expiresAt: order.expiresAt })),
+  );
+
+/** A refusal is returned, so that its audit event is committed. */
+export async function answerAll(
+  { core, caller }: Pick<Context, 'core' | 'caller'>,
+  tx: Tx,
+  config: Config,
+  inputs: readonly Scale[],
+): Promise<(RequestView | MusterError)[]> {
+  return (await grantAll({ core, caller, present }, tx, config, inputs)).map((granted) => {
+    if (granted instanceof MusterError) return granted;
+    const { answer, annotations } = granted;
+    if (annotations) for (const node of answer.nodes) node.annotations = annotations;
+    return answer;
+  });
 }
 
-/** Each node gets a copy of the annotations, in the ledger and in the answer. */
+/** Each node in the answer has a copy of the annotations. */
 function checkAnnotations({ annotations, count }: Scale): void {
   if (!annotations || JSON.stringify(annotations).length * count <= LIMITS.annotationText) return;
   throw new MusterError(
@@ -84,7 +103,7 @@ export const scale: Handler<'scale'> = async (context, input) => {
   const key = JSON.stringify(['scale', caller, input.pool]);
   const weight = Math.ceil(input.count / NODES_PER_WRITE);
   const answer = await core.ledger.writeTogether({ key, item: input, weight }, async (tx, inputs) =>
-    grantAll(context, tx, (await core.configs.current(tx)).config, inputs),
+    answerAll(context, tx, (await core.configs.current(tx)).config, inputs),
   );
   if (answer instanceof MusterError) throw answer;
   return answer;

@@ -26,6 +26,7 @@ export const LIMITS = {
   pageSize: 1000,
   annotations: 64,
   annotationText: 64_000_000,
+  pageAnnotationText: 16_000_000,
   taskGroups: 20_000,
 } as const;
 

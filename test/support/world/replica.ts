@@ -59,6 +59,7 @@ export class Replica {
       dialect: database.driver.dialect,
       exclusive: database.exclusive,
       read: (fn) => guarded(() => database.driver.read(fn)),
+      writeAside: (fn) => guarded(() => database.driver.writeAside(fn)),
       transact: (fn) =>
         guarded(async () => {
           const { mishap } = this;

@@ -1,8 +1,8 @@
 import { type Timestamp, timestampMs } from '@bufbuild/protobuf/wkt';
 import type { Pod } from '../../../api/grpc/gen/clusterautoscaler/externalgrpc_pb.js';
-import type { Option } from '../../../fleet/pool-state.js';
 import { MusterError } from '../../../model/errors.js';
 import { parseQuantity } from '../../../model/units.js';
+import type { Option } from '../../../service/host.js';
 import { type Labels, MARKET_LABEL, TYPE_LABEL } from '../labels.js';
 import { isGpuResource } from './template.js';
 
@@ -26,8 +26,8 @@ export function machinePrice(options: readonly Option[], labels: Labels): number
   const named = options.find(
     ({ machine }) => machine.type === labels[TYPE_LABEL] && machine.market === (labels[MARKET_LABEL] ?? machine.market),
   );
-  const { offer, machine } = named ?? (options[0] as Option);
-  if (offer.costPerHour !== undefined) return offer.costPerHour;
+  const { spec, machine } = named ?? (options[0] as Option);
+  if (spec.costPerHour !== undefined) return spec.costPerHour;
   throw new MusterError('wrong_state', `The price of ${machine.key} is not known: set its costPerHour`);
 }
 
@@ -41,9 +41,9 @@ export function podPrice(options: readonly Option[], pod: Pod | undefined): numb
     memory: total((name) => name === 'memory') / 2 ** 20,
     gpu: total(isGpuResource),
   };
-  const prices = options.flatMap(({ offer }) => {
-    const shares = (['cpu', 'memory', 'gpu'] as const).map((key) => needs[key] && needs[key] / (offer[key] ?? 0));
-    const price = (offer.costPerHour ?? Number.NaN) * Math.max(...shares);
+  const prices = options.flatMap(({ spec }) => {
+    const shares = (['cpu', 'memory', 'gpu'] as const).map((key) => needs[key] && needs[key] / (spec[key] ?? 0));
+    const price = (spec.costPerHour ?? Number.NaN) * Math.max(...shares);
     return Number.isFinite(price) ? [price] : [];
   });
   if (prices.length) return Math.min(...prices);

@@ -29,11 +29,11 @@ function isTrusted(socket: Socket): boolean {
 export async function serveAutoscaler(context: ApiContext): Promise<{ close(): Promise<void> } | undefined> {
   const { muster, reporter, metrics, limits } = context;
   const { log } = context.logger;
-  const active = muster.core.configs.latest;
+  const active = muster.host.configs.latest;
   const address = settingsOf(active.config)?.autoscaler?.listen;
   if (!address) return undefined;
   const certificates = certificatesOf(active);
-  const directory = new Directory(muster.core);
+  const directory = new Directory(muster.host);
 
   const reportFailures: Interceptor = (next) => (request) =>
     next(request).catch((error: unknown) => {

@@ -1,15 +1,15 @@
 import type { MessageInitShape } from '@bufbuild/protobuf';
 import type { NodeSchema } from '../../../api/grpc/gen/clusterautoscaler/externalgrpc_pb.js';
 import type { Config } from '../../../config/types.js';
-import type { PoolState } from '../../../fleet/pool-state.js';
 import { MusterError } from '../../../model/errors.js';
+import type { PoolState } from '../../../service/host.js';
 import { hardwareLabels, type Labels, poolLabels } from '../labels.js';
 import { poolSettingsOf } from '../settings.js';
 
 export const isGpuResource = (name: string): boolean => name.endsWith('/gpu');
 
 function sharedLabels(config: Config, { pool, options }: PoolState): Labels {
-  const [first = {}, ...rest] = options.map(({ machine, offer }) => hardwareLabels(config, pool, machine, offer));
+  const [first = {}, ...rest] = options.map(({ machine, spec }) => hardwareLabels(config, pool, machine, spec));
   return Object.fromEntries(Object.entries(first).filter(([key, value]) => rest.every((each) => each[key] === value)));
 }
 
@@ -18,7 +18,7 @@ function resources(
   less = { cpu: 0, memory: 0, disk: 0 },
 ): Record<string, { text: string }> {
   const least = (resource: 'cpu' | 'memory' | 'gpu' | 'disk'): number =>
-    Math.min(...options.map(({ offer }) => offer[resource] ?? 0));
+    Math.min(...options.map(({ spec }) => spec[resource] ?? 0));
   const left = (resource: keyof typeof less, scale = 1): number =>
     Math.max(0, Math.round((least(resource) - less[resource]) * scale));
   const { maxPods, resources: own } = poolSettingsOf(pool);
@@ -35,7 +35,7 @@ function resources(
 /** What a pod can count on, whichever of the pool's machines a new node turns out to be. */
 export function templateOf(config: Config, state: PoolState): MessageInitShape<typeof NodeSchema> {
   const { pool, options } = state;
-  const unsized = options.find(({ offer }) => offer.cpu === undefined || offer.memory === undefined);
+  const unsized = options.find(({ spec }) => spec.cpu === undefined || spec.memory === undefined);
   // UNIMPLEMENTED makes the autoscaler pass over this group. Any other error would stop it for all groups.
   if (unsized) {
     throw new MusterError('unsupported', `The size of ${unsized.machine.key} is not known: set its cpu and memory`);

@@ -2,9 +2,9 @@ import { type IncomingMessage, request as plainRequest } from 'node:http';
 import { type RequestOptions, request as secureRequest } from 'node:https';
 import { text as readText } from 'node:stream/consumers';
 import type { KubeConfig } from '@kubernetes/client-node';
-import type { Core } from '../../../fleet/core.js';
 import { messageOf } from '../../../model/errors.js';
 import { proxyAgent } from '../../../runtime/proxy.js';
+import type { Host } from '../../../service/host.js';
 
 const PAGE_SIZE = 500;
 const WATCH_SECONDS = 60;
@@ -46,7 +46,7 @@ function refusal(status: number, body: string): KubeError {
 export class KubeClient {
   constructor(
     private readonly kubeConfig: KubeConfig,
-    private readonly core: Core,
+    private readonly host: Host,
     readonly signal: AbortSignal,
   ) {}
 
@@ -98,7 +98,7 @@ export class KubeClient {
     extraMs: number,
     read: (response: IncomingMessage) => Promise<T>,
   ): Promise<T> {
-    const { clock, configs } = this.core;
+    const { clock, configs } = this.host;
     this.signal.throwIfAborted();
     const type = method === 'PATCH' ? 'application/merge-patch+json' : 'application/json';
     const payload = body ? JSON.stringify(body) : '';

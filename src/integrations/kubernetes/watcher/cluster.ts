@@ -1,6 +1,7 @@
 import { setMaxListeners } from 'node:events';
 import type { KubeConfig, V1Node, V1Pod } from '@kubernetes/client-node';
-import type { Core } from '../../../fleet/core.js';
+import { reasonOf } from '../../../model/node.js';
+import type { Host } from '../../../service/host.js';
 import { endedNodes, keyOf } from '../identity.js';
 import type { Labels } from '../labels.js';
 import { KubeClient } from './client.js';
@@ -31,14 +32,14 @@ export class Cluster {
 
   constructor(
     kubeConfig: KubeConfig,
-    private readonly core: Core,
+    private readonly host: Host,
     onChange: () => void,
   ) {
     setMaxListeners(0, this.#stop.signal);
-    this.client = new KubeClient(kubeConfig, core, this.#stop.signal);
+    this.client = new KubeClient(kubeConfig, host, this.#stop.signal);
     const placed = { fieldSelector: `spec.nodeName!=,${UNFINISHED}` };
-    this.nodes = new Mirror({ path: NODES, query: {}, keep: toKubeNode }, this.client, core.clock, onChange);
-    this.pods = new Mirror({ path: PODS, query: placed, keep: toKubePod }, this.client, core.clock, onChange);
+    this.nodes = new Mirror({ path: NODES, query: {}, keep: toKubeNode }, this.client, host.clock, onChange);
+    this.pods = new Mirror({ path: PODS, query: placed, keep: toKubePod }, this.client, host.clock, onChange);
   }
 
   get current(): boolean {
@@ -71,16 +72,18 @@ export class Cluster {
 
   /** Those of the Nodes whose instance was ours, and is confirmed gone. */
   async leftBehind(strangers: readonly KubeNode[]): Promise<KubeNode[]> {
-    const now = this.core.clock.elapsed();
+    const now = this.host.clock.elapsed();
     const checkedAt = (kube: KubeNode): number => this.#foreign.get(kube.uid) ?? -Infinity;
     const isDue = (kube: KubeNode): boolean => now - checkedAt(kube) > RECHECK_STRANGERS_MS;
     const named = strangers.filter((kube) => kube.providerId !== '');
     const keys = named.filter(isDue).map((kube) => keyOf(kube.providerId));
-    const ended = await this.core.ledger.read((db) => endedNodes(db, keys));
+    const ended = await this.host.read((view) => endedNodes(view, keys));
     const isLeft = (kube: KubeNode): boolean => {
       const node = ended.get(keyOf(kube.providerId));
       // A forgotten instance may still run, and a host that was given back may have joined again.
-      return !!node && node.reason !== 'forgotten' && kube.createdAt <= (node.endedAt ?? 0) + CLOCK_SKEW_MS;
+      return (
+        node?.phase === 'terminated' && reasonOf(node) !== 'forgotten' && kube.createdAt <= node.endedAt + CLOCK_SKEW_MS
+      );
     };
     const foreign = named.filter((kube) => !isLeft(kube));
     this.#foreign = new Map(foreign.map((kube) => [kube.uid, isDue(kube) ? now : checkedAt(kube)]));

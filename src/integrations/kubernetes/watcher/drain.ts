@@ -1,8 +1,7 @@
 import type { V1Node } from '@kubernetes/client-node';
-import { KUBERNETES_CLAIM, removeClaim } from '../../../fleet/busy.js';
-import type { Pauses } from '../../../fleet/pauses.js';
+import { reasonOf } from '../../../model/node.js';
 import { REASONS } from '../../../model/states.js';
-import type { Duty } from '../../../reconcile/duty.js';
+import type { LeasedHost, Pauses } from '../../../service/host.js';
 import { KEY, poolSettingsOf } from '../settings.js';
 import { hasStatus, type KubeClient } from './client.js';
 import { isWork, type KubeNode, type KubePod, PODS, pathOf, toKubeNode, toKubePod, UNFINISHED } from './objects.js';
@@ -23,7 +22,7 @@ export interface Progress {
 
 /** An eviction ends work, so by default it takes a caller's word or the cloud's notice. */
 function mayEvict({ pool, node }: Pair, pauses: Pauses): boolean {
-  const { reason } = node;
+  const reason = reasonOf(node);
   if (reason === null || reason === 'idle') return false;
   if (reason === 'preempted' || REASONS[reason].asked) return true;
   return poolSettingsOf(pool).evict === 'always' && !pauses.covers(node);
@@ -52,7 +51,7 @@ async function evict(client: KubeClient, { namespace, name, uid }: KubePod): Pro
 async function evictAll(client: KubeClient, { node, work }: Pair): Promise<string | undefined> {
   let obstacle: string | undefined;
   for (const pod of work.filter(({ goneBy }) => goneBy === undefined)) {
-    const stays = pod.pinned && node.reason !== 'preempted';
+    const stays = pod.pinned && reasonOf(node) !== 'preempted';
     const why = stays ? `${pod.namespace}/${pod.name} is marked as not safe to evict` : await evict(client, pod);
     obstacle ??= why;
   }
@@ -66,26 +65,26 @@ async function isEmpty(client: KubeClient, kube: KubeNode, now: number): Promise
   return fresh.uid === kube.uid && fresh.unschedulable && !items.some((pod) => isWork(pod, fresh, now));
 }
 
-export function release(duty: Duty, { node: seen }: Pair): Promise<unknown> {
-  return duty.write(async (tx) => {
-    const node = await unmoved(tx, seen);
-    return node && removeClaim(tx, node, KUBERNETES_CLAIM, KEY);
+export function release(host: LeasedHost, { node: seen }: Pair): Promise<unknown> {
+  return host.write(async (edit) => {
+    const node = await unmoved(edit, seen);
+    return node && edit.release(node, KEY);
   });
 }
 
 /** Takes a cordoned node one step toward empty, and releases its claim when it is. */
 export async function advanceDrain(
-  { duty, client, pauses }: { duty: Duty; client: KubeClient; pauses: Pauses },
+  { host, client, pauses }: { host: LeasedHost; client: KubeClient; pauses: Pauses },
   pair: Pair,
   kube: KubeNode,
   progress: Progress,
 ): Promise<void> {
-  const { clock } = duty.core;
+  const { clock } = host;
   progress.cordonedAt ??= clock.elapsed();
   if (pair.work.length === 0) {
     progress.obstacle = undefined;
     const settled = clock.elapsed() >= progress.cordonedAt + SETTLE_MS;
-    if (settled && (await isEmpty(client, kube, clock.now()))) await release(duty, pair);
+    if (settled && (await isEmpty(client, kube, clock.now()))) await release(host, pair);
   } else if (mayEvict(pair, pauses) && clock.elapsed() >= (progress.evictAt ?? 0)) {
     progress.obstacle = await evictAll(client, pair);
     progress.evictAt = clock.elapsed() + EVICT_AGAIN_MS;

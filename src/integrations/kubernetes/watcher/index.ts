@@ -1,17 +1,10 @@
-import type { CatalogEntry } from '../../../clouds/provider.js';
 import type { Config } from '../../../config/types.js';
-import { KUBERNETES_CLAIM } from '../../../fleet/busy.js';
-import type { Active } from '../../../fleet/configs.js';
-import { Pauses } from '../../../fleet/pauses.js';
-import { readPoolState } from '../../../fleet/pool-state.js';
-import { claimNames } from '../../../ledger/claims.js';
-import type { Node } from '../../../ledger/schema.js';
-import type { Db } from '../../../ledger/sql.js';
 import { messageOf } from '../../../model/errors.js';
+import { reasonOf, stateOf } from '../../../model/node.js';
+import { isSameProduct } from '../../../model/offering.js';
 import { REASONS } from '../../../model/states.js';
-import type { Duty } from '../../../reconcile/duty.js';
 import { NEVER, type Reconciler } from '../../../runtime/loop.js';
-import { liveNodes } from '../identity.js';
+import type { Active, LeasedHost, Member, Option, Pauses, View } from '../../../service/host.js';
 import { hardwareLabels, poolLabels } from '../labels.js';
 import { KEY, type Settings, settingsOf, watchesCluster } from '../settings.js';
 import { hasStatus } from './client.js';
@@ -29,26 +22,22 @@ const AFTER_FAILURE_MS = 5000;
 
 interface Fleet {
   config: Config;
-  nodes: Node[];
+  nodes: Member[];
   /** The ids of those that have our claim. */
   claimed: Set<string>;
-  /** By `pool machine`. */
-  offers: Map<string, CatalogEntry>;
+  options: Option[];
   pauses: Pauses;
 }
 
-async function readFleet(db: Db, config: Config, now: number): Promise<Fleet> {
-  const nodes = await liveNodes(db);
-  const claims = [...(await claimNames(db, nodes))].filter(([, names]) => names.includes(KUBERNETES_CLAIM));
-  const offers = new Map<string, CatalogEntry>();
-  for (const pool of config.pools.values()) {
-    const { options } = await readPoolState(db, config, pool, now);
-    for (const { machine, offer } of options) offers.set(`${pool.name} ${machine.key}`, offer);
-  }
-  return { config, nodes, claimed: new Set(claims.map(([id]) => id)), offers, pauses: await Pauses.read(db) };
+async function readFleet(view: View, config: Config): Promise<Fleet> {
+  const nodes = await view.liveNodes();
+  const claims = [...(await view.claimsOn(nodes))].filter(([, names]) => names.includes(KEY));
+  const options: Option[] = [];
+  for (const pool of view.config.pools.values()) options.push(...(await view.pool(pool)).options);
+  return { config, nodes, claimed: new Set(claims.map(([id]) => id)), options, pauses: await view.pauses() };
 }
 
-const drainOf = ({ node }: Pair): string => `${node.id} ${node.drain}`;
+const drainOf = ({ node }: Pair): string => `${node.id} ${node.run?.drains}`;
 
 /** Keeps our nodes and the cluster's Nodes in step. */
 export class Watcher implements Reconciler {
@@ -60,35 +49,35 @@ export class Watcher implements Reconciler {
   /** By Node: its last change failed, and is not tried again before this. */
   #failures = new Map<string, { message: string; until: number }>();
 
-  constructor(private readonly duty: Duty) {
-    duty.signal.addEventListener('abort', () => void this.#disconnect());
+  constructor(private readonly host: LeasedHost) {
+    host.signal.addEventListener('abort', () => void this.#disconnect());
   }
 
   async pass(): Promise<number> {
-    const { duty } = this;
-    const { ledger, configs, clock } = duty.core;
-    const active = await ledger.read((db) => configs.current(db));
+    const { host } = this;
+    const { clock } = host;
+    const active = await host.read((view) => view.active);
     const settings = settingsOf(active.config);
     if (!watchesCluster(settings)) return this.#retire().then(() => NEVER);
     const cluster = await this.#connect(active, settings).catch(messageOf);
-    const fleet = await ledger.read((db) => readFleet(db, active.config, clock.now()));
+    const fleet = await host.read((view) => readFleet(view, active.config));
     const { config, nodes, claimed } = fleet;
 
     if (typeof cluster === 'string' || !cluster.current) {
       const fault = typeof cluster === 'string' ? cluster : cluster.fault;
       if (fault === undefined) return NEVER;
-      await recordStanding(duty, pairUp(config, nodes, [], [], clock.now()).pairs, claimed);
-      await publish(duty, [unreachable(fault)]);
+      await recordStanding(host, pairUp(config, nodes, [], [], clock.now()).pairs, claimed);
+      await publish(host, [unreachable(fault)]);
       return NEVER;
     }
 
     const kubeNodes = [...cluster.nodes.items.values()];
     const { pairs, strangers } = pairUp(config, nodes, kubeNodes, cluster.pods.items.values(), clock.now());
     const draining = pairs.filter(
-      ({ pool, node }) => node.state === 'draining' && pool.busyFrom === KEY && claimed.has(node.id),
+      ({ pool, node }) => stateOf(node) === 'draining' && pool.busyFrom === KEY && claimed.has(node.id),
     );
     this.#drains = new Map(draining.map(drainOf).map((key) => [key, this.#drains.get(key) ?? {}]));
-    await recordStanding(duty, pairs, claimed);
+    await recordStanding(host, pairs, claimed);
 
     const jobs = new Map<string, () => Promise<unknown>>();
     for (const pair of pairs) if (pair.kube) jobs.set(pair.kube.uid, () => this.#tend(cluster, fleet, pair));
@@ -98,7 +87,7 @@ export class Watcher implements Reconciler {
 
     const findings = poolFindings(config, pairs, (pair) => this.#drains.get(drainOf(pair))?.obstacle, clock.now());
     const [failure] = [...this.#failures.values()].map(({ message }) => message).sort();
-    await publish(duty, failure === undefined ? findings : [...findings, refused(failure)]);
+    await publish(host, failure === undefined ? findings : [...findings, refused(failure)]);
     if (draining.some(({ kube }) => kube)) return clock.now() + WHILE_DRAINING_MS;
     return failure === undefined ? NEVER : clock.now() + AFTER_FAILURE_MS;
   }
@@ -110,8 +99,8 @@ export class Watcher implements Reconciler {
   async #connect(active: Active, settings: Settings): Promise<Cluster> {
     if (this.#connection?.active === active) return this.#connection.cluster;
     await this.#disconnect();
-    const { core, wake } = this.duty;
-    const cluster = new Cluster(await loadKubeConfig(core, active, settings), core, () => wake(KEY));
+    const { host } = this;
+    const cluster = new Cluster(await loadKubeConfig(host, active, settings), host, () => host.wake(KEY));
     this.#connection = { active, cluster };
     return cluster;
   }
@@ -124,37 +113,42 @@ export class Watcher implements Reconciler {
 
   async #retire(): Promise<void> {
     await this.#disconnect();
-    await publish(this.duty, []);
+    await publish(this.host, []);
   }
 
-  async #tend(cluster: Cluster, { config, offers, pauses }: Fleet, pair: Pair): Promise<void> {
+  async #tend(cluster: Cluster, { config, options, pauses }: Fleet, pair: Pair): Promise<void> {
     const { pool, node, kube } = pair;
     if (!kube) return;
-    const hardware = hardwareLabels(config, pool, node, offers.get(`${pool.name} ${node.machine}`));
+    const option = options.find((each) => each.pool === pool.name && isSameProduct(each, node));
+    const hardware = hardwareLabels(config, pool, { ...node, zone: node.instance?.zone }, option?.spec);
     const labels = { ...hardware, ...kube.labels, ...poolLabels(pool) };
-    await cluster.shape(kube, labels, node.state === 'draining' || node.state === 'terminating');
+    await cluster.shape(kube, labels, stateOf(node) === 'draining' || stateOf(node) === 'terminating');
     const progress = this.#drains.get(drainOf(pair));
     if (!progress) return;
     if (kube.unschedulable)
-      await advanceDrain({ duty: this.duty, client: cluster.client, pauses }, pair, kube, progress);
+      await advanceDrain({ host: this.host, client: cluster.client, pauses }, pair, kube, progress);
     else progress.cordonedAt = undefined;
   }
 
-  /** A node without a Node may be in another cluster, so no timer takes it. One that is deleted or lost may go. */
+  /** A node without a Node may be in another cluster, so no timer takes it. One that is deleted or lost, or that never registered, may go. */
   async #releaseAbsent({ client }: Cluster, { config, nodes }: Fleet, draining: readonly Pair[]): Promise<void> {
-    const mayGo = ({ node: { reason }, kube, doubt }: Pair): boolean =>
-      !kube && !doubt && reason !== null && (REASONS[reason].asked || REASONS[reason].lost);
+    const mayGo = ({ node, kube, doubt }: Pair): boolean => {
+      const reason = reasonOf(node);
+      return (
+        !kube && !doubt && reason !== null && (REASONS[reason].asked || REASONS[reason].lost || !node.run?.registeredAt)
+      );
+    };
     const absent = new Set(draining.filter(mayGo).map(({ node }) => node));
     if (absent.size === 0) return;
     const { items } = await client.list(NODES, {}, toKubeNode);
-    for (const pair of pairUp(config, nodes, items, [], this.duty.core.clock.now()).pairs) {
-      if (absent.has(pair.node) && mayGo(pair)) await release(this.duty, pair);
+    for (const pair of pairUp(config, nodes, items, [], this.host.clock.now()).pairs) {
+      if (absent.has(pair.node) && mayGo(pair)) await release(this.host, pair);
     }
   }
 
   /** One Node's failure holds up no other. */
   async #runAll(jobs: ReadonlyMap<string, () => Promise<unknown>>): Promise<void> {
-    const { clock } = this.duty.core;
+    const { clock } = this.host;
     const before = this.#failures;
     this.#failures = new Map([...before].filter(([key, { until }]) => jobs.has(key) && until > clock.elapsed()));
     const queue = [...jobs].filter(([key]) => !this.#failures.has(key)).values();
@@ -163,7 +157,7 @@ export class Watcher implements Reconciler {
         if (!this.#connection?.cluster.current) return;
         await job().catch((error: unknown) => {
           // The Node has gone or been replaced, which the watch is about to show.
-          if (hasStatus(error, 404, 409) || this.duty.signal.aborted) return;
+          if (hasStatus(error, 404, 409) || this.host.signal.aborted) return;
           this.#failures.set(key, { message: messageOf(error), until: clock.elapsed() + AFTER_FAILURE_MS });
         });
       }

@@ -2,11 +2,10 @@ import { dirname } from 'node:path';
 import type { KubeConfig } from '@kubernetes/client-node';
 import { resolvePath } from '../../../config/paths.js';
 import { Secret } from '../../../config/secret.js';
-import type { Active } from '../../../fleet/configs.js';
-import type { Core } from '../../../fleet/core.js';
+import type { Active, Host } from '../../../service/host.js';
 import type { Settings } from '../settings.js';
 
-export async function loadKubeConfig(core: Core, { config, secrets }: Active, settings: Settings): Promise<KubeConfig> {
+export async function loadKubeConfig(host: Host, { config, secrets }: Active, settings: Settings): Promise<KubeConfig> {
   const kubeConfig = new (await import('@kubernetes/client-node')).KubeConfig();
   const { kubeconfig, context } = settings;
   if (!kubeconfig) {
@@ -21,7 +20,7 @@ export async function loadKubeConfig(core: Core, { config, secrets }: Active, se
     throw new Error('kubernetes.kubeconfig does not hold a valid kubeconfig');
   }
   const credentials = kubeConfig.users.flatMap(({ token, password, keyData }) => [token, password, keyData]);
-  core.configs.remember(credentials.flatMap((value) => (value ? [new Secret(String(value))] : [])));
+  host.configs.remember(credentials.flatMap((value) => (value ? [new Secret(String(value))] : [])));
   const { baseDir } = config;
   kubeConfig.makePathsAbsolute(kubeconfig.kind === 'file' ? dirname(resolvePath(baseDir, kubeconfig.from)) : baseDir);
   if (context) kubeConfig.setCurrentContext(context);

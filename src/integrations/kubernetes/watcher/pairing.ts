@@ -1,12 +1,12 @@
 import type { Config, Pool } from '../../../config/types.js';
-import type { Node } from '../../../ledger/schema.js';
+import type { Member } from '../../../service/host.js';
 import { keyOf, keysOf } from '../identity.js';
 import { isWork, type KubeNode, type KubePod } from './objects.js';
 
 /** One of our nodes, and what the cluster shows of it. */
 export interface Pair {
   pool: Pool;
-  node: Node;
+  node: Member;
   /** Its one Node, which is no other node's. */
   kube?: KubeNode;
   work: KubePod[];
@@ -27,7 +27,7 @@ function groupBy<T>(items: Iterable<T>, keys: (item: T) => string[]): Map<string
 /** Matches by provider id, one to one. `strangers` are the Nodes that no live node has the id of. */
 export function pairUp(
   config: Config,
-  nodes: readonly Node[],
+  nodes: readonly Member[],
   kubeNodes: readonly KubeNode[],
   pods: Iterable<KubePod>,
   now: number,
@@ -38,25 +38,25 @@ export function pairUp(
   const strangers = kubeNodes.filter((kube) => !ours.has(keyOf(kube.providerId)));
   const lookalikes = groupBy(strangers, (kube) => [kube.name, ...kube.addresses]);
 
-  function match(node: Node): Omit<Pair, 'pool' | 'node'> {
+  function match(node: Member): Omit<Pair, 'pool' | 'node'> {
     const found = keysOf(node).flatMap((key) => theirs.get(key) ?? []);
     const [kube] = found;
     if (!kube) {
-      const [alike] = lookalikes.get(node.name) ?? lookalikes.get(node.address ?? '') ?? [];
+      const [alike] = lookalikes.get(node.name) ?? lookalikes.get(node.instance?.address ?? '') ?? [];
       const id = alike?.providerId ? `the provider id ${alike.providerId}` : 'no provider id';
       return { work: [], doubt: alike && `the Node ${alike.name} has its name or address, but ${id}` };
     }
     if (found.length > 1) {
       return { work: [], doubt: `the Nodes ${found.map(({ name }) => name).join(' and ')} share its provider id` };
     }
-    const rival = ours.get(keyOf(kube.providerId))?.find((other) => other !== node && other.state !== 'terminating');
+    const rival = ours.get(keyOf(kube.providerId))?.find((other) => other !== node && other.phase !== 'terminating');
     if (rival) return { work: [], doubt: `${rival.name} has the same provider id` };
     return { kube, work: (podsOn.get(kube.name) ?? []).filter((pod) => isWork(pod, kube, now)) };
   }
 
   const pairs = nodes.flatMap((node) => {
     const pool = config.pools.get(node.pool);
-    return pool && node.bucket !== 'waiting' ? [{ pool, node, ...match(node) }] : [];
+    return pool && node.phase !== 'waiting' ? [{ pool, node, ...match(node) }] : [];
   });
   return { pairs, strangers };
 }

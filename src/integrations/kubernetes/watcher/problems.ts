@@ -1,10 +1,6 @@
 import type { Config } from '../../../config/types.js';
-import { KUBERNETES_UNREACHABLE } from '../../../fleet/busy.js';
-import { storable } from '../../../fleet/core.js';
-import { allProblems, type ProblemText } from '../../../ledger/problems.js';
 import type { Scope } from '../../../model/caps.js';
-import type { Duty } from '../../../reconcile/duty.js';
-import { report } from '../../../reconcile/site.js';
+import type { LeasedHost, ProblemText } from '../../../service/host.js';
 import { KEY } from '../settings.js';
 import type { Pair } from './pairing.js';
 
@@ -20,7 +16,8 @@ export interface Finding extends ProblemText {
 export function unreachable(cause: string): Finding {
   return {
     scope: 'all',
-    code: KUBERNETES_UNREACHABLE,
+    // While this stands, no registration times out in a pool with `registerOn: kubernetes`.
+    code: 'kubernetes_unreachable',
     message: `Kubernetes can't be watched, so its nodes count as busy: ${cause}`,
     remedy: "Check the API server, the kubeconfig and Muster's ClusterRole. Muster tries again by itself.",
   };
@@ -36,8 +33,8 @@ export function refused(cause: string): Finding {
 }
 
 function mismatch({ pool, node, kube, doubt }: Pair, now: number): string | undefined {
-  if (kube || node.state === 'terminating' || ![pool.busyFrom, pool.registerOn].includes(KEY)) return undefined;
-  const overdue = now > (node.registeredAt ?? now) + JOIN_GRACE_MS;
+  if (kube || node.phase === 'terminating' || ![pool.busyFrom, pool.registerOn].includes(KEY)) return undefined;
+  const overdue = now > (node.run?.registeredAt ?? now) + JOIN_GRACE_MS;
   return doubt ?? (overdue ? 'no Node has its provider id' : undefined);
 }
 
@@ -73,12 +70,12 @@ export function poolFindings(
 }
 
 /** Raises these problems, and clears the watcher's others. */
-export async function publish(duty: Duty, findings: readonly Finding[]): Promise<void> {
+export async function publish(host: LeasedHost, findings: readonly Finding[]): Promise<void> {
   for (const { scope, code, message, remedy } of findings) {
-    await report(duty, scope, code, { message: storable(duty.core, message), remedy });
+    await host.report(scope, code, { message: host.storable(message), remedy });
   }
-  for (const { scope, code } of await duty.core.ledger.read((db) => allProblems(db))) {
+  for (const { scope, code } of await host.read((view) => view.problems())) {
     const stands = findings.some((finding) => finding.scope === scope && finding.code === code);
-    if (code.startsWith(`${KEY}_`) && !stands) await report(duty, scope as Scope, code, undefined);
+    if (code.startsWith(`${KEY}_`) && !stands) await host.report(scope as Scope, code, undefined);
   }
 }

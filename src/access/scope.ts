@@ -1,0 +1,52 @@
+import type { Config, Pool } from '../config/types.js';
+import { MusterError } from '../model/errors.js';
+import { ROLES, type Role } from '../model/states.js';
+
+export interface Caller {
+  name: string;
+  role: Role;
+  /** The only pools that it may see or change. */
+  pools?: readonly string[];
+  /** Set by an integration, which may size the pools that it owns. */
+  integration?: string;
+}
+
+export function requireRole(caller: Caller, role: Role): void {
+  if (ROLES.indexOf(caller.role) >= ROLES.indexOf(role)) return;
+  throw new MusterError('forbidden', `This needs the role ${role}, and the token ${caller.name} has ${caller.role}`);
+}
+
+export function mayUse(caller: Caller, pool: string): boolean {
+  return caller.pools?.includes(pool) ?? true;
+}
+
+export function requireAccess(caller: Caller, pool: string): void {
+  if (!mayUse(caller, pool))
+    throw new MusterError('forbidden', `The token ${caller.name} may not use the pool ${pool}`);
+}
+
+export function requireEveryPool(caller: Caller): void {
+  if (caller.pools)
+    throw new MusterError('forbidden', `The token ${caller.name} is limited to some pools, and this concerns all`);
+}
+
+export function poolFor(caller: Caller, config: Config, name: string): Pool {
+  const pool = config.pools.get(name);
+  if (pool) {
+    requireAccess(caller, name);
+    return pool;
+  }
+  const known = [...config.pools.keys()].filter((other) => mayUse(caller, other));
+  const hint = known.length ? ` The pools are: ${known.slice(0, 20).join(', ')}${known.length > 20 ? ', …' : ''}` : '';
+  throw new MusterError('pool_not_found', `There is no pool ${JSON.stringify(name)}.${hint}`);
+}
+
+export function refusalToSize(caller: Caller, { name, owner }: Pool): MusterError | undefined {
+  if (!owner || owner === caller.integration) return undefined;
+  return new MusterError('pool_owned', `The pool ${name} is sized by ${owner} alone`);
+}
+
+export function requireOwner(caller: Caller, pool: Pool): void {
+  const refusal = refusalToSize(caller, pool);
+  if (refusal) throw refusal;
+}

@@ -1,0 +1,93 @@
+import type { Config, Pool } from '../config/types.js';
+import {
+  type Allocation,
+  allocate,
+  type Cap,
+  type Room,
+  type Scope,
+  type Unit,
+  uncounted,
+  usageOf,
+  used,
+} from '../model/caps.js';
+import { departing, serving } from '../model/node.js';
+import { fromMicros, toMicros } from '../model/units.js';
+import type { Option, PoolState } from './pool-state.js';
+
+const SCALE: Record<Unit, (amount: number) => number> = {
+  nodes: (nodes) => nodes,
+  cpus: (cpus) => Math.round(cpus * 1000),
+  gpus: (gpus) => gpus,
+  cost: toMicros,
+};
+
+/** From the gate's integers back to what the configuration says. */
+export function inUserUnits(unit: Unit, amount: number): number {
+  return unit === 'cost' ? fromMicros(amount) : unit === 'cpus' ? amount / 1000 : amount;
+}
+
+/** Every cap that bears on a pool. */
+export function capsOf(config: Config, pool: Pool): Cap[] {
+  const caps: Cap[] = [];
+  const add = (path: string, scope: Scope, unit: Unit, limit: number | undefined): void => {
+    if (limit !== undefined) caps.push({ path, scope, unit, limit: SCALE[unit](limit) });
+  };
+  add(`pools.${pool.name}.maxNodes`, `pool:${pool.name}`, 'nodes', pool.maxNodes);
+  add(`pools.${pool.name}.maxCostPerHour`, `pool:${pool.name}`, 'cost', pool.maxCostPerHour);
+  add('limits.maxNodes', 'all', 'nodes', config.limits.maxNodes);
+  add('limits.maxCostPerHour', 'all', 'cost', config.limits.maxCostPerHour);
+  for (const { name, maxNodes, maxCpus, maxGpus } of new Set(pool.machines.map((machine) => machine.provisioner))) {
+    add(`provisioners.${name}.maxNodes`, `provisioner:${name}`, 'nodes', maxNodes);
+    add(`provisioners.${name}.maxCpus`, `provisioner:${name}`, 'cpus', maxCpus);
+    add(`provisioners.${name}.maxGpus`, `provisioner:${name}`, 'gpus', maxGpus);
+  }
+  return caps;
+}
+
+export interface Need {
+  count: number;
+  /** All on one machine. */
+  gang?: boolean;
+  onDemandOnly?: boolean;
+}
+
+export function optionsFor(state: PoolState, onDemandOnly: boolean | undefined): Option[] {
+  return onDemandOnly ? state.options.filter((option) => option.market === 'on-demand') : state.options;
+}
+
+/** What the gate would grant. Every way in passes here, in the write that reserves the nodes. */
+export function admit(state: PoolState, { count, gang, onDemandOnly }: Need): Allocation<Option> {
+  return allocate(state.caps, state.usage, optionsFor(state, onDemandOnly), count, gang);
+}
+
+/** As the gate will see the pool once these nodes are reserved. */
+export function withGranted(state: PoolState, { picks }: Allocation<Option>): PoolState {
+  const added = picks.map(({ candidate, nodes }) =>
+    Object.assign(usageOf(candidate, nodes), { phase: 'waiting' as const }),
+  );
+  return { ...state, usage: state.usage.concat(added) };
+}
+
+export function headroomOf(state: PoolState): Allocation<Option> {
+  return admit(state, { count: Number.MAX_SAFE_INTEGER });
+}
+
+/** The largest size that the caps allow, counting the slots of nodes on their way out, and the cap that sets it. */
+export function ceilingOf(state: PoolState): { nodes: number; limitedBy?: string } {
+  const { pool, counts } = state;
+  const { granted, limit } = headroomOf(state);
+  const nodes = serving(counts) + departing(counts) + granted;
+  return nodes >= pool.maxNodes
+    ? { nodes: pool.maxNodes, limitedBy: `pools.${pool.name}.maxNodes` }
+    : { nodes, limitedBy: limit?.cap?.path };
+}
+
+export function describeLimit({ usage }: PoolState, { cap, unknown }: Room): string {
+  if (!cap) return 'no machine fits';
+  const subject = { nodes: 'count', cpus: 'CPU count', gpus: 'GPU count', cost: 'price' }[cap.unit];
+  if (unknown === 'machine') return `${cap.path} can't be kept, because the machine's ${subject} is not known`;
+  if (unknown)
+    return `${cap.path} can't be kept, because the ${subject} of ${uncounted(cap, usage)} running node(s) is not known`;
+  const [limit, taken] = [cap.limit, used(cap, usage)].map((amount) => inUserUnits(cap.unit, amount));
+  return `${cap.path} is ${limit}, with ${taken} in use`;
+}

@@ -1,0 +1,52 @@
+import { heartbeatsOf, putHeartbeats } from '../ledger/heartbeats.js';
+import type { Ledger } from '../ledger/ledger.js';
+import type { Db } from '../ledger/sql.js';
+import type { Node } from '../model/node.js';
+import type { Cancel, Clock } from '../runtime/clock.js';
+
+const GATHER_MS = 1000;
+
+/**
+ * When each agent was last heard. Most heartbeats have no news, so they are gathered for a moment and written together,
+ * outside the write lock. A crash loses that moment's, which the next heartbeats make good.
+ */
+export class Liveness {
+  readonly #unwritten = new Map<string, number>();
+  #cancel: Cancel | undefined;
+
+  constructor(
+    private readonly ledger: Ledger,
+    private readonly clock: Clock,
+  ) {}
+
+  hear(nodeId: string): void {
+    this.#unwritten.set(nodeId, this.clock.now());
+    this.#cancel ??= this.clock.after(GATHER_MS, () => void this.flush());
+  }
+
+  /** What can't be written now goes with the next. */
+  async flush(): Promise<void> {
+    this.#cancel?.();
+    this.#cancel = undefined;
+    const times = new Map(this.#unwritten);
+    if (times.size === 0) return;
+    try {
+      await this.ledger.writeAside((db) => putHeartbeats(db, times));
+      for (const [nodeId, at] of times) if (this.#unwritten.get(nodeId) === at) this.#unwritten.delete(nodeId);
+    } catch {
+      // The callers and the loops report an outage.
+    }
+  }
+
+  /** By node, for those that have an agent. */
+  async lastHeard(db: Db, nodes: readonly Node[]): Promise<Map<string, number>> {
+    const reports = nodes.flatMap(({ id, run }) =>
+      run?.agent.reportedAt ? [[id, run.agent.reportedAt] as const] : [],
+    );
+    const written = await heartbeatsOf(
+      db,
+      reports.map(([id]) => id),
+    );
+    return new Map(reports.map(([id, at]) => [id, Math.max(at, written.get(id) ?? 0, this.#unwritten.get(id) ?? 0)]));
+  }
+}

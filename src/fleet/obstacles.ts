@@ -1,0 +1,107 @@
+// Answers "why can't this launch?", for the launcher, the planner, the integrations and the API alike.
+import { type Cap, covers, type Room, roomFor } from '../model/caps.js';
+import { type Bench, benchCovers, isBraking, type Offering } from '../model/offering.js';
+import { NEVER } from '../runtime/loop.js';
+import { type Priced, productOf } from './offerings.js';
+import type { Pauses } from './pauses.js';
+import type { PoolState } from './pool-state.js';
+
+export interface Obstacle {
+  /** `paused`, `boot_failing`, `blocked`, or the class of a cloud's error. */
+  code: string;
+  message: string;
+  /** When it ends by itself, if it does. */
+  until: number;
+}
+
+/** How an offering stands with its pool's benches. */
+export interface Standing {
+  offering: Offering;
+  /** Why it can't be launched now. */
+  obstacle?: Obstacle;
+  /** It is benched, and so is used only where nothing else will do. */
+  lastResort: boolean;
+  /** The benches that let only one node at a time be launched on it. */
+  brakes: Bench[];
+}
+
+export interface Conditions {
+  now: number;
+  pauses: Pauses;
+  benches: readonly Bench[];
+  /** The benches whose one trial node is still on its way. */
+  probing: ReadonlySet<Bench>;
+}
+
+export function standingOf(offering: Offering, { now, pauses, benches, probing }: Conditions): Standing {
+  const own = benches.filter((bench) => benchCovers(bench, offering.id));
+  const closing = own.findLast((bench) => bench.retryAt > now || probing.has(bench));
+  let obstacle: Obstacle | undefined;
+  if (pauses.scopes.includes(`provisioner:${offering.provisioner}`)) {
+    obstacle = { code: 'paused', message: `${offering.provisioner} is paused`, until: NEVER };
+  } else if (closing) {
+    const until = closing.retryAt > now ? closing.retryAt : NEVER;
+    obstacle =
+      closing.setback === 'refusal'
+        ? { code: closing.code, message: closing.message, until }
+        : { code: 'boot_failing', message: `Nodes of ${productOf(offering)} keep failing`, until };
+  }
+  const brakes = own.filter((bench) => isBraking(bench, now));
+  return { offering, obstacle, lastResort: own.some((bench) => bench.until > now), brakes };
+}
+
+/** 0 for what is open, 1 for a last resort, and 2 for what can't be launched. */
+export function tierOf({ obstacle, lastResort }: Standing): number {
+  return obstacle ? 2 : Number(lastResort);
+}
+
+/** The latest of the failures, if every offering is braked. */
+export function brakeOf({ options }: PoolState): Bench | undefined {
+  const standings = options.flatMap((option) => option.standings);
+  if (!standings.every(({ brakes }) => brakes.length)) return undefined;
+  return standings.flatMap(({ brakes }) => brakes).reduce((a, b) => (b.failedAt > a.failedAt ? b : a));
+}
+
+/** Why nothing at all can be launched in a pool for now, whatever the caps and the clouds' stock. */
+export function poolObstacle(state: PoolState): Obstacle | undefined {
+  const { pool, options, pauses, now } = state;
+  if (options.every((option) => pauses.covers(option))) {
+    return { code: 'paused', message: `The pool ${pool.name} is paused`, until: NEVER };
+  }
+  const brake = brakeOf(state);
+  const until = Math.min(
+    ...options.flatMap(({ standings }) =>
+      standings.map(({ brakes }) => Math.max(...brakes.map((each) => each.retryAt))),
+    ),
+  );
+  if (!brake || until <= now) return undefined;
+  return { code: 'boot_failing', message: `Launches are paused, since nodes keep failing. ${brake.message}`, until };
+}
+
+/** The caps that count something of a machine which the user has not set, and so comes from the catalog. */
+function capsOnCatalog(caps: readonly Cap[], priced: Priced): Cap[] {
+  const { cpu, gpu, costPerHour } = priced.machine;
+  const isSet = { nodes: true, cpus: cpu !== undefined, gpus: gpu !== undefined, cost: costPerHour !== undefined };
+  return caps.filter((cap) => covers(cap.scope, priced) && !isSet[cap.unit]);
+}
+
+/** What a node waits out where it is, since moving to another machine would not help or would be hasty. */
+export function waitFor(state: PoolState, priced: Priced): string | undefined {
+  if (state.recovering) return 'The ledger was restored, and not every provisioner has been listed';
+  if (state.pauses.covers({ pool: priced.pool })) return `The pool ${priced.pool} is paused`;
+  // A new ledger must first learn what already exists.
+  if (!state.listed.includes(priced.provisioner)) return `${priced.provisioner} has not been listed yet`;
+  const [cap] = priced.catalog === 'unasked' ? capsOnCatalog(state.caps, priced) : [];
+  return cap && `${cap.path} needs the catalog's word on ${priced.machine.key}`;
+}
+
+/** What the caps leave for launches of a machine. Other waiting nodes don't count: they exist only in the ledger. */
+export function roomToLaunch({ caps, usage }: PoolState, priced: Priced): Room {
+  const [cap] = priced.catalog === 'failed' ? capsOnCatalog(caps, priced) : [];
+  if (cap) return { nodes: 0, cap, unknown: 'machine' };
+  return roomFor(
+    caps,
+    usage.filter((row) => row.phase !== 'waiting'),
+    priced,
+  );
+}

@@ -1,0 +1,232 @@
+// What to do about a queue of waiting nodes: launch some, move them to another machine, or have them say why they wait.
+import type { Provider } from '../../clouds/provider.js';
+import { describeLimit, optionsFor } from '../../fleet/gate.js';
+import type { Action } from '../../fleet/lease.js';
+import { roomToLaunch, type Standing, tierOf, waitFor } from '../../fleet/obstacles.js';
+import { productOf } from '../../fleet/offerings.js';
+import { type Option, type PoolState, readPoolState } from '../../fleet/pool-state.js';
+import {
+  gangsLaunching,
+  nodesOfOrders,
+  type Queue,
+  waitingNodes,
+  waitingNotSaying,
+  waitingWithBooking,
+} from '../../ledger/nodes.js';
+import { type Db, EVERY_ROW } from '../../ledger/sql.js';
+import { type Allocation, allocate, covers, type Room, usageOf, used } from '../../model/caps.js';
+import type { Node } from '../../model/node.js';
+import { bookingOf, isSameProduct, UNKNOWN_SIZE } from '../../model/offering.js';
+import { BATCH } from '../../model/states.js';
+import { type Change, changeNodes } from '../../nodes/change.js';
+import { NEVER } from '../../runtime/loop.js';
+import type { Account } from '../provisioner.js';
+import { relaunch } from './outcome.js';
+
+interface Choice extends Standing {
+  option: Option;
+}
+
+export interface Batch extends Choice {
+  kind: 'launch';
+  nodes: Node[];
+  /** The members of their gang that go in later launches. */
+  rest: Node[];
+  couldHoldMore: boolean;
+}
+
+export type Decision = Batch | { kind: 'wait'; until: number } | { kind: 'change'; act: Action };
+
+const IDLE: Decision = { kind: 'wait', until: NEVER };
+
+function changing(changes: readonly Change[]): Decision | undefined {
+  return changes.length ? { kind: 'change', act: (tx) => changeNodes(tx, changes) } : undefined;
+}
+
+/** How many of these nodes can trade their booking for what the machine takes now, with no cap pushed past its limit. */
+function roomToRebook({ caps, usage }: PoolState, option: Option, nodes: readonly Node[]): Room {
+  let room: Room = { nodes: nodes.length };
+  for (const cap of caps) {
+    const { unit } = cap;
+    if (unit === 'nodes' || !covers(cap.scope, option)) continue;
+    let left = cap.limit - used(cap, usage);
+    const stop = nodes.findIndex((node) => {
+      const more = (option[unit] ?? 0) - (node[unit] ?? 0);
+      left -= more;
+      return more > 0 && left < 0;
+    });
+    if (stop >= 0 && stop < room.nodes) room = { nodes: stop, cap };
+  }
+  return room;
+}
+
+/** A queue's own bookings must not block all its nodes. They keep their slots, and pass the gate again in turn. */
+async function dropBookings(db: Db, queue: Queue): Promise<Decision | undefined> {
+  const nodes = await waitingWithBooking(db, { ...queue, limit: BATCH });
+  if (!nodes.length) return undefined;
+  const changes = nodes.map(
+    (node): Change => ({ node, event: { type: 'book', booking: { ...bookingOf(node), ...UNKNOWN_SIZE } } }),
+  );
+  // Another queue may have been waiting for this room too.
+  return { kind: 'change', act: (tx) => changeNodes(tx, changes).then(() => tx.wake('launch')) };
+}
+
+/** The gate's answer for moving as many of these nodes as can move. */
+function allocateMoves(state: PoolState, open: readonly Option[], nodes: readonly Node[]): Allocation<Option> {
+  const freed = nodes.map((node) => usageOf(node, -1));
+  const allocation = allocate(state.caps, [...state.usage, ...freed], open, nodes.length, nodes[0]?.gang);
+  const { granted } = allocation;
+  // Those that stay keep their slots, so only the slots of those that move may be counted as free.
+  return granted === 0 || granted === nodes.length ? allocation : allocateMoves(state, open, nodes.slice(0, granted));
+}
+
+/** `sample` is the whole of a gang, or else one node, which shows whether any can move without reading thousands. */
+async function fallBack(
+  db: Db,
+  state: PoolState,
+  queue: Queue,
+  sample: Node[],
+  open: readonly Option[],
+  cause: string,
+): Promise<Decision | undefined> {
+  const [head] = sample as [Node];
+  if (!allocateMoves(state, open, sample).granted) {
+    const isOwn = (row: PoolState['usage'][number]): boolean =>
+      row.phase === 'waiting' && row.pool === head.pool && row.provisioner === head.provisioner;
+    const usage = state.usage.map((row) => (isOwn(row) ? { ...row, cpus: 0, gpus: 0, cost: 0 } : row));
+    const unbooked = sample.map((node) => ({ ...node, ...UNKNOWN_SIZE }));
+    return !head.gang && allocateMoves({ ...state, usage }, open, unbooked).granted
+      ? dropBookings(db, queue)
+      : undefined;
+  }
+  const nodes = head.gang ? sample : await waitingNodes(db, { ...queue, limit: BATCH });
+  const targets = allocateMoves(state, open, nodes).picks.flatMap(({ candidate, nodes: count }) =>
+    Array<Option>(count).fill(candidate),
+  );
+  return changing(
+    targets.map((option, at) => {
+      const node = nodes[at] as Node;
+      const note = { type: 'node.rebooked', message: `${node.name} moves to ${option.machine.key}: ${cause}` };
+      return { node, event: { type: 'book', booking: option }, note };
+    }),
+  );
+}
+
+/** For nodes that can't be launched where they are. */
+async function moveOrWait(
+  db: Db,
+  state: PoolState,
+  queue: Queue,
+  sample: Node[],
+  others: readonly Option[],
+  cause: string,
+  full?: Room,
+): Promise<Decision> {
+  const open = others.filter(({ obstacle }) => !obstacle);
+  const moved = await fallBack(db, state, queue, sample, open, cause);
+  if (moved) return moved;
+  const { cap } = allocateMoves(state, open, sample).limit ?? {};
+  const message = cap && cap !== full?.cap ? `${cause}; ${cap.path} leaves no room on the other machines` : cause;
+  const unaware = await waitingNotSaying(db, { ...queue, message, limit: BATCH });
+  const ends = state.options.flatMap(({ standings }) => standings.map(({ obstacle }) => obstacle?.until ?? NEVER));
+  return (
+    changing(
+      unaware.map((node) => ({
+        node,
+        event: { type: 'wait', message },
+        note: { type: 'node.waiting', message: `${node.name} is waiting: ${message}` },
+      })),
+    ) ?? {
+      kind: 'wait',
+      until: Math.min(...ends),
+    }
+  );
+}
+
+/** Gangs take turns at a provisioner, so that two can't each hold half of its stock. */
+async function gangMayGo(
+  db: Db,
+  { provisioner, orderId }: Node,
+  members: readonly Node[],
+  begun: boolean,
+): Promise<boolean> {
+  if (members.some((node) => node.phase === 'relaunching')) return false;
+  return begun || (await gangsLaunching(db, { provisioner })).every((row) => row.orderId === orderId);
+}
+
+/** A read with `mostNodes` of 1 shows whether a write is worth making. */
+export async function decide(
+  db: Db,
+  account: Account,
+  provider: Provider | undefined,
+  queue: Queue,
+  now: number,
+  mostNodes = EVERY_ROW,
+): Promise<Decision> {
+  const { config } = account.active;
+  const pool = config.pools.get(queue.pool);
+  const [head] = await waitingNodes(db, { ...queue, limit: 1 });
+  if (!pool || head?.phase !== 'waiting') return IDLE;
+  const state = await readPoolState(db, config, pool, now);
+  const members = head.gang ? await nodesOfOrders(db, [head.orderId]) : [];
+  const sample = head.gang ? members.filter((node) => node.phase === 'waiting') : [head];
+  const { pin } = head;
+  if (head.gang && !(await gangMayGo(db, head, members, pin !== null))) return IDLE;
+
+  const usable = optionsFor(state, head.onDemandOnly);
+  const hasRoom = (option: Option): boolean => roomToLaunch(state, option).nodes >= sample.length;
+  const [choice] = usable
+    .filter((option) => isSameProduct(option, head))
+    .flatMap((option) => option.standings.map((standing): Choice => ({ ...standing, option })))
+    .filter(({ offering }) => pin === null || offering.id.endsWith(pin))
+    .sort((a, b) => Number(!hasRoom(a.option)) - Number(!hasRoom(b.option)) || tierOf(a) - tierOf(b));
+  const others = usable.filter(
+    (option) => !isSameProduct(option, head) && roomToLaunch(state, option).unknown !== 'machine',
+  );
+
+  if (pin !== null && (!choice || choice.obstacle)) {
+    // The offering was benched while the gang was half built.
+    return choice?.obstacle?.code === 'paused' ? IDLE : { kind: 'change', act: (tx) => relaunch(tx, members) };
+  }
+  if (!choice || choice.obstacle) {
+    return moveOrWait(
+      db,
+      state,
+      queue,
+      sample,
+      others,
+      choice?.obstacle?.message ?? `${productOf(head)} is no longer in the pool`,
+    );
+  }
+  const { option } = choice;
+  if (choice.lastResort && pin === null) {
+    const better = others.filter(({ tier }) => tier === 0);
+    const moved =
+      better.length && (await fallBack(db, state, queue, sample, better, `${option.machine.key} has failed lately`));
+    if (moved) return moved;
+  }
+  if (!provider || waitFor(state, option)) return IDLE;
+
+  const { limiter } = account.link;
+  const { mode, batch } = pool.bootstrap;
+  const perLaunch = mode === 'join' && batch ? provider.traits.maxBatch : 1;
+  const allowed = choice.brakes.length ? 1 : Math.max(1, Math.floor(limiter.available('instances')));
+  const limit = Math.min(perLaunch, allowed, mostNodes);
+  const waiting = head.gang || limit === 1 ? sample : await waitingNodes(db, { ...queue, limit });
+
+  // The gate again, at the size and price of this moment. Orphans or a lowered cap may have taken the room, too.
+  const [launchable, rebookable] = [roomToLaunch(state, option), roomToRebook(state, option, waiting)];
+  const room = launchable.nodes < sample.length ? launchable : rebookable;
+  if (room.nodes < sample.length) {
+    const freed = room === rebookable && pin === null && !head.gang && (await dropBookings(db, queue));
+    const cause = room.unknown
+      ? describeLimit(state, room)
+      : `${room.cap?.path} leaves no room for ${option.machine.key}`;
+    return freed || (pin === null ? moveOrWait(db, state, queue, sample, others, cause, room) : IDLE);
+  }
+  const nodes = waiting.slice(0, Math.min(perLaunch, launchable.nodes, rebookable.nodes));
+  const wait = Math.max(limiter.waitFor('launch'), limiter.waitFor('instances', nodes.length));
+  if (wait) return { kind: 'wait', until: now + wait };
+  const rest = head.gang ? waiting.slice(nodes.length) : [];
+  return { kind: 'launch', ...choice, nodes, rest, couldHoldMore: !head.gang && nodes.length < perLaunch };
+}

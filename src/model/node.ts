@@ -1,0 +1,193 @@
+import type { Booking } from './offering.js';
+import type { OrderKind } from './order.js';
+import type { NodeState, Reason } from './states.js';
+
+/** Each phase, with the state that callers see. */
+export const STATE_OF = {
+  waiting: 'pending',
+  launching: 'pending',
+  booting: 'pending',
+  relaunching: 'pending',
+  idle: 'registered',
+  busy: 'registered',
+  cordoned: 'draining',
+  leaving: 'draining',
+  kept: 'draining',
+  terminating: 'terminating',
+  terminated: 'terminated',
+} as const satisfies Record<string, NodeState>;
+export type Phase = keyof typeof STATE_OF;
+
+/** The phases in which a node fills a place of its order, from the cheapest to lose. */
+export const SERVING = ['waiting', 'launching', 'relaunching', 'booting', 'cordoned', 'idle', 'busy'] as const;
+
+/** The order that a node serves. */
+export interface Assignment {
+  orderId: string;
+  orderKind: OrderKind;
+  requester: string;
+  /** The first node of the place that it fills, if that was another. */
+  standsFor: string | null;
+}
+
+export interface Slot extends Assignment, Booking {
+  id: string;
+  name: string;
+  pool: string;
+  /** Its caller chose its name. */
+  named: boolean;
+  /** Its order's nodes are launched whole. */
+  gang: boolean;
+  onDemandOnly: boolean;
+  message: string | null;
+  /** When its phase's timer began. Null until the cloud has accepted its launch, and while idleness is not known. */
+  since: number | null;
+  createdAt: number;
+}
+
+export interface Hooks {
+  hasBusyCheck: boolean;
+  hasOnDrain: boolean;
+}
+
+/** What a node's agent was launched with, and has reported. */
+export interface Agent extends Hooks {
+  keyHash: string | null;
+  boot: 'booting' | 'ready' | 'failed' | null;
+  step: string | null;
+  /** The last lines of that step, and its exit code if it failed. */
+  output: string | null;
+  exitCode: number | null;
+  guard: string | null;
+  busy: boolean;
+  /** Of its last report that had news. Heartbeats without any are kept apart. */
+  reportedAt: number | null;
+}
+
+/** What a node has from its launch on. */
+export interface Run {
+  /** Null for an adopted node. */
+  launchId: string | null;
+  launchedAt: number | null;
+  hasInstance: boolean;
+  registeredAt: number | null;
+  drifted: boolean;
+  claims: number;
+  /** How many drains it has begun. Its agent names a drain by this number. */
+  drains: number;
+  agent: Agent;
+}
+
+/** What the agent has reported since it learned of the present drain. */
+export interface Drain {
+  idle: boolean;
+  done: boolean;
+}
+
+export interface Exit {
+  reason: Reason;
+  /** `vacant`: its order waits for a replacement. `replaced`: it has one. Null: the place is no longer this node's. */
+  place: 'vacant' | 'replaced' | null;
+}
+
+export type PhaseData =
+  /** `pin` ends the id of the offering on which its gang has begun. */
+  | { phase: 'waiting'; run: null; pin: string | null }
+  | { phase: 'launching' | 'booting' | 'relaunching' | 'idle' | 'busy'; run: Run }
+  | { phase: 'cordoned'; run: Run; drain: Drain }
+  | { phase: 'leaving' | 'kept'; run: Run; drain: Drain; exit: Exit }
+  | { phase: 'terminating'; run: Run; exit: Exit }
+  | { phase: 'terminated'; run: Run | null; exit: Exit; endedAt: number };
+
+/** One slot under the caps, from its reservation until its instance is confirmed gone. Only `step` changes it. */
+export type Node = Slot & PhaseData;
+
+export function inPhase(slot: Slot, since: number | null, data: PhaseData, message = slot.message): Node {
+  const { id, name, pool, named, gang, onDemandOnly, createdAt, orderId, orderKind, requester, standsFor } = slot;
+  const { provisioner, type, market, cpus, memory, gpus, cost } = slot;
+  // biome-ignore format: one line for each part of a slot
+  const next: Slot = {
+    id, name, pool, named, gang, onDemandOnly, message, since, createdAt,
+    orderId, orderKind, requester, standsFor,
+    provisioner, type, market, cpus, memory, gpus, cost,
+  };
+  return Object.assign(next, data);
+}
+
+export function stateOf(node: Node): NodeState {
+  return STATE_OF[node.phase];
+}
+
+export function exitOf(node: Node): Exit | undefined {
+  return 'exit' in node ? node.exit : undefined;
+}
+
+export function reasonOf(node: Node): Reason | null {
+  return node.phase === 'cordoned' ? 'drained' : (exitOf(node)?.reason ?? null);
+}
+
+export function isServing(node: Node): boolean {
+  return !('exit' in node);
+}
+
+export function hasWork({ run }: Node): boolean {
+  return run !== null && (run.claims > 0 || run.agent.busy);
+}
+
+/** No other node can stand in for one that has a name, or is in a gang. */
+export function isUnique({ named, gang }: Slot): boolean {
+  return named || gang;
+}
+
+/** A deleted node gives up its name at once, though it may drain for long. */
+export function holdsName(node: Node): boolean {
+  const reason = reasonOf(node);
+  return node.phase !== 'terminating' && node.phase !== 'terminated' && reason !== 'deleted' && reason !== 'cancelled';
+}
+
+/** The order in which a pool gives up its nodes: the lowest first. Null for one that is already on its way out. */
+export function rankOf(node: Node): number | null {
+  const phase = (SERVING as readonly Phase[]).indexOf(node.phase);
+  if (phase < 0) return null;
+  return (hasWork(node) ? 100 : 0) + phase * 4 + (isUnique(node) ? 2 : 0) + (node.run?.drifted ? 0 : 1);
+}
+
+/** What the removal of a draining node still waits for. */
+export function awaitedBy(node: Node): 'claims' | 'idle' | 'onDrain' | null {
+  if (node.phase !== 'leaving') return null;
+  const { claims, agent } = node.run;
+  if (claims) return 'claims';
+  // A node that never joined, or whose boot failed, has no agent to ask.
+  if (agent.boot === null || agent.boot === 'failed') return null;
+  if (agent.hasBusyCheck && (agent.busy || !node.drain.idle)) return 'idle';
+  return agent.hasOnDrain && !node.drain.done ? 'onDrain' : null;
+}
+
+/** A pool's slots in each phase, and those that its orphans hold. */
+export type Counts = Record<Exclude<Phase, 'terminated'> | 'orphan', number>;
+
+export function countsOf(usage: readonly { pool: string; phase: keyof Counts; nodes: number }[], pool: string): Counts {
+  // biome-ignore format: one line for each state
+  const counts: Counts = {
+    waiting: 0, launching: 0, booting: 0, relaunching: 0,
+    idle: 0, busy: 0,
+    cordoned: 0, leaving: 0, kept: 0,
+    terminating: 0,
+    orphan: 0,
+  };
+  for (const row of usage) if (row.pool === pool) counts[row.phase] += row.nodes;
+  return counts;
+}
+
+export function serving(counts: Counts): number {
+  return SERVING.reduce((sum, phase) => sum + counts[phase], 0);
+}
+
+export function pending({ waiting, launching, booting, relaunching }: Counts): number {
+  return waiting + launching + booting + relaunching;
+}
+
+/** Those that still hold a slot, and no longer serve. */
+export function departing({ leaving, kept, terminating }: Counts): number {
+  return leaving + kept + terminating;
+}

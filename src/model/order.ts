@@ -1,0 +1,107 @@
+import type { Reason } from './states.js';
+
+/** The API shows `minIdle` as a kind of `floor`, and `scale` as `owner` in a pool that has one. */
+export const STORED_KINDS = ['scale', 'size', 'floor', 'minIdle', 'alert', 'demand'] as const;
+export type OrderKind = (typeof STORED_KINDS)[number];
+
+/** Why nodes exist. Each of its `count` places is filled by one node, or waits for one. */
+export interface Order {
+  id: string;
+  kind: OrderKind;
+  pool: string;
+  /** Tells apart a pool's orders of one kind: an alert's or a demand's name. Null for `scale`. */
+  source: string | null;
+  requester: string;
+  count: number;
+  /** The nodes that serve it. While there are more than `count`, it has a surplus. */
+  filled: number;
+  /** Why it has a surplus, and on whose word. Without a cause, the surplus may wait for `idleTimeout`. */
+  cause: Reason | null;
+  causedBy: string | null;
+  expiresAt: number | null;
+  /** How long each renewal lasts. Null where the expiry is fixed. */
+  ttl: number | null;
+  /** What a `scale` asked for and was answered. */
+  requested: number | null;
+  granted: number | null;
+  limitedBy: string | null;
+  /** 1 once a `scale` has passed on a node that had not registered, so that its request is never ready. */
+  unready: 0 | 1;
+  /** Of a `size`: the floor's places that it counts on, and takes over if `minNodes` is lowered. */
+  floorShare: number;
+  createdAt: number;
+  endedAt: number | null;
+}
+
+export type OrderPatch = Partial<Omit<Order, 'id' | 'kind' | 'pool' | 'source' | 'createdAt' | 'endedAt'>>;
+
+export function newOrder(
+  { id, kind, pool, source, requester }: Pick<Order, 'id' | 'kind' | 'pool' | 'source' | 'requester'>,
+  now: number,
+): Order {
+  return {
+    id,
+    kind,
+    pool,
+    source,
+    requester,
+    count: 0,
+    filled: 0,
+    cause: null,
+    causedBy: null,
+    expiresAt: null,
+    ttl: null,
+    requested: null,
+    granted: null,
+    limitedBy: null,
+    unready: 0,
+    floorShare: 0,
+    createdAt: now,
+    endedAt: null,
+  };
+}
+
+/** Whether it wants anything. A demand may have no place of its own, and still count on the nodes of other orders. */
+export function stands({ kind, count, expiresAt, floorShare }: Order): boolean {
+  return count > 0 || floorShare > 0 || (kind === 'demand' && expiresAt !== null);
+}
+
+/** The one way to change an order. */
+export function amend(order: Order, patch: OrderPatch, now: number): Order {
+  const next = { ...order, ...patch };
+  if (next.filled <= next.count) Object.assign(next, { cause: null, causedBy: null });
+  next.endedAt = stands(next) || next.filled > 0 ? null : (order.endedAt ?? now);
+  return next;
+}
+
+/** Whether removing one of its nodes lowers its count. The others follow a rule or a source, and get a new node. */
+export function givesPlacesBack(kind: OrderKind): boolean {
+  return kind === 'scale' || kind === 'size' || kind === 'floor';
+}
+
+/** The sums over a pool's orders. */
+export interface Places extends Record<OrderKind, number> {
+  /** Places that have no node. */
+  unfilled: number;
+  /** Nodes that have no place. */
+  surplus: number;
+}
+
+/** `minNodes`, less the places that were given back while callers' orders kept the pool above it. */
+export function floorOf({ floor, scale, size }: Places, minNodes: number): number {
+  return Math.min(minNodes, Math.max(floor, minNodes - scale - size));
+}
+
+/** What callers and `minNodes` ask for between them. */
+export function baseOf(places: Places, minNodes: number): number {
+  return places.scale + places.size + floorOf(places, minNodes);
+}
+
+export function heldOf({ alert, demand }: Places): number {
+  return alert + demand;
+}
+
+/** The places that `minIdle` adds, where the other orders leave too few nodes above those in use. */
+export function sparesOf(places: Places, pool: { minNodes: number; minIdle: number }, inUse: number): number {
+  return pool.minIdle > 0 ? Math.max(0, inUse + pool.minIdle - baseOf(places, pool.minNodes) - heldOf(places)) : 0;
+}

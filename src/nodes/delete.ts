@@ -1,0 +1,100 @@
+import type { Pool } from '../config/types.js';
+import { Pauses } from '../fleet/pauses.js';
+import { appendEvents } from '../ledger/events.js';
+import type { Tx } from '../ledger/ledger.js';
+import { holderOfPlace } from '../ledger/nodes.js';
+import { type Amendment, amendOrders, orderById, ordersWithUnfilled, readPlaces } from '../ledger/orders.js';
+import { exitOf, isServing, type Node } from '../model/node.js';
+import { baseOf, type Order } from '../model/order.js';
+import { BATCH, REASONS } from '../model/states.js';
+import { type Change, changeNode, changeNodes, eventAbout } from './change.js';
+import { type Departure, retire } from './drain.js';
+
+export interface Deletion {
+  actor: string;
+  force?: boolean;
+  /** The order keeps the place. */
+  replace?: boolean;
+}
+
+const isCallers = ({ kind }: Pick<Order, 'kind'>): boolean => kind === 'scale' || kind === 'size';
+
+/** Gives back up to `most` places that wait for a node, of one batch of callers' orders. Returns how many. */
+export async function giveBackUnfilled(
+  tx: Tx,
+  pool: string,
+  most: number,
+  only = (_: Order): boolean => true,
+): Promise<number> {
+  const amendments: Amendment[] = [];
+  let left = most;
+  for (let after: number | undefined = 0; after !== undefined && left > 0 && amendments.length === 0; ) {
+    const page = await ordersWithUnfilled(tx, { pool, after, limit: BATCH });
+    after = page.at(BATCH - 1)?.seq;
+    for (const order of page.filter(isCallers).filter(only).reverse()) {
+      const places = Math.min(left, order.count - order.filled);
+      if (places > 0) amendments.push([order, { count: order.count - places }]);
+      left -= places;
+    }
+  }
+  await amendOrders(tx, amendments);
+  return most - left;
+}
+
+/** For a node that was lost or rolled: gives its place back if that is vacant, or else returns the node that fills it. */
+async function reclaimPlace(tx: Tx, node: Node): Promise<Node | undefined> {
+  const [holder] = await holderOfPlace(tx, { first: node.standsFor ?? node.id });
+  if (holder?.orderId !== node.orderId) return undefined;
+  if (isServing(holder)) return holder;
+  const order = await orderById(tx, node.orderId);
+  const change: Change = { node: holder, event: { type: 'place', place: null } };
+  await changeNodes(tx, [order && order.count > order.filled ? { ...change, places: -1 } : change]);
+  return undefined;
+}
+
+/** A caller's deletion of nodes of one pool, which may have ended already. Each gives back its place, once. */
+export async function deleteNodes(tx: Tx, pool: Pool, nodes: readonly Node[], deletion: Deletion): Promise<Node[]> {
+  const { actor, force = false, replace = false } = deletion;
+  const pauses = await Pauses.read(tx);
+  const overCap = baseOf(await readPlaces(tx, pool.name), pool.minNodes) - pool.maxNodes;
+  const place = replace ? 'keep' : 'give back';
+  const departures = new Map<string, Departure>();
+  const results = new Map<string, Node>();
+  const logged: Node[] = [];
+
+  for (let node of nodes) {
+    const exit = exitOf(node);
+    const ownsPlace = !!exit?.place && exit.reason !== 'deleted' && !replace && isCallers({ kind: node.orderKind });
+    if (ownsPlace) {
+      const standIn = await reclaimPlace(tx, node);
+      // The force was meant for the node that was named. Its replacement drains.
+      const message = `It stood in for ${node.name}, which was deleted`;
+      if (standIn && !departures.has(standIn.id))
+        departures.set(standIn.id, { node: standIn, reason: 'deleted', message, actor, place });
+      node = await changeNode(tx, node, { type: 'place', place: null });
+    }
+    results.set(node.id, node);
+    // Only a force gets a node that is already terminating past a pause.
+    const isHeld = node.phase === 'terminating' && !REASONS[node.exit.reason].asked && pauses.covers(node);
+    if (node.phase !== 'terminated')
+      departures.set(node.id, { node, reason: 'deleted', actor, force: force || isHeld, place });
+    const drains = node.phase !== 'terminating' && node.phase !== 'terminated';
+    if (ownsPlace || isHeld || (drains && (force || exit?.reason !== 'deleted'))) logged.push(node);
+  }
+
+  const how = `${force ? 'with' : 'without'} force${replace ? ', to be replaced' : ''}`;
+  const details = { force: String(force), replace: String(replace) };
+  await appendEvents(
+    tx,
+    logged.map((node) =>
+      eventAbout(node, { type: 'node.deleted', actor, message: `${actor} deleted ${node.name}, ${how}`, details }),
+    ),
+  );
+  for (const node of await retire(tx, pool, [...departures.values()])) results.set(node.id, node);
+
+  // What was asked for above a cap that has since been lowered must not bring a deleted node back.
+  const requesters = new Set(replace ? [] : nodes.filter(isServing).map((node) => node.requester));
+  if (overCap > 0 && requesters.size)
+    await giveBackUnfilled(tx, pool.name, overCap, (order) => requesters.has(order.requester));
+  return nodes.map(({ id }) => results.get(id) as Node);
+}

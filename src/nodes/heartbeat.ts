@@ -1,0 +1,136 @@
+import type { Config, Pool } from '../config/types.js';
+import { type Core, storable } from '../fleet/core.js';
+import { clearFailedBoots } from '../fleet/setbacks.js';
+import { appendEvents, type NewEvent } from '../ledger/events.js';
+import type { Tx } from '../ledger/ledger.js';
+import { nodeById, nodeByName } from '../ledger/nodes.js';
+import type { Db } from '../ledger/sql.js';
+import { MusterError } from '../model/errors.js';
+import { sha256 } from '../model/hash.js';
+import { type Agent, isServing, type Node, stateOf } from '../model/node.js';
+import { type Report, step } from '../model/node-step.js';
+import type { NodeState } from '../model/states.js';
+import { failBoot, lose, register } from './boot.js';
+import { changeNode, changeNodes, eventAbout } from './change.js';
+import { undraining } from './drain.js';
+
+/** As the agent sends it, with each `output` in base64. */
+export interface Heartbeat extends Report {
+  nodeId: string;
+  preempted?: boolean;
+  hookFailure?: { hook: string; exitCode: number; output?: string };
+}
+
+interface Sender {
+  config: Config;
+  pool: Pool;
+  node: Node;
+}
+
+async function senderOf(core: Core, db: Db, nodeId: string, key: string): Promise<Sender> {
+  const { config } = await core.configs.current(db);
+  const node = await nodeById(db, nodeId);
+  const pool = node && config.pools.get(node.pool);
+  if (node && pool && node.run?.agent.keyHash === sha256(key)) return { config, pool, node };
+  throw new MusterError('unauthenticated', 'No live node has this id and key');
+}
+
+function decoded(core: Core, base64: string | undefined): string | undefined {
+  return base64 === undefined ? undefined : storable(core, Buffer.from(base64, 'base64').toString());
+}
+
+function failureOf({ step: name, exitCode }: Agent): string {
+  return `The step ${name} failed with exit code ${exitCode}`;
+}
+
+function newsOf({ name }: Node, before: Agent, agent: Agent): NewEvent[] {
+  const { boot, step: current, exitCode } = agent;
+  const news: NewEvent[] = [];
+  if (boot !== before.boot && boot === 'ready') news.push({ type: 'node.ready', message: `${name} has booted` });
+  else if (boot !== before.boot) {
+    news.push({
+      type: 'node.boot_failed',
+      message: `${name}: ${failureOf(agent)}`,
+      details: { step: current, exitCode },
+    });
+  } else if (current !== before.step)
+    news.push({ type: 'node.step', message: `${name} runs ${current}`, details: { step: current } });
+  if (agent.guard === 'failed' && before.guard !== 'failed') {
+    news.push({ type: 'node.unguarded', message: `${name} could not set up its metadata guard` });
+  }
+  return news;
+}
+
+function registers({ pool, node }: Sender): boolean {
+  return node.phase === 'booting' && node.run.agent.boot === 'ready' && pool.registerOn === 'bootstrap';
+}
+
+/** It was only out of reach. */
+function recovers(node: Node): boolean {
+  return node.phase === 'leaving' && node.exit.reason === 'unhealthy';
+}
+
+async function record(core: Core, tx: Tx, sender: Sender, beat: Heartbeat): Promise<Node> {
+  const { config, pool } = sender;
+  const before = sender.node.run?.agent as Agent;
+  let node = await changeNode(tx, sender.node, { type: 'report', report: beat });
+  const agent = node.run?.agent as Agent;
+  const news = newsOf(node, before, agent);
+  if (beat.hookFailure) {
+    const { hook, exitCode, output } = beat.hookFailure;
+    const details = { hook: storable(core, hook), exitCode, output: decoded(core, output) };
+    const lastLine = details.output?.trim().split('\n').at(-1)?.slice(-200);
+    const message = `${node.name}: ${details.hook} failed with exit code ${exitCode}${lastLine ? `: ${lastLine}` : ''}`;
+    news.push({ type: 'node.hook_failed', message, details });
+  }
+  await appendEvents(
+    tx,
+    news.map((note) => eventAbout(node, note)),
+  );
+  if (node.phase === 'terminating' || node.phase === 'kept') return node;
+
+  if (agent.boot === 'failed' && before.boot === 'booting') {
+    await failBoot(tx, config, pool, [node], 'boot_failed', failureOf(agent));
+    return (await nodeById(tx, node.id)) ?? node;
+  }
+  if (registers({ ...sender, node })) [node = node] = await register(core, tx, [node]);
+  else if (agent.boot === 'ready' && before.boot === 'booting' && node.run?.registeredAt)
+    await clearFailedBoots(tx, node);
+
+  if (beat.preempted) {
+    if (isServing(node))
+      await lose(tx, config, pool, [node], { reason: 'preempted', message: 'The cloud gave notice' });
+  } else if (recovers(node) && (await nodeByName(tx, node.name))?.id === node.id) {
+    // A node that can't be replaced gave its place back when it was retired.
+    const places = node.phase === 'leaving' && node.exit.place === null ? 1 : undefined;
+    await changeNodes(tx, [{ ...undraining(node), places }]);
+  }
+  return (await nodeById(tx, node.id)) ?? node;
+}
+
+/** Only a heartbeat that has news is a write. One with a wrong key never is. */
+export async function heartbeat(
+  core: Core,
+  key: string,
+  sent: Heartbeat,
+): Promise<{ state: NodeState; drain: number; intervalMs: number }> {
+  const { ledger, clock, liveness } = core;
+  const seen = await ledger.read((db) => senderOf(core, db, sent.nodeId, key));
+  liveness.hear(sent.nodeId);
+  const beat = { ...sent, step: sent.step && storable(core, sent.step), output: decoded(core, sent.output) };
+  const hasNews =
+    step(seen.node, { type: 'report', report: beat }, clock.now()) !== seen.node ||
+    registers(seen) ||
+    (beat.preempted ? isServing(seen.node) : recovers(seen.node)) ||
+    beat.hookFailure !== undefined;
+  const node = hasNews
+    ? await ledger.write(async (tx) => record(core, tx, await senderOf(core, tx, sent.nodeId, key), beat))
+    : seen.node;
+
+  const state = stateOf(node);
+  const { heartbeat: interval } = seen.config.timing;
+  // A drain is over sooner when the node is asked more often.
+  return state === 'draining' || state === 'terminating'
+    ? { state, drain: node.run?.drains ?? 0, intervalMs: Math.min(interval, 5000) }
+    : { state, drain: 0, intervalMs: interval };
+}

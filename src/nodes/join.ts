@@ -1,0 +1,112 @@
+import { asCloudError } from '../clouds/errors.js';
+import type { Active } from '../fleet/configs.js';
+import type { Core } from '../fleet/core.js';
+import { instancesById } from '../ledger/instances.js';
+import { launchById } from '../ledger/launches.js';
+import { nodeById } from '../ledger/nodes.js';
+import type { Db } from '../ledger/sql.js';
+import { MusterError } from '../model/errors.js';
+import { sha256 } from '../model/hash.js';
+import type { Instance } from '../model/instance.js';
+import { type Node, type Run, stateOf } from '../model/node.js';
+import { mayBeRelaunched } from './boot.js';
+import { changeNode } from './change.js';
+
+interface Join {
+  instanceId: string;
+  key: string;
+  attestation?: string;
+}
+
+interface Welcome {
+  nodeId: string;
+  name: string;
+  zone: string;
+  setHostname: boolean;
+  credentials: Record<string, string>;
+}
+
+interface Joiner {
+  node: Node;
+  run: Run;
+  instance: Instance;
+}
+
+/** The node that this token and instance id stand for, if it may join now. */
+async function joiner(
+  db: Db,
+  { config }: Active,
+  token: string,
+  { instanceId, key }: Join,
+  now: number,
+): Promise<Joiner> {
+  const launch = await launchById(db, /^[a-z0-9]{16}(?=\.)/.exec(token)?.[0]);
+  if (!launch || launch.tokenHash !== sha256(token))
+    throw new MusterError('unauthenticated', 'The join token is not known');
+
+  const instance = (await instancesById(db, [instanceId])).findLast(({ nodeId }) => nodeId !== null);
+  const node = instance && (await nodeById(db, instance.nodeId as string));
+  if (!instance || node?.run?.launchId !== launch.id) {
+    if (launch.closedAt === null) throw new MusterError('retry_later', 'The cloud has not yet confirmed this instance');
+    throw new MusterError('forbidden', 'This instance is not of the launch that the token is for');
+  }
+  const refuse = (why: string): MusterError => new MusterError('forbidden', `${node.name} can't join: ${why}`);
+  if (node.phase === 'terminating' || node.phase === 'terminated') throw refuse(`it is ${node.phase}`);
+  if (await mayBeRelaunched(db, node)) throw new MusterError('retry_later', 'Its gang is not yet whole');
+
+  const { run } = node;
+  if (run.agent.keyHash !== null) {
+    if (run.agent.keyHash !== sha256(key)) throw refuse('this instance has already joined');
+    if (run.agent.boot !== 'booting') throw refuse('its boot has ended');
+    return { node, run, instance };
+  }
+  // A pending node's token lasts until its registration times out.
+  const expiresAt = (run.launchedAt ?? 0) + (config.pools.get(node.pool)?.registrationTimeout ?? 0);
+  if (stateOf(node) !== 'pending' && now > expiresAt) throw refuse('the token has expired');
+  return { node, run, instance };
+}
+
+/** Where a launch holds one node, its token already says who the holder is. */
+async function attest(
+  core: Core,
+  active: Active,
+  { node, run, instance }: Joiner,
+  proof: string | undefined,
+): Promise<void> {
+  const provisioner = active.config.provisioners.get(node.provisioner);
+  const isRequired = active.config.pools.get(node.pool)?.bootstrap.attestation === 'required';
+  if (!provisioner || run.agent.keyHash !== null || !isRequired) return;
+  const expected = { id: instance.id, ref: instance.ref, launch: run.launchId ?? '' };
+  try {
+    await core.clouds
+      .get(active, provisioner)
+      .call('attest', async (provider, call) => provider.attest?.(proof ?? '', expected, call));
+  } catch (thrown) {
+    const error = asCloudError(thrown);
+    const message = core.configs.scrub(`The identity of ${node.name} can't be verified: ${error.message}`);
+    core.log.warn({ node: node.id }, message);
+    throw new MusterError(error.kind === 'auth' ? 'forbidden' : 'retry_later', message);
+  }
+}
+
+export async function join(core: Core, token: string, input: Join): Promise<Welcome> {
+  // A read turns away bad tokens without taking the writer's time.
+  const seen = await core.ledger.read(async (db) => {
+    const active = await core.configs.current(db);
+    return { active, joiner: await joiner(db, active, token, input, core.clock.now()) };
+  });
+  await attest(core, seen.active, seen.joiner, input.attestation);
+
+  return core.ledger.write(async (tx) => {
+    const active = await core.configs.current(tx);
+    const { node, run, instance } = await joiner(tx, active, token, input, tx.now);
+    const note = run.agent.keyHash === null ? { type: 'node.joined', message: `${node.name} has joined` } : undefined;
+    await changeNode(tx, node, { type: 'join', keyHash: sha256(input.key) }, note);
+
+    const refs = Object.entries(active.config.pools.get(node.pool)?.bootstrap.credentials ?? {});
+    const credentials = Object.fromEntries(
+      refs.map(([name, ref]) => [name, active.secrets.get(ref).bytes().toString('base64')]),
+    );
+    return { nodeId: node.id, name: node.name, zone: instance.zone ?? '', setHostname: node.named, credentials };
+  });
+}

@@ -1,0 +1,236 @@
+// How a place gets a node: another order passes one on, a draining one is taken back, or a new one is reserved.
+import { admit } from '../fleet/gate.js';
+import type { Action } from '../fleet/lease.js';
+import type { Option, PoolState } from '../fleet/pool-state.js';
+import type { Tx } from '../ledger/ledger.js';
+import { reclaimableNodes, vacanciesOf } from '../ledger/nodes.js';
+import { amendOrders, openOrders, ordersWithUnfilled } from '../ledger/orders.js';
+import type { Db } from '../ledger/sql.js';
+import type { Allocation } from '../model/caps.js';
+import { groupBy } from '../model/lists.js';
+import {
+  type Assignment,
+  hasWork,
+  inPhase,
+  isUnique,
+  type Node,
+  reasonOf,
+  type Slot,
+  serving,
+  stateOf,
+} from '../model/node.js';
+import { bookingOf } from '../model/offering.js';
+import type { Order } from '../model/order.js';
+import { BATCH, type Reason } from '../model/states.js';
+import { type Change, changeNodes, insertNodes } from '../nodes/change.js';
+import { spareOnDemand, surplusesOf } from '../nodes/disrupt.js';
+import { undraining } from '../nodes/drain.js';
+import { type Random, serialId } from '../runtime/random.js';
+
+/** One write's worth of work on a pool, and how many nodes it changes. */
+export interface Work {
+  nodes: number;
+  act: Action;
+}
+
+export function assignmentTo({ id, kind, requester }: Order, standsFor: string | null = null): Assignment {
+  return { orderId: id, orderKind: kind, requester, standsFor };
+}
+
+export function newIdentity(random: Random, pool: string): Pick<Slot, 'id' | 'name'> {
+  const unique = serialId(random);
+  return { id: `n${unique}`, name: `${pool}-${unique.slice(-10)}` };
+}
+
+/** The nodes that the gate has granted, each for its place. They hold their slots once they are inserted. */
+export function draftNodes(
+  random: Random,
+  createdAt: number,
+  { picks }: Allocation<Option>,
+  placeAt: (index: number) => Assignment,
+  { gang = false, onDemandOnly = false, names }: { gang?: boolean; onDemandOnly?: boolean; names?: readonly string[] },
+): Node[] {
+  const drafts: Node[] = [];
+  for (const { candidate, nodes } of picks) {
+    const { pool } = candidate;
+    const shared = Object.assign(bookingOf(candidate), {
+      pool,
+      named: !!names,
+      gang,
+      onDemandOnly,
+      message: null,
+      since: null,
+      createdAt,
+    });
+    for (let made = 0; made < nodes; made++) {
+      const { id, name } = newIdentity(random, pool);
+      const slot = Object.assign(shared, placeAt(drafts.length), { id, name: names?.[drafts.length] ?? name });
+      drafts.push(inPhase(slot, null, { phase: 'waiting', run: null, pin: null }));
+    }
+  }
+  return drafts;
+}
+
+/** Turns a list of orders, one for each node to come, into places. A lost node's place is filled before a new one. */
+async function takePlaces(tx: Tx, orders: readonly Order[]): Promise<Assignment[]> {
+  const lost = new Map<string, Node[]>();
+  for (const [orderId, { length: limit }] of groupBy(orders, ({ id }) => id))
+    lost.set(orderId, await vacanciesOf(tx, { orderId, limit }));
+  await changeNodes(
+    tx,
+    [...lost.values()].flat().map((node) => ({ node, event: { type: 'place', place: 'replaced' } })),
+  );
+  return orders.map((order) => {
+    const node = lost.get(order.id)?.pop();
+    // A request's first nodes are those that stand for nothing.
+    return assignmentTo(order, node ? (node.standsFor ?? node.id) : order.kind === 'scale' ? order.id : null);
+  });
+}
+
+/** The places that wait for a node, oldest order first, as one entry for each. */
+export async function unfilledPlaces(db: Db, { pool, places }: PoolState, most = BATCH): Promise<Order[]> {
+  // Each order costs a look-up of its vacancies.
+  const orders = places.unfilled
+    ? await ordersWithUnfilled(db, { pool: pool.name, after: 0, limit: Math.min(most, BATCH / 4) })
+    : [];
+  const list: Order[] = [];
+  for (const order of orders)
+    for (let left = order.count - order.filled; left > 0 && list.length < most; left--) list.push(order);
+  return list;
+}
+
+/** Whether a node that its own order gives up, for this cause, may serve another. */
+function suits(node: Node, order: Order, cause: Reason | null): boolean {
+  const isGentle = cause !== 'ttl' && cause !== 'cancelled';
+  if (isUnique(node)) return order.kind === 'floor' && isGentle && stateOf(node) !== 'pending';
+  const isInUse = hasWork(node) || node.phase === 'cordoned';
+  return order.kind === 'scale' ? !isInUse && !node.run?.drifted : !isInUse || isGentle;
+}
+
+export interface Match {
+  node: Node;
+  order: Order;
+  /** The order that it leaves shrinks by one. */
+  givesBack?: boolean;
+}
+
+/** Takes out of `unfilled` the first place that suits the node. */
+export function matchPlace(unfilled: Order[], node: Node, cause: Reason | null): Order | undefined {
+  const at = unfilled.findIndex((order) => order.id !== node.orderId && suits(node, order, cause));
+  return at < 0 ? undefined : unfilled.splice(at, 1)[0];
+}
+
+function nameOf({ id, kind, requester }: Order): string {
+  return `the ${kind === 'minIdle' ? 'floor' : kind} order ${id} of ${requester}`;
+}
+
+export async function pass(tx: Tx, matches: readonly Match[]): Promise<void> {
+  const places = await takePlaces(
+    tx,
+    matches.map(({ order }) => order),
+  );
+  const changes = matches.map(
+    ({ node, order, givesBack }, at): Change => ({
+      node,
+      event: { type: 'pass', to: places[at] as Assignment },
+      note: {
+        type: 'node.passed',
+        message: `${node.name} now serves ${nameOf(order)}`,
+        details: { from: node.orderId, to: order.id },
+      },
+      places: givesBack ? -1 : undefined,
+    }),
+  );
+  await changeNodes(tx, changes);
+}
+
+/** One order's surplus fills another's places, the most valuable node first. */
+export async function passSurplus(db: Db, state: PoolState): Promise<Work | undefined> {
+  const unfilled = state.places.surplus ? await unfilledPlaces(db, state) : [];
+  if (!unfilled.length) return undefined;
+  for await (const { nodes, cause } of surplusesOf(db, state)) {
+    const matches = nodes.toReversed().flatMap((node) => {
+      const order = matchPlace(unfilled, node, cause);
+      return order ? { node, order } : [];
+    });
+    if (matches.length) return { nodes: matches.length, act: (tx) => pass(tx, matches) };
+  }
+  return undefined;
+}
+
+async function takeBack(
+  db: Db,
+  { pool, counts }: PoolState,
+  unfilled: Order[],
+  onDemandOnly: boolean,
+): Promise<Work | undefined> {
+  const draining = counts.leaving && !pool.owner ? await reclaimableNodes(db, { pool: pool.name, limit: BATCH }) : [];
+  const matches: Match[] = [];
+  for (const node of draining.filter(({ market }) => !onDemandOnly || market === 'on-demand')) {
+    const own = unfilled.findIndex(({ id }) => id === node.orderId);
+    const order = own < 0 ? matchPlace(unfilled, node, reasonOf(node)) : unfilled.splice(own, 1)[0];
+    if (order) matches.push({ node, order });
+  }
+  if (!matches.length) return undefined;
+  const act = async (tx: Tx): Promise<void> => {
+    const nodes = await changeNodes(
+      tx,
+      matches.map(({ node }) => undraining(node)),
+    );
+    await pass(
+      tx,
+      matches.flatMap(({ node, order }, at) => (order.id === node.orderId ? [] : { node: nodes[at] as Node, order })),
+    );
+  };
+  return { nodes: matches.length, act };
+}
+
+function reserve(
+  random: Random,
+  state: PoolState,
+  unfilled: readonly Order[],
+  onDemandOnly: boolean,
+): Work | undefined {
+  const allocation = admit(state, { count: unfilled.length, onDemandOnly });
+  const orders = unfilled.slice(0, allocation.granted);
+  if (!orders.length) return undefined;
+  const act = async (tx: Tx): Promise<void> => {
+    const places = await takePlaces(tx, orders);
+    await insertNodes(
+      tx,
+      draftNodes(random, tx.now, allocation, (at) => places[at] as Assignment, { onDemandOnly }),
+    );
+    await amendOrders(
+      tx,
+      [...groupBy(orders, (order) => order)].map(([order, { length }]) => [order, { filled: order.filled + length }]),
+    );
+  };
+  return { nodes: orders.length, act };
+}
+
+/** Tasks that can't run on spot get their nodes even where spot ones fill every place. Those are then a surplus. */
+async function onDemandPlaces(db: Db, state: PoolState, room: number): Promise<Order[]> {
+  const lacking = Math.min(room, -(await spareOnDemand(db, state)));
+  if (lacking <= 0) return [];
+  const demands = await openOrders(db, { pool: state.pool.name, kind: 'demand', least: 1, limit: BATCH });
+  const own = demands.flatMap((order) =>
+    Array<Order>(Math.min(lacking, Math.max(0, order.count - order.filled))).fill(order),
+  );
+  const [first] = demands;
+  return first ? Array.from({ length: lacking }, (_, at) => own[at] ?? first) : [];
+}
+
+export async function addNodes(db: Db, random: Random, state: PoolState): Promise<Work | undefined> {
+  const { pool, counts } = state;
+  const room = Math.min(BATCH, pool.maxNodes - serving(counts));
+  if (room <= 0) return undefined;
+  for (const onDemandOnly of [true, false]) {
+    if (!onDemandOnly && !counts.leaving && (!state.places.unfilled || !admit(state, { count: 1 }).granted)) break;
+    const unfilled = await (onDemandOnly ? onDemandPlaces(db, state, room) : unfilledPlaces(db, state, room));
+    if (!unfilled.length) continue;
+    const work =
+      (await takeBack(db, state, [...unfilled], onDemandOnly)) ?? reserve(random, state, unfilled, onDemandOnly);
+    if (work) return work;
+  }
+  return undefined;
+}

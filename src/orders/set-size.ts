@@ -1,0 +1,156 @@
+// What callers do to orders that they did not just make: set a pool's size, and cancel one order.
+import type { Config, Pool } from '../config/types.js';
+import type { Core } from '../fleet/core.js';
+import { ceilingOf } from '../fleet/gate.js';
+import { type PoolState, readPoolState } from '../fleet/pool-state.js';
+import { appendEvent } from '../ledger/events.js';
+import type { Tx } from '../ledger/ledger.js';
+import { undeletedOfOrder } from '../ledger/nodes.js';
+import { amendOrders, openOrders, ordersById, ordersWithSurplus } from '../ledger/orders.js';
+import type { Db } from '../ledger/sql.js';
+import { groupBy } from '../model/lists.js';
+import { baseOf, floorOf, type Order } from '../model/order.js';
+import { BATCH } from '../model/states.js';
+import { giveBackUnfilled } from '../nodes/delete.js';
+import { cheapestNodes } from '../nodes/disrupt.js';
+import { retire } from '../nodes/drain.js';
+import { resize } from './size.js';
+import { floorKey, setOrder, sizeKey, standingOrder } from './standing.js';
+
+/** What callers have asked a pool for. It includes the floor's places once they ask for more than those. */
+export async function requestedOf(db: Db, { pool, places }: PoolState): Promise<number> {
+  const base = baseOf(places, pool.minNodes);
+  if (base > pool.minNodes) return base;
+  const share = pool.minNodes ? ((await standingOrder(db, sizeKey(pool.name)))?.floorShare ?? 0) : 0;
+  return Math.min(base, places.scale + places.size + share);
+}
+
+export function clampSize(state: PoolState, desired: number): { requested: number; limitedBy?: string } {
+  const { nodes, limitedBy } = ceilingOf(state);
+  return desired > nodes ? { requested: nodes, limitedBy } : { requested: desired };
+}
+
+/** The places that `scale` and `size` orders have too many, or with a minus too few, for this size. */
+export function excessOver({ pool, places }: PoolState, requested: number): number {
+  return places.scale + places.size - Math.max(0, requested - floorOf(places, pool.minNodes));
+}
+
+/** Takes up to `excess` places from one batch of orders: first those without a node, then the cheapest to lose. */
+async function shrinkOrders(tx: Tx, { pool, places }: PoolState, excess: number, causedBy: string): Promise<void> {
+  if (places.unfilled && (await giveBackUnfilled(tx, pool.name, excess))) return;
+  const kinds = (['size', 'scale'] as const).filter((kind) => places[kind] > 0);
+  const lower = (orders: readonly Order[], by: (order: Order) => number): Promise<unknown> =>
+    amendOrders(
+      tx,
+      orders.map((order) => [order, { count: Math.max(0, order.count - by(order)), cause: 'resized', causedBy }]),
+    );
+
+  const endsAll = excess === places.scale + places.size;
+  const nodes = endsAll ? [] : await cheapestNodes(tx, pool.name, kinds, Math.min(BATCH, excess));
+  const losses = groupBy(nodes, (node) => node.orderId);
+  const losers = (await ordersById(tx, [...losses.keys()])).filter(({ count }) => count > 0);
+  if (losers.length) return void (await lower(losers, ({ id }) => losses.get(id)?.length ?? 0));
+
+  // There is nothing to choose, or the cheapest nodes are a surplus already, which something keeps.
+  let left = excess;
+  const orders = await openOrders(tx, { pool: pool.name, kind: kinds[0] ?? 'scale', limit: BATCH, least: 1 });
+  await lower(orders, ({ count }) => {
+    const taken = Math.min(left, count);
+    left -= taken;
+    return taken;
+  });
+}
+
+/** What lingers for `idleTimeout` goes at once, since a caller has said how many nodes it wants. */
+async function hurrySurplus(tx: Tx, { pool, places }: PoolState, causedBy: string): Promise<void> {
+  const orders = places.surplus ? await ordersWithSurplus(tx, { pool: pool.name, after: 0, limit: BATCH }) : [];
+  const lingering = orders.filter(
+    ({ cause, kind }) => cause !== 'resized' && cause !== 'cancelled' && (kind !== 'minIdle' || !pool.minIdle),
+  );
+  await amendOrders(
+    tx,
+    lingering.map((order) => [order, { cause: 'resized', causedBy }]),
+  );
+}
+
+export interface Sized {
+  state: PoolState;
+  limitedBy?: string;
+}
+
+/** One call of `size`. Run `step` in one write after another, until it has a result. */
+export class Sizing {
+  #target: ReturnType<typeof clampSize> | undefined;
+
+  constructor(
+    private readonly core: Core,
+    private readonly actor: string,
+    private readonly desired: number,
+  ) {}
+
+  async step(tx: Tx, config: Config, pool: Pool): Promise<Sized | undefined> {
+    const { random } = this.core;
+    this.#target ??= await this.#begin(tx, await readPoolState(tx, config, pool, tx.now));
+    const { requested, limitedBy } = this.#target;
+    // Nodes go before more places are taken, or the same nodes would be the cheapest to lose again.
+    let { state, done } = await this.#shed(tx, config, pool, requested);
+    if (!done || excessOver(state, requested) > 0) return undefined;
+
+    const floorShare = Math.min(
+      requested - Math.min(requested, state.places.scale + state.places.size),
+      state.places.floor,
+    );
+    await setOrder(tx, random, sizeKey(pool.name), { floorShare });
+    await hurrySurplus(tx, state, this.actor);
+    ({ state, done } = await resize(tx, random, config, pool));
+    return done ? { state, limitedBy } : undefined;
+  }
+
+  async #shed(tx: Tx, config: Config, pool: Pool, requested: number): ReturnType<typeof resize> {
+    const { random } = this.core;
+    const state = await readPoolState(tx, config, pool, tx.now);
+    const excess = excessOver(state, requested);
+    if (excess > 0 && state.places.surplus > 0) {
+      const earlier = await resize(tx, random, config, pool);
+      if (!earlier.done || earlier.state.places.surplus < state.places.surplus) return { ...earlier, done: false };
+    }
+    if (excess > 0) await shrinkOrders(tx, await readPoolState(tx, config, pool, tx.now), excess, this.actor);
+    return resize(tx, random, config, pool);
+  }
+
+  async #begin(tx: Tx, state: PoolState): Promise<ReturnType<typeof clampSize>> {
+    const { core, actor, desired } = this;
+    const { name: pool } = state.pool;
+    const { requested, limitedBy } = clampSize(state, desired);
+    if (requested !== (await requestedOf(tx, state)) || limitedBy) {
+      const message = `${actor} set the size to ${requested}${limitedBy ? `, not ${desired}, limited by ${limitedBy}` : ''}`;
+      await appendEvent(tx, {
+        type: 'pool.resized',
+        actor,
+        pool,
+        message,
+        details: { requested: desired, granted: requested, limitedBy },
+      });
+    }
+    if (limitedBy) tx.afterCommit(() => core.telemetry.refused(pool, limitedBy, desired - requested));
+    // The floor is fixed first, or the new places would stand in for it.
+    await setOrder(tx, core.random, floorKey(pool), { count: floorOf(state.places, state.pool.minNodes) });
+    const growth = -excessOver(state, requested);
+    if (growth > 0)
+      await setOrder(tx, core.random, sizeKey(pool), { count: state.places.size + growth, requester: actor });
+    return { requested, limitedBy };
+  }
+}
+
+/** Ends an order, and its nodes drain. With `force`, a batch of them is deleted at once. Says whether none is left to do. */
+export async function cancelOrder(tx: Tx, pool: Pool, order: Order, actor: string, force: boolean): Promise<boolean> {
+  const expiresAt = order.kind === 'scale' ? order.expiresAt : null;
+  await amendOrders(tx, [[order, { count: 0, floorShare: 0, expiresAt, cause: 'cancelled', causedBy: actor }]]);
+  const nodes = force ? await undeletedOfOrder(tx, { orderId: order.id, limit: BATCH }) : [];
+  await retire(
+    tx,
+    pool,
+    nodes.map((node) => ({ node, reason: 'cancelled', actor, force, place: 'none' })),
+  );
+  return nodes.length < BATCH;
+}
