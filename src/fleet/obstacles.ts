@@ -85,14 +85,12 @@ function capsOnCatalog(caps: readonly Cap[], priced: Priced): Cap[] {
   return caps.filter((cap) => covers(cap.scope, priced) && !isSet[cap.unit]);
 }
 
-/** What a node waits out where it is, since moving to another machine would not help or would be hasty. */
-export function waitFor(state: PoolState, priced: Priced): string | undefined {
-  if (state.recovering) return 'The ledger was restored, and not every provisioner has been listed';
-  if (state.pauses.covers({ pool: priced.pool })) return `The pool ${priced.pool} is paused`;
-  // A new ledger must first learn what already exists.
-  if (!state.listed.includes(priced.provisioner)) return `${priced.provisioner} has not been listed yet`;
-  const [cap] = priced.catalog === 'unasked' ? capsOnCatalog(state.caps, priced) : [];
-  return cap && `${cap.path} needs the catalog's word on ${priced.machine.key}`;
+/** Whether a node waits where it is, since moving to another machine would not help or would be hasty. */
+export function mustWait(state: PoolState, priced: Priced): boolean {
+  // A new or restored ledger must first learn what already exists.
+  const isBlind = state.recovering || !state.listed.includes(priced.provisioner);
+  const awaitsCatalog = priced.catalog === 'unasked' && capsOnCatalog(state.caps, priced).length > 0;
+  return isBlind || awaitsCatalog || state.pauses.covers(priced);
 }
 
 /** What the caps leave for launches of a machine. Other waiting nodes don't count: they exist only in the ledger. */

@@ -1,7 +1,5 @@
 import type { Config, Pool } from '../config/types.js';
 import type { Core } from '../fleet/core.js';
-import { waitFor } from '../fleet/obstacles.js';
-import { readPoolState } from '../fleet/pool-state.js';
 import { claimNames } from '../ledger/claims.js';
 import { instancesOfNodes } from '../ledger/instances.js';
 import { ordersById } from '../ledger/orders.js';
@@ -9,9 +7,7 @@ import { annotationsOf } from '../ledger/requests.js';
 import type { Row } from '../ledger/schema.js';
 import type { Db } from '../ledger/sql.js';
 import type { Instance } from '../model/instance.js';
-import { groupBy } from '../model/lists.js';
 import { awaitedBy, hasWork, type Node, reasonOf, stateOf } from '../model/node.js';
-import { isSameProduct } from '../model/offering.js';
 import type { Order } from '../model/order.js';
 import { fromMicros } from '../model/units.js';
 import { requestIdOf } from '../nodes/change.js';
@@ -34,17 +30,15 @@ interface Surroundings {
   annotations?: Record<string, string>;
   claims?: string[];
   heardAt?: number;
-  /** What a waiting node waits out, where it is not its machine that holds it back. */
-  delay?: string;
 }
 
-function waitingFor(node: Node, { claims = [], delay }: Surroundings): string | undefined {
+function waitingFor(node: Node, { claims = [] }: Surroundings): string | undefined {
   const awaited = awaitedBy(node);
   if (awaited === 'claims')
     return `Waiting for the claims ${claims.slice(0, 10).join(', ')}${claims.length > 10 ? ', …' : ''}`;
   if (awaited)
     return awaited === 'idle' ? 'Waiting for its busyCheck to report it idle' : 'Waiting for its onDrain to end';
-  return node.message === null ? delay : undefined;
+  return undefined;
 }
 
 function allocatableOf({ cpus, memory, gpus }: Node, pool: Pool | undefined): NodeView['allocatable'] {
@@ -99,26 +93,6 @@ export function presentNode(node: Node, around: Surroundings): NodeView {
   };
 }
 
-async function delaysOf(
-  { clock }: Core,
-  db: Db,
-  config: Config,
-  nodes: readonly Node[],
-): Promise<Map<Node, string | undefined>> {
-  const delays = new Map<Node, string | undefined>();
-  for (const [name, waiting] of groupBy(
-    nodes.filter(({ phase }) => phase === 'waiting'),
-    ({ pool }) => pool,
-  )) {
-    const state = await readPoolState(db, config, config.pools.get(name) as Pool, clock.now());
-    for (const node of waiting) {
-      const option = state.options.find((each) => isSameProduct(each, node));
-      delays.set(node, option && waitFor(state, option));
-    }
-  }
-  return delays;
-}
-
 export async function presentNodes(core: Core, db: Db, config: Config, nodes: readonly Node[]): Promise<NodeView[]> {
   const requests = [...new Set(nodes.flatMap((node) => requestIdOf(node) ?? []))];
   const expiries = new Map((await ordersById(db, requests)).map(({ id, expiresAt }) => [id, expiresAt]));
@@ -129,7 +103,6 @@ export async function presentNodes(core: Core, db: Db, config: Config, nodes: re
   );
   const claims = await claimNames(db, nodes);
   const heard = await core.liveness.lastHeard(db, nodes);
-  const delays = await delaysOf(core, db, config, nodes);
   return nodes.map((node) =>
     presentNode(node, {
       pool: config.pools.get(node.pool),
@@ -138,7 +111,6 @@ export async function presentNodes(core: Core, db: Db, config: Config, nodes: re
       annotations: annotations.get(node.orderId),
       claims: claims.get(node.id),
       heardAt: heard.get(node.id),
-      delay: delays.get(node),
     }),
   );
 }

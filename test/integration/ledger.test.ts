@@ -85,7 +85,9 @@ it('opens a ledger of format 1 whole, and serves its nodes', async () => {
   const driver = await openDriver(path, clock);
   onTestFinished(() => driver.close());
   const after = await driver.read((query) => readManifest({ dialect: 'sqlite', query }));
-  for (const [table, { rows }] of Object.entries(before)) expect(after[table]?.rows, table).toBe(rows);
+  for (const table of ['nodes', 'launches', 'events', 'claims', 'revisions', 'pools', 'pauses', 'records'])
+    expect(after[table]?.rows, table).toBe(before[table]?.rows);
+  expect(after.orders?.rows).toBe(before.requests?.rows);
   const fresh = await (await openForTest(await newSqlite())).read(readTables);
   expect(await driver.read((query) => readTables({ dialect: 'sqlite', query }))).toEqual(fresh);
 

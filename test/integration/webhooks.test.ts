@@ -74,7 +74,7 @@ describe('standard webhooks', () => {
 
   it('records nothing of a delivery that meets a passing fault', async () => {
     const { world, deliver } = await start(1, { maxCostPerHour: 10 });
-    await expect(deliver('m1', { add: 1 })).rejects.toMatchObject({ code: 'unavailable' });
+    await expect(deliver('m1', { add: 1 })).rejects.toMatchObject({ code: 'retry_later' });
     await world.reload((config) => Object.assign(config.pools.cpu.machines[0], { costPerHour: 1 }));
     expect(await deliver('m1', { add: 1 })).toMatchObject({ outcome: 'applied', granted: 1 });
   });

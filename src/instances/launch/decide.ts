@@ -2,7 +2,7 @@
 import type { Provider } from '../../clouds/provider.js';
 import { describeLimit, optionsFor } from '../../fleet/gate.js';
 import type { Action } from '../../fleet/lease.js';
-import { roomToLaunch, type Standing, tierOf, waitFor } from '../../fleet/obstacles.js';
+import { mustWait, roomToLaunch, type Standing, tierOf } from '../../fleet/obstacles.js';
 import { productOf } from '../../fleet/offerings.js';
 import { type Option, type PoolState, readPoolState } from '../../fleet/pool-state.js';
 import {
@@ -205,7 +205,7 @@ export async function decide(
       better.length && (await fallBack(db, state, queue, sample, better, `${option.machine.key} has failed lately`));
     if (moved) return moved;
   }
-  if (!provider || waitFor(state, option)) return IDLE;
+  if (!provider || mustWait(state, option)) return IDLE;
 
   const { limiter } = account.link;
   const { mode, batch } = pool.bootstrap;
