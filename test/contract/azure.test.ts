@@ -6,6 +6,8 @@ describeContract('azure', {
   can: {
     replay: 'while-alive',
     lookupLag: true,
+    singleLookups: true,
+    failAcceptedDeletion: true,
     model: true,
     spot: true,
     paging: true,

@@ -159,7 +159,7 @@ export async function startAzure(options: ModelOptions = {}) {
         if (!vm) return { status: 204 };
         machines.delete(vm);
         const id = randomUuid(model.random);
-        deletions.set(id, { vm, error: vm.deletionError });
+        deletions.set(id, { vm, error: machines.deletionErrorOf(vm) });
         return { status: 202, headers: operation(request, id) };
       },
     ],

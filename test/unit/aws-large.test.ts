@@ -64,7 +64,7 @@ describe('removal', () => {
   it('does not split a batch whose credentials are refused', async () => {
     const { model, launch, remove } = await open();
     const refs = await launch(30);
-    model.faults.add({ kind: 'auth', on: 'remove', probability: 1 });
+    model.faults.add({ kind: 'auth', probability: 1 });
     await remove(refs);
     expect(model.callCount('remove')).toBe(1);
   });

@@ -11,7 +11,7 @@ import { check } from './check.js';
 import { adviseFewer } from './errors.js';
 import { Images } from './images.js';
 import { describe, search, toInstance } from './instances.js';
-import { Remover } from './remove.js';
+import { Terminator } from './remove.js';
 import { type AwsRequest, prepare } from './request.js';
 import type { AwsSettings } from './settings.js';
 
@@ -57,7 +57,7 @@ export function createProvider(context: ProviderContext<AwsSettings>): Provider<
   const api = new Api(context);
   const images = new Images(api);
   const catalog = new Catalog(api, images);
-  const remover = new Remover(api);
+  const terminator = new Terminator(api);
   const maxBatch = Math.min(MAX_BATCH, context.provisioner.rateLimits.instances?.burst ?? MAX_BATCH);
   return {
     traits: { maxBatch, maxParallel: 4, replay: 'safe' },
@@ -66,7 +66,7 @@ export function createProvider(context: ProviderContext<AwsSettings>): Provider<
     follow: (request, _handle, call) => follow(api, request, call),
     list: (call) => search(api, { [`tag:${TAGS.cluster}`]: [context.cluster] }, call),
     describe: async (refs, call) => inOwnAccount(api, await describe(api, refs, call), call),
-    remove: async (refs, call) => inOwnAccount(api, await remover.remove(refs, call), call),
+    remove: async (refs, call) => inOwnAccount(api, await terminator.remove(refs, call), call),
     catalog: (machines, call) => catalog.offers(machines, call),
     console: (ref, call) => readConsole(api, ref, call),
     attest: async (proof, { id }) => attest(context, proof, id),

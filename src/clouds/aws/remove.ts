@@ -14,13 +14,10 @@ type Answers = Map<string, Answer>;
 const BATCH_SIZES = [1000, 25, 1];
 const ALONE = BATCH_SIZES.length - 1;
 
-/** Whether a smaller batch would fare no better. */
-function failsAll(error: CloudError): boolean {
-  return (
-    error.kind === 'throttled' ||
-    neverConnected(error) ||
-    (error.kind === 'auth' && error.code !== 'UnauthorizedOperation')
-  );
+/** Whether a smaller batch would fare no better. Keys that could describe the instances are not at fault. */
+function failsAll(error: CloudError, described: boolean): boolean {
+  const badKeys = !described && error.kind === 'auth' && error.code !== 'UnauthorizedOperation';
+  return badKeys || error.kind === 'throttled' || neverConnected(error);
 }
 
 function answerTo(state: string | undefined, id: string): Answer {
@@ -30,7 +27,7 @@ function answerTo(state: string | undefined, id: string): Answer {
 }
 
 /** One bad id fails a whole call, and its error need not say which. So a batch that fails is sent again in parts. */
-export class Remover {
+export class Terminator {
   /** Kept between calls, so that one which runs out of time is taken up where it stopped. */
   readonly #failures = new Map<string, number>();
 
@@ -51,7 +48,14 @@ export class Remover {
     const unseen = new Set(refs.filter((ref) => typeof found.get(ref) === 'string'));
     const isOver = timeSlice(this.api.context.clock);
     for (const ids of this.#batches(refs, unseen, answers)) {
-      if (isOver() || !(await this.#terminate(ids, unseen, answers, call))) break;
+      if (isOver()) break;
+      const error = await this.#terminate(ids, answers, call).catch(asCloudError);
+      if (!error) continue;
+      if (failsAll(error, found.size > 0)) {
+        for (const id of ids) answers.set(id, error);
+        break;
+      }
+      this.#blame(ids, error, unseen, answers);
     }
     for (const [ref, answer] of answers) if (!(answer instanceof CloudError)) this.#failures.delete(ref);
     return answers;
@@ -75,32 +79,25 @@ export class Remover {
     }
   }
 
-  /** False if no further call should be made. */
-  async #terminate(ids: string[], unseen: Set<string>, answers: Answers, call: Call): Promise<boolean> {
+  async #terminate(ids: string[], answers: Answers, call: Call): Promise<undefined> {
     const { api } = this;
-    try {
-      await call.permit('removals', ids.length);
-      const command = new TerminateInstancesCommand({ InstanceIds: ids });
-      const { TerminatingInstances = [] } = await api.send(call, 'remove', (to) => api.ec2.send(command, to));
-      const states = new Map(TerminatingInstances.map((change) => [change.InstanceId, change.CurrentState?.Name]));
-      for (const id of ids) answers.set(id, answerTo(states.get(id), id));
-      return true;
-    } catch (thrown) {
-      const error = asCloudError(thrown);
-      if (failsAll(error)) {
-        for (const id of ids) answers.set(id, error);
-        return false;
-      }
-      // The end of a long message is cut off, perhaps within an id, which then matches none.
-      const named = new Set(ids.length === 1 ? ids : error.message.match(/\bi-[0-9a-z]+/g));
-      // A policy that goes by tags also denies an instance that no longer exists, since that has none.
-      const isMissing = (id: string): boolean =>
-        error.code === 'InvalidInstanceID.NotFound' || (unseen.has(id) && error.code === 'UnauthorizedOperation');
-      for (const id of ids) {
-        if (named.has(id)) answers.set(id, isMissing(id) ? 'absent' : error);
-        this.#failures.set(id, Math.max(this.#failuresOf(id) + 1, named.has(id) ? ALONE : 0));
-      }
-      return true;
+    await call.permit('removals', ids.length);
+    const command = new TerminateInstancesCommand({ InstanceIds: ids });
+    const { TerminatingInstances = [] } = await api.send(call, 'remove', (to) => api.ec2.send(command, to));
+    const states = new Map(TerminatingInstances.map((change) => [change.InstanceId, change.CurrentState?.Name]));
+    for (const id of ids) answers.set(id, answerTo(states.get(id), id));
+  }
+
+  /** Answers for the ids that the error names, and leaves the rest to a smaller batch. */
+  #blame(ids: string[], error: CloudError, unseen: Set<string>, answers: Answers): void {
+    // The end of a long message is cut off, perhaps within an id, which then matches none.
+    const named = new Set(ids.length === 1 ? ids : error.message.match(/\bi-[0-9a-z]+/g));
+    // A policy that goes by tags also denies an instance that no longer exists, since that has none.
+    const isMissing = (id: string): boolean =>
+      error.code === 'InvalidInstanceID.NotFound' || (unseen.has(id) && error.code === 'UnauthorizedOperation');
+    for (const id of ids) {
+      if (named.has(id)) answers.set(id, isMissing(id) ? 'absent' : error);
+      this.#failures.set(id, Math.max(this.#failuresOf(id) + 1, named.has(id) ? ALONE : 0));
     }
   }
 }

@@ -1,8 +1,10 @@
 import { systemRandom } from '../../runtime/random.js';
 import type { ProviderContext } from '../definition.js';
 import { CloudError } from '../errors.js';
-import { eachRef, rethrow } from '../kit/calls.js';
+import { rethrow } from '../kit/calls.js';
 import { launchOnce } from '../kit/launch.js';
+import { lookUpEach } from '../kit/look-up.js';
+import { Remover } from '../kit/remover.js';
 import { type Call, type Instance, type Missing, type Provider, TAGS } from '../provider.js';
 import { Attestor } from './attest.js';
 import { Catalog } from './catalog.js';
@@ -11,7 +13,7 @@ import { Azure } from './client.js';
 import { getVm, listInstances, placeOf, withAddress } from './instances.js';
 import { follow, launch } from './launch.js';
 import { Parts } from './parts.js';
-import { Remover } from './remove.js';
+import { deleter } from './remove.js';
 import { type AzureRequest, prepare } from './request.js';
 import type { AzureSettings } from './settings.js';
 
@@ -40,7 +42,7 @@ export function createAzureProvider(context: ProviderContext<AzureSettings>): Pr
   const passwordSeed = systemRandom().bytes(32);
   const attestor = new Attestor(context);
   const parts = new Parts(azure);
-  const remover = new Remover(azure, parts);
+  const remover = new Remover(context.clock, (call) => deleter(azure, parts, call));
   return {
     traits: { maxBatch: 1, maxParallel: 16, replay: 'while-alive' },
     prepare: (spec) => prepare(spec, context.secrets, passwordSeed),
@@ -51,7 +53,7 @@ export function createAzureProvider(context: ProviderContext<AzureSettings>): Pr
       // No other call comes regularly.
       await parts.sweep(call);
     },
-    describe: (refs, call) => eachRef(refs, (ref) => describeVm(azure, ref, call)),
+    describe: (refs, call) => lookUpEach(refs, (ref) => describeVm(azure, ref, call)),
     remove: (refs, call) => remover.remove(refs, call),
     catalog: (machines, call) => Promise.all(machines.map((machine) => catalog.offer(machine, call))).catch(rethrow),
     console: (ref, call) => readConsole(azure, ref, call).catch(rethrow),

@@ -3,9 +3,8 @@ import type { Cancel, Clock } from '../../runtime/clock.js';
 import { asCloudError, CloudError } from '../errors.js';
 import type { Call, Instance, Missing } from '../provider.js';
 import { isThrottle, tryEachRef } from './calls.js';
+import { timeSlice } from './slice.js';
 
-/** A call starts on no more instances after this, since slots are freed only when it returns. */
-const SLICE_MS = 5000;
 /** Sooner than the usual `timing.callTimeout`, at which every answer of the call would be lost. */
 const REQUEST_TIMEOUT_MS = 20_000;
 /** One that is listed as going is asked about this rarely. */
@@ -83,9 +82,9 @@ export class Remover {
     // Confirmations take turns with new deletions, and within each kind nobody goes twice before all have gone once.
     const byTurn = (a: string, b: string): number =>
       (this.#tracked.get(a)?.turn ?? 0) - (this.#tracked.get(b)?.turn ?? 0);
-    const started = this.clock.elapsed();
+    const isOver = timeSlice(this.clock);
     const asked = await tryEachRef(alternate(likelyGone.sort(byTurn), others.sort(byTurn)), async (ref) => {
-      if (this.#age(started) >= SLICE_MS) return undefined;
+      if (isOver()) return undefined;
       return this.#answer(ref, await deleter.advance(ref, this.#takeTurn(ref), listing?.get(ref)));
     });
     for (const [ref, answer] of asked) if (answer) answers.set(ref, answer);

@@ -37,22 +37,18 @@ export const removalCases: Cases = ({ can }, start) => {
     });
   }
 
-  if (can.failAcceptedDeletion) {
-    it.each(['fail', 'auth'] as const)('removes all the others when the deletion of one meets %s', async (kind) => {
-      const driver = await start();
-      const instances = await driver.launchMany(12);
-      const [bad] = instances;
-      driver.model.faults.add({ kind, on: 'remove', about: bad.ref.split('/').at(-1), probability: 1 });
-      const refs = instances.map(({ ref }) => ref);
-      const left = await keepRemoving(
-        driver,
-        refs,
-        (rest) => rest.size === 1 && rest.get(bad.ref) instanceof CloudError,
-      );
-      expect([...left.keys()]).toEqual([bad.ref]);
-      expect(driver.model.live().map(({ id }) => id)).toEqual([bad.id]);
-    });
+  it.each(['fail', 'auth'] as const)('removes all the others when the deletion of one meets %s', async (kind) => {
+    const driver = await start();
+    const instances = await driver.launchMany(12);
+    const [bad] = instances;
+    driver.model.faults.add({ kind, on: 'remove', about: bad.ref.split('/').at(-1), probability: 1 });
+    const refs = instances.map(({ ref }) => ref);
+    const left = await keepRemoving(driver, refs, (rest) => rest.size === 1 && rest.get(bad.ref) instanceof CloudError);
+    expect([...left.keys()]).toEqual([bad.ref]);
+    expect(driver.model.live().map(({ id }) => id)).toEqual([bad.id]);
+  });
 
+  if (can.failAcceptedDeletion) {
     it('reports a deletion that failed after it was accepted, until one succeeds', async () => {
       const driver = await start();
       const [{ id, ref }] = await driver.launch();

@@ -11,8 +11,6 @@ export interface Vm {
   deleted?: boolean;
   /** Azure marks a VM as Failed after any failed update, though it runs on. */
   updateFailed?: boolean;
-  /** The error with which its deletions fail, after Azure has accepted them. */
-  deletionError?: { code: string; message: string };
   deletedAt?: number;
   extensions: Map<string, { properties: { protectedSettings?: { commandToExecute?: string } } }>;
 }
@@ -141,8 +139,15 @@ export class Machines {
     return vm;
   }
 
+  /** The error with which a deletion fails, after Azure has accepted it. */
+  deletionErrorOf({ vmId }: Vm) {
+    return this.model.undeletable.has(vmId)
+      ? { code: 'InternalDiskManagementError', message: 'A disk is stuck.' }
+      : undefined;
+  }
+
   delete(vm: Vm) {
-    if (vm.deletionError) vm.updateFailed = true;
+    if (this.deletionErrorOf(vm)) vm.updateFailed = true;
     else if (vm.instance) this.model.remove(vm.instance.id);
     else Object.assign(vm, { deleted: true, deletedAt: this.model.clock.now() });
   }

@@ -1,7 +1,9 @@
-import { documentedGrants } from '../documented.js';
+import { quoted, readPermissions } from '../model/grants.js';
 import { reject, type VmBody } from './shapes.js';
 
-const { document, rows } = documentedGrants<{ Actions: string[] }>('azure');
+const { code, rows: table } = readPermissions('azure');
+const document: { Actions: string[] } = JSON.parse(code);
+const rows = new Map(table.map(([label = '', cell]) => [label, quoted(cell)]));
 
 /** The row of the page's table that is assigned on the whole subscription. */
 export const ON_SUBSCRIPTION = 'Sizes, and `muster doctor`';

@@ -1,4 +1,4 @@
-import { documentedGrants } from '../documented.js';
+import { quoted, readPermissions } from '../model/grants.js';
 import { ACCOUNT_ID, REGION } from './account.js';
 import { reject } from './wire.js';
 
@@ -12,7 +12,9 @@ interface Statement {
 /** The cluster's name on the page, which each reader replaces with their own. */
 const PLACEHOLDER = 'lab';
 
-const { document, rows } = documentedGrants<{ Statement: Statement[] }>('aws');
+const { code, rows: table } = readPermissions('aws');
+const document: { Statement: Statement[] } = JSON.parse(code);
+const rows = new Map(table.map(([label = '', cell]) => [label, quoted(cell)]));
 
 export const arnOf = (kind: string, id: string) => `arn:aws:ec2:${REGION}:${ACCOUNT_ID}:${kind}/${id}`;
 
