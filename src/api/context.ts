@@ -3,6 +3,7 @@ import type { Clock } from '../runtime/clock.js';
 import type { Logger } from '../runtime/logger.js';
 import type { Metrics } from '../runtime/metrics.js';
 import type { Muster } from '../service/muster.js';
+import type { Operation } from '../service/operations/declare.js';
 import type { Guard } from './guard.js';
 import type { ApiLimits } from './limits.js';
 import type { Reporter } from './reporter.js';
@@ -16,6 +17,8 @@ export interface ApiContext {
   logger: Logger;
   clock: Clock;
   limits: ApiLimits;
+  /** Their operations are described in the OpenAPI document. */
+  integrations: readonly { key: string; operations?: Record<string, Operation> }[];
 }
 
 /** All in PEM. With `ca`, clients are asked for a certificate. */

@@ -1,5 +1,4 @@
 import { createHash, X509Certificate } from 'node:crypto';
-import { packUserData } from '../clouds/user-data.js';
 import type { ConfigPath, Fault } from '../config/faults.js';
 import type { Secrets } from '../config/secret.js';
 import type { Config, Machine, Pool } from '../config/types.js';
@@ -7,6 +6,7 @@ import { messageOf } from '../model/errors.js';
 import { certificatesIn } from './certificates.js';
 import type { Identity } from './input.js';
 import { previewInput, renderUserData } from './render.js';
+import { packUserData } from './user-data.js';
 import { checkWindows } from './windows/check.js';
 
 /** For a longer zone or URL than the preview's, and for gzip's moods. */

@@ -62,7 +62,7 @@ export interface Timing {
   heartbeat: number;
   lease: number;
   orphanGrace: number;
-  /** How long a machine and zone rest after a failed launch. */
+  /** How long an offering is benched after its first failure. */
   bench: number;
 }
 

@@ -71,6 +71,7 @@ export async function startServer(options: ServerOptions): Promise<RunningServer
     muster,
     guard: new Guard(muster, clock, policyOf(loaded)),
     reporter: new Reporter(log, metrics, randomId(random, 8), (text) => muster.scrub(text)),
+    integrations: INTEGRATIONS,
     limits: { ...API_LIMITS, ...options.limits },
     metrics,
     logger,

@@ -1,6 +1,6 @@
 import { previewUserData } from '../bootstrap/render.js';
+import { packUserData } from '../bootstrap/user-data.js';
 import type { Check } from '../clouds/provider.js';
-import { packUserData } from '../clouds/user-data.js';
 import { arrangeFaults, ConfigError, type ConfigPath, type Fault, formatPath } from '../config/faults.js';
 import { sqlitePathOf } from '../config/state-files.js';
 import type { Pool, Provisioner } from '../config/types.js';

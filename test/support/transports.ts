@@ -6,6 +6,7 @@ import type { HttpPlugin } from '../../src/api/http/server.js';
 import { API_LIMITS, type ApiLimits } from '../../src/api/limits.js';
 import { Reporter } from '../../src/api/reporter.js';
 import type { Config } from '../../src/config/types.js';
+import { INTEGRATIONS } from '../../src/integrations/registry.js';
 import { MusterError } from '../../src/model/errors.js';
 import { type Clock, systemClock } from '../../src/runtime/clock.js';
 import { createLogger } from '../../src/runtime/logger.js';
@@ -48,6 +49,7 @@ export async function startTransports({ service, limits, maxRequestsPerSecond, p
     muster,
     guard: new Guard(muster, clock, policy),
     reporter: new Reporter(logger.log, metrics, 'test', (text) => text),
+    integrations: INTEGRATIONS,
     limits: { ...API_LIMITS, ...limits },
     metrics,
     logger,

@@ -1,11 +1,11 @@
 import { createRequire } from 'node:module';
 import { z } from 'zod';
-import { INTEGRATIONS } from '../../integrations/registry.js';
 import { ERRORS } from '../../model/errors.js';
 import type { Operation } from '../../service/operations/declare.js';
 import { OPERATIONS, WATCH_EVENTS } from '../../service/operations/index.js';
 import { NODE_OPERATIONS } from '../../service/operations/node-protocol.js';
 import { eventView, nodeView, orderView, orphanView, poolView, requestView } from '../../service/operations/views.js';
+import type { ApiContext } from '../context.js';
 import { bind, IDEMPOTENCY_HEADER } from './binding.js';
 import { PROBLEM_TYPE } from './problem.js';
 
@@ -107,7 +107,7 @@ const WEBHOOK = {
   },
 };
 
-export function openApiDocument(): object {
+export function openApiDocument(integrations: ApiContext['integrations']): object {
   const open = { security: [] };
   const paths: Record<string, Record<string, object>> = {
     '/healthz': plainRoute('checkLive', 'Show that the process answers', 'application/json', open),
@@ -116,7 +116,7 @@ export function openApiDocument(): object {
     '/v1/webhooks/{name}': { post: WEBHOOK },
   };
   const all: Record<string, Described> = { ...OPERATIONS, watchEvents: WATCH_EVENTS, ...NODE_OPERATIONS };
-  for (const { key, operations = {} } of INTEGRATIONS) {
+  for (const { key, operations = {} } of integrations) {
     for (const [name, operation] of Object.entries(operations)) {
       all[key + name.replace(/^./, (first) => first.toUpperCase())] = operation;
     }

@@ -78,7 +78,7 @@ export function addRoutes(app: FastifyInstance, context: ApiContext): void {
   app.get('/openapi.json', (request, reply) => {
     guard.limitAddress(request.socket);
     reply.type('application/json');
-    openApi ??= JSON.stringify(openApiDocument());
+    openApi ??= JSON.stringify(openApiDocument(context.integrations));
     return openApi;
   });
 }

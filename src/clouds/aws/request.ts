@@ -5,10 +5,10 @@ import type {
   ResourceType,
   RunInstancesRequest,
 } from '@aws-sdk/client-ec2';
+import { packUserData } from '../../bootstrap/user-data.js';
 import { mergeExtra } from '../../config/values.js';
 import type { LaunchSpec, Ownership } from '../provider.js';
 import { ownerTags } from '../requests.js';
-import { packUserData } from '../user-data.js';
 import { USER_DATA } from './definition.js';
 import type { AwsSettings } from './settings.js';
 

@@ -1,11 +1,11 @@
 import { createHmac } from 'node:crypto';
 import type { ImageReference, NetworkProfile, OSDisk, OSProfile, VirtualMachine } from '@azure/arm-compute';
+import { packUserData } from '../../bootstrap/user-data.js';
 import type { Secrets } from '../../config/secret.js';
 import { mergeExtra } from '../../config/values.js';
 import { readText } from '../kit/settings.js';
 import type { LaunchSpec, Ownership } from '../provider.js';
 import { ownerTags } from '../requests.js';
-import { packUserData } from '../user-data.js';
 import { USER_DATA } from './definition.js';
 import type { AzureSettings } from './settings.js';
 

@@ -1,11 +1,11 @@
 import type { models } from 'oci-core';
+import { packUserData } from '../../bootstrap/user-data.js';
 import type { Secrets } from '../../config/secret.js';
 import type { Machine } from '../../config/types.js';
 import { mergeExtra } from '../../config/values.js';
 import { readText } from '../kit/settings.js';
 import type { LaunchSpec, Ownership } from '../provider.js';
 import { ownerTags } from '../requests.js';
-import { packUserData } from '../user-data.js';
 import { type OciSettings, USER_DATA } from './definition.js';
 import { isFlexible, vcpusPerOcpu } from './shapes.js';
 
