@@ -1,4 +1,5 @@
-// The part of migration 2 that SQL can't do. It imports nothing from the model, which may change.
+// The part of migration 2 that SQL can't do. It takes none of the model's records or rules, which may change.
+import { parseDuration } from '../../model/units.js';
 import type { Db } from '../sql.js';
 
 interface OldNode {
@@ -35,12 +36,14 @@ interface Hold {
 
 /** As far as this migration reads a stored configuration. */
 interface Document {
+  timing?: { bench?: unknown } | null;
   pools?: Record<string, { minNodes?: unknown; machines?: unknown } | null>;
   provisioners?: Record<string, { image?: unknown } | null>;
 }
 
 const SERVING = ['waiting', 'booting', 'idle', 'busy', 'cordoned'];
 const PAGE = 500;
+const USUAL_BENCH_MS = 180_000;
 
 function ask<R>({ dialect, query }: Db, sql: string, ...values: unknown[]): Promise<R[]> {
   let count = 0;
@@ -158,7 +161,7 @@ async function carryOverPool(
      where pool = ? and ("endedAt" is null or (released = 0 and "requestId" is not null)) order by seq`,
     pool,
   );
-  const minNodes = Math.trunc(Number(document.pools?.[pool]?.minNodes)) || 0;
+  const minNodes = Math.trunc(Number(String(document.pools?.[pool]?.minNodes).replaceAll('_', ''))) || 0;
   const size = Math.max(requested, minNodes);
   let unclaimed = nodes.filter((node) => node.requestId === null && serves(node));
   const scales = await scaleOrders(db, nodes, unclaimed, size, minNodes);
@@ -238,6 +241,18 @@ async function carryOverPool(
   }
 }
 
+/** A brake is kept over its whole pool, and tries its next node when it would have. */
+async function carryOverBrakes(db: Db, { timing }: Document): Promise<void> {
+  const retryAt = `"bootFailedAt" + ${parseDuration(String(timing?.bench)) ?? USUAL_BENCH_MS}`;
+  await ask(
+    db,
+    `insert into benches
+     select name, '', 'boot', 'boot_failed', coalesce("bootFailure", ''), '', "bootFailures", 1, 1, null,
+       "bootFailedAt", ${retryAt}, ${retryAt}
+     from pools where "bootFailures" >= 3 and "bootFailedAt" is not null`,
+  );
+}
+
 async function carryOverFailures(db: Db): Promise<void> {
   const sql = `select seq, id, failure from nodes where failure is not null and seq > ? order by seq limit ${PAGE}`;
   for (let after: number | undefined = 0; after !== undefined; ) {
@@ -304,6 +319,7 @@ export async function carryOver(db: Db): Promise<void> {
   )) {
     await carryOverPool(db, name, requested, document, newId);
   }
+  await carryOverBrakes(db, document);
   await carryOverFailures(db);
   await carryOverCatalog(db);
   await carryOverImages(db);

@@ -174,10 +174,6 @@ export function orders({ serial }: ColumnTypes): ReturnType<Migration> {
       pool text not null, target text not null, setback text not null, code text not null, message text not null,
       remedy text not null, failures integer not null, strikes integer not null, braked integer not null, probe text,
       "failedAt" bigint not null, "retryAt" bigint not null, until bigint not null, primary key (pool, target, setback))`,
-    `insert into benches
-      select name, '', 'boot', 'boot_failed', coalesce("bootFailure", ''), '', "bootFailures", 1, 1, null,
-        "bootFailedAt", "bootFailedAt" + 180000, "bootFailedAt" + 180000
-      from pools where "bootFailures" >= 3 and "bootFailedAt" is not null`,
     'alter table pools add column planned integer not null default 0',
     'alter table pools add column "onDemand" integer not null default 0',
     `create table catalog (
