@@ -32,7 +32,7 @@ export function alertDelivery(status: 'firing' | 'resolved', nodes: number, fing
 export function callersOf(world: World) {
   const pool = 'cpu';
   const alert = (...args: Parameters<typeof alertDelivery>) =>
-    world.settle(receive(world.muster.core, 'alerts', alertDelivery(...args)));
+    world.settle(receive(world.muster.host, 'alerts', alertDelivery(...args)));
   const serving = async () => (await world.nodes({ pool })).filter(({ state }) => state === 'registered');
   return {
     world,
