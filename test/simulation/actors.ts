@@ -1,46 +1,10 @@
-import { MusterError } from '../../src/model/errors.js';
-import type { Muster } from '../../src/service/muster.js';
+import assert from 'node:assert/strict';
 import type { Input, OperationName } from '../../src/service/operations/index.js';
 import type { Fault, ModelInstance } from '../fakes/model.js';
-import { ADMIN, type Document, MINUTE, SECOND, type World } from '../support/world.js';
+import { type Document, MINUTE, SECOND } from '../support/world.js';
 import type { Dice } from './dice.js';
-import type { Promises } from './promises.js';
-import { LATEST_ARRIVAL_MS } from './scenario.js';
-
-export interface Stage {
-  world: World;
-  dice: Dice;
-  promises: Promises;
-  /** How often each thing really happened. */
-  count(what: string): void;
-}
-
-export type Actor = (stage: Stage) => unknown;
-
-/** Sends without waiting. A refusal is an answer; anything else that is thrown is a bug. */
-export function send<T>(
-  { world }: Stage,
-  request: (muster: Muster) => Promise<T>,
-  acknowledged: (answer: T) => void = () => {},
-) {
-  world.viaNetwork(request).then(acknowledged, (error) => error instanceof MusterError || world.fail(error));
-}
-
-function ask<N extends OperationName>(
-  stage: Stage,
-  name: N,
-  input: Input<N>,
-  acknowledged?: (answer: Document) => void,
-) {
-  send(
-    stage,
-    (muster) => muster.call(name, ADMIN, input),
-    (answer) => {
-      stage.count(name);
-      acknowledged?.(answer);
-    },
-  );
-}
+import { callersOf, LATEST_ARRIVAL_MS } from './scenario.js';
+import { type Actor, ask, type Stage } from './stage.js';
 
 const anyPool = ({ world, dice }: Stage) => dice.pick(Object.keys(world.config.pools));
 const anyCloud = ({ world, dice }: Stage) => dice.pick(Object.values(world.clouds));
@@ -49,15 +13,97 @@ const anyReplica = ({ world, dice }: Stage) => dice.pick(world.replicas);
 const anyAgent = ({ world, dice }: Stage) =>
   dice.pick([...world.agents.values()].filter(({ instance }) => instance.state === 'running'));
 
+const anyCaller = ({ dice }: Stage, pool: string | undefined) => dice.pick(callersOf(pool));
+
+/** By any caller who may use the node's pool. */
+function askOfNode<N extends OperationName>(
+  stage: Stage,
+  name: N,
+  input: Input<N> & { id: string },
+  then?: () => void,
+) {
+  ask(stage, anyCaller(stage, stage.promises.poolOf(input.id)), name, input, then);
+}
+
 function scale(stage: Stage) {
   const { dice, promises } = stage;
+  const pool = anyPool(stage);
   const count = dice.int(1, 4);
   const names = Array.from({ length: count }, (_, index) => `n${dice.int(0, 2)}-${index}`);
+  const foreign = dice.pick(promises.slots.filter((slot) => slot.pool !== pool));
+  if (foreign && dice.chance(0.5)) names[0] = foreign.instanceId ?? foreign.id;
   const extra = dice.pick([{}, {}, {}, { gang: true }, { allOrNothing: true }, { ttl: '1m' }, { names }]);
-  ask(stage, 'scale', { pool: anyPool(stage), count, ...extra }, ({ id, limitedBy }) => {
-    promises.acknowledged.add(id);
+  const annotations = dice.chance(0.5) ? { job: `j${dice.int(0, 999)}` } : undefined;
+  ask(stage, anyCaller(stage, pool), 'scale', { pool, count, annotations, ...extra }, ({ limitedBy }) => {
     if (limitedBy) stage.count(`limited by ${limitedBy.replace(/\..*\./, '.')}`);
   });
+}
+
+function setSize(stage: Stage, desired: number) {
+  const pool = anyPool(stage);
+  ask(stage, anyCaller(stage, pool), 'setSize', { pool, desired });
+}
+
+/** Whatever names other pools have taken, a token finds its own nodes. */
+function lookUp(stage: Stage) {
+  const slot = stage.dice.pick(stage.promises.slots);
+  if (!slot) return;
+  const id = stage.dice.pick([slot.id, slot.name, slot.instanceId ?? slot.name]);
+  ask(stage, `only-${slot.pool}`, 'getNode', { id }, ({ pool }) =>
+    assert.equal(pool, slot.pool, `Scope: a token of ${slot.pool} was shown a node of ${pool}`),
+  );
+}
+
+function cancel(stage: Stage) {
+  const grant = stage.dice.pick(stage.owed.grants);
+  if (grant) ask(stage, anyCaller(stage, grant.pool), 'cancelOrder', { id: grant.answer?.id });
+}
+
+/** Says that a machine is bigger, smaller, dearer or cheaper than the cloud's catalog has it, or takes that back. */
+function resizeMachine({ dice, count }: Stage, pool: Document) {
+  const { provisioner, type } = dice.pick<Document>(pool.machines);
+  const overrides = {
+    cpu: dice.pick([undefined, 1, 4, 12]),
+    gpu: dice.pick([undefined, undefined, 0, 1, 2]),
+    costPerHour: dice.pick([undefined, 0.05, 0.3, 0.7]),
+  };
+  pool.machines = pool.machines.map((machine: Document) =>
+    machine.provisioner === provisioner && machine.type === type
+      ? JSON.parse(JSON.stringify({ ...machine, ...overrides }))
+      : machine,
+  );
+  count('machine resized');
+}
+
+function reload(stage: Stage) {
+  const { world, dice, owed } = stage;
+  const name = anyPool(stage);
+  const pool = world.config.pools[name];
+  const provisioner = dice.pick(Object.values<Document>(world.config.provisioners));
+  dice.pick([
+    () => {
+      const maxNodes = dice.int(1, 8);
+      if (maxNodes < pool.maxNodes) owed.noteLowered(name);
+      pool.maxNodes = maxNodes;
+    },
+    () => (provisioner.image = `v${dice.int(0, 9)}`),
+    () => pool.machines.reverse(),
+    () => moveCap(stage),
+    () => resizeMachine(stage, pool),
+  ])();
+  ask(stage, 'root', 'reloadConfig', {});
+}
+
+/** Nodes wait through a pause, and their machine changes under them. */
+function resizeWhileWaiting(stage: Stage) {
+  const { world, dice } = stage;
+  const pool = anyPool(stage);
+  ask(stage, 'root', 'pause', { pool }, () =>
+    ask(stage, 'ann', 'scale', { pool, count: dice.int(2, 6) }, () => {
+      resizeMachine(stage, world.config.pools[pool]);
+      ask(stage, 'root', 'reloadConfig', {}, () => ask(stage, 'root', 'resume', { pool }));
+    }),
+  );
 }
 
 export function randomTasks(dice: Dice, most: number) {
@@ -75,7 +121,7 @@ export function randomTasks(dice: Dice, most: number) {
 function pauseOrResume(stage: Stage) {
   const { dice, world } = stage;
   const scope = dice.pick([{}, {}, { pool: anyPool(stage) }, { provisioner: dice.pick(Object.keys(world.clouds)) }]);
-  ask(stage, dice.pick(['pause', 'resume', 'resume']), scope);
+  ask(stage, 'root', dice.pick(['pause', 'resume', 'resume']), scope);
 }
 
 /** Lowers or raises one of the caps that the configuration has. */
@@ -91,13 +137,13 @@ function claim(stage: Stage) {
   const registered = stage.dice.pick(slots.filter(({ state }) => state === 'registered'));
   const id = registered && stage.dice.chance(0.7) ? registered.id : anyNode(stage);
   const name = `job-${stage.dice.int(0, 1e9)}`;
-  ask(stage, 'claimNode', { id, claim: name }, () => claims.set(id, new Set([...(claims.get(id) ?? []), name])));
+  askOfNode(stage, 'claimNode', { id, claim: name }, () => claims.set(id, new Set([...(claims.get(id) ?? []), name])));
 }
 
 /** Work lands on a node that has not yet learned of its drain, without Muster's knowing. */
 function work(stage: Stage) {
   const agent = anyAgent(stage);
-  const [node] = stage.promises.rows('select state, "hasBusyCheck" from nodes where id = ?', agent?.nodeId ?? '');
+  const node = stage.promises.slots.find(({ id }) => id === agent?.nodeId);
   // A node whose boot fails never starts its worker.
   if (!agent || agent.failingStep || !node?.hasBusyCheck) return;
   agent.busy = !agent.busy && agent.drain === 0 && (node.state === 'registered' || node.state === 'draining');
@@ -113,7 +159,7 @@ export function registerAsScheduler(stage: Stage) {
     if ((state !== 'starting' && state !== 'running') || (node && node.state !== 'pending')) return;
     // A node whose boot fails never starts its worker.
     if (world.agents.get(id)?.failingStep) return;
-    if (world.clock.now() >= runningAt) ask(stage, 'registerNode', { id });
+    if (world.clock.now() >= runningAt) ask(stage, `only-${instance.tags['muster-pool']}`, 'registerNode', { id });
     world.clock.after(4 * SECOND, () => report(instance));
   };
   for (const { model } of Object.values(world.clouds)) {
@@ -125,35 +171,26 @@ export function registerAsScheduler(stage: Stage) {
 
 export const CALLERS: Actor[] = [
   ...[scale, scale, scale, scale, claim, claim, claim, work, work, work],
-  (stage) => ask(stage, 'setSize', { pool: anyPool(stage), desired: stage.dice.int(0, 9) }),
-  (stage) => ask(stage, 'setSize', { pool: anyPool(stage), desired: 0 }),
-  (stage) => ask(stage, stage.dice.pick(['drainNode', 'undrainNode']), { id: anyNode(stage) }),
+  ...[lookUp, cancel, pauseOrResume, reload, resizeWhileWaiting],
+  (stage) => setSize(stage, stage.dice.int(0, 9)),
+  (stage) => setSize(stage, 0),
+  (stage) => askOfNode(stage, stage.dice.pick(['drainNode', 'undrainNode']), { id: anyNode(stage) }),
   (stage) => {
-    const id = stage.dice.pick([anyNode(stage), ...stage.promises.claims.keys()]);
-    const force = stage.dice.chance(0.3);
-    if (force) stage.promises.forced.add(id);
-    ask(stage, 'deleteNode', { id, force, replace: stage.dice.chance(0.3) });
+    const { dice, promises } = stage;
+    const id = dice.pick([anyNode(stage), dice.pick(promises.everyNode) ?? 'none', ...promises.claims.keys()]);
+    const force = dice.chance(0.3);
+    if (force) promises.forced.add(id);
+    askOfNode(stage, 'deleteNode', { id, force, replace: dice.chance(0.3) });
   },
   (stage) => {
     const id = stage.dice.pick([...stage.promises.claims.keys()]);
     const held = stage.promises.claims.get(id) ?? new Set();
-    for (const name of held) ask(stage, 'releaseClaim', { id, claim: name });
+    for (const name of held) askOfNode(stage, 'releaseClaim', { id, claim: name });
     held.clear();
   },
-  (stage) =>
-    ask(stage, 'putDemand', { source: stage.dice.pick(['x', 'y']), ttl: '1m', tasks: randomTasks(stage.dice, 2) }),
-  pauseOrResume,
   (stage) => {
-    const { world, dice } = stage;
-    const pool = world.config.pools[anyPool(stage)];
-    const provisioner = dice.pick(Object.values<Document>(world.config.provisioners));
-    dice.pick([
-      () => (pool.maxNodes = dice.int(1, 8)),
-      () => (provisioner.image = `v${dice.int(0, 9)}`),
-      () => pool.machines.reverse(),
-      () => moveCap(stage),
-    ])();
-    ask(stage, 'reloadConfig', {});
+    const demand = { source: stage.dice.pick(['x', 'y']), ttl: '1m', tasks: randomTasks(stage.dice, 2) };
+    ask(stage, anyCaller(stage, anyPool(stage)), 'putDemand', demand);
   },
 ];
 
@@ -188,8 +225,30 @@ function onInstance(
   };
 }
 
+/** Listings and look-ups both lose an instance, several times in a row, for as long as its agent is heard. */
+function deny(stage: Stage) {
+  const { world, dice, promises, count } = stage;
+  const agent = anyAgent(stage);
+  const node = promises.slots.find(({ id }) => id === agent?.nodeId);
+  if (!agent || !node) return;
+  const cloud = world.clouds[node.provisioner];
+  const { omits, denies } = cloud;
+  let left = dice.pick([2, 2, 6]);
+  const isHidden = (instance: ModelInstance) =>
+    instance === agent.instance &&
+    left > 0 &&
+    world.clock.now() - (agent.heardAt ?? 0) <= 30 * SECOND &&
+    promises.slots.some(({ instanceId }) => instanceId === instance.id);
+  cloud.omits = (instance) => isHidden(instance) || omits(instance);
+  cloud.denies = (instance) => {
+    if (!isHidden(instance)) return denies(instance);
+    if (--left === 0) count('wrongly not found');
+    return true;
+  };
+}
+
 export const MISHAPS: Actor[] = [
-  ...[crash, crash],
+  ...[crash, crash, deny],
   ...Array<Actor>(3).fill((stage) => anyCloud(stage).model.faults.add(launchFault(stage))),
   (stage) => {
     const { dice } = stage;
@@ -245,16 +304,14 @@ export const MISHAPS: Actor[] = [
     if (agent) agent[stage.dice.pick(['silent', 'noticeGiven'] as const)] = true;
   },
   (stage) => {
-    const [meta] = stage.promises.rows("select value from meta where key = 'ledgerId'");
-    const ledger = stage.dice.pick([meta.value, 'another']);
+    const ledger = stage.dice.pick([stage.promises.ledger.id(), 'another']);
     const tags = {
       'muster-cluster': 'muster',
       'muster-ledger': ledger,
       'muster-pool': anyPool(stage),
       'muster-launch': 'planted',
     };
-    const { instances } = anyCloud(stage).model.launch({ zone: 'z1', type: 'small', market: 'spot', tags });
-    for (const instance of instances) stage.promises.planted.add(instance);
+    anyCloud(stage).model.launch({ zone: 'z1', type: 'small', market: 'spot', tags });
     stage.count('orphan');
   },
 ];

@@ -3,71 +3,98 @@ import type { ModelInstance } from '../fakes/model.js';
 import { JOIN_TOKEN } from '../support/world/agent.js';
 import type { SimRequest } from '../support/world/cloud.js';
 import type { Replica } from '../support/world/replica.js';
-import type { Document, World } from '../support/world.js';
-import { type Cap, capsIn, checkBooking, checkCaps, isOverCap } from './caps.js';
+import type { World } from '../support/world.js';
+import { Caps } from './caps.js';
+import { LedgerReader, type Slot } from './ledger.js';
 import { CANARY } from './scenario.js';
-import { SELECT_SLOTS, type Slot } from './slots.js';
 import { Timers } from './timers.js';
 
 const holdsCanary = (text: string) => text.includes(CANARY) || text.includes(btoa(CANARY));
+const launchOf = (instance: ModelInstance) => instance.tags['muster-launch'];
 
 /** Holds the ledger against the clouds' own truth, after every commit and at every call that reaches a cloud. */
 export class Promises {
-  /** What callers know: acknowledged claims by node, nodes that they forced, and acknowledged requests. */
+  /** What callers know: acknowledged claims by node, and nodes that they forced. */
   readonly claims = new Map<string, Set<string>>();
   readonly forced = new Set<string>();
-  readonly acknowledged = new Set<string>();
-  /** Instances that Muster did not launch, and those of them that an admin has deleted. */
-  readonly planted = new Set<ModelInstance>();
+  /** The orphans that an admin has deleted. */
   readonly condemned = new Set<string>();
+  readonly ledger: LedgerReader;
   readonly timers: Timers;
   /** Nodes that were deleted with work on them, since their drain had timed out. */
   readonly cutShort = new Set<string>();
+  readonly #caps = new Caps();
   readonly #sent = new Map<string, string>();
   readonly #holders = new Map<string, Replica>();
-  readonly #statements = new Map();
+  readonly #poolsOfNodes = new Map<string, string>();
+  /** After a restore: instances that it can't account for, launches that it shows as booting, and unlisted clouds. */
+  readonly #unaccounted = new Set<string>();
+  readonly #booting = new Set<string | null>();
+  readonly #unlisted = new Set<string>();
   #slots: Slot[] = [];
   #revision = 0;
-  #pools: Document = {};
-  #caps: Cap[] = [];
   #newestEvent = 0;
   #newestLaunch = 0;
 
   constructor(private readonly world: World) {
+    this.ledger = new LedgerReader(world);
     this.timers = new Timers(world);
     world.database.onCommit = (writer) => this.#guard(() => this.#afterCommit(writer));
-    for (const cloud of Object.values(world.clouds)) {
+    for (const [name, cloud] of Object.entries(world.clouds)) {
       cloud.onLaunch = (request) => this.#guard(() => this.#beforeLaunch(request));
       cloud.onRemove = (instance) => this.#guard(() => this.#beforeRemove(instance));
+      cloud.onListed = () => this.#unlisted.delete(name);
       cloud.model.onLaunch(() => this.#guard(() => this.#everyInstanceHasASlot()));
     }
-  }
-
-  rows<R = Document>(sql: string, ...values: unknown[]): R[] {
-    if (!this.#statements.has(sql)) this.#statements.set(sql, this.world.sqlite.prepare(sql));
-    return this.#statements.get(sql).all(...values);
   }
 
   get slots() {
     return this.#slots;
   }
 
-  /** Nodes that can't be launched, since a cap was lowered after they were granted. */
   get overCap() {
-    return this.#slots.filter((slot) => slot.bucket === 'waiting' && isOverCap(this.#caps, this.#slots, slot));
+    return this.#caps.overCap(this.#slots);
+  }
+
+  /** Of any node that has ever been live. */
+  poolOf(id: string) {
+    return this.#poolsOfNodes.get(id);
+  }
+
+  /** Every node that has ever been live, oldest first. */
+  get everyNode() {
+    return [...this.#poolsOfNodes.keys()];
   }
 
   liveInstances() {
     return Object.values(this.world.clouds).flatMap(({ model }) => model.live());
   }
 
+  /** Called at a backup. Returns what to call once that backup has been restored. */
+  remember() {
+    const claims = structuredClone(this.claims);
+    const rewindTimers = this.timers.remember();
+    const [slots, revision, launch] = [this.#slots, this.#revision, this.#newestLaunch];
+    const { config } = this.#caps;
+    return () => {
+      rewindTimers();
+      [this.#slots, this.#revision, this.#newestLaunch, this.#newestEvent] = [slots, revision, launch, 0];
+      this.#caps.publish(config);
+      for (const [id, held] of this.claims) for (const name of held) if (!claims.get(id)?.has(name)) held.delete(name);
+      for (const { id, phase, state, launchId } of slots) {
+        if (state === 'pending') this.#booting.add(launchId);
+        // It may have been undrained and given work since, which the backup can't know.
+        if (phase === 'leaving' || phase === 'cordoned') this.forced.add(id);
+      }
+      for (const instance of this.liveInstances())
+        if (launchOf(instance) !== 'planted' && !this.ledger.launch(launchOf(instance)))
+          this.#unaccounted.add(instance.id);
+      for (const name of Object.keys(this.world.clouds)) this.#unlisted.add(name);
+    };
+  }
+
   atTheEnd() {
-    const stored = new Set(this.rows('select id from requests').map(({ id }) => id));
-    for (const id of this.acknowledged) assert(stored.has(id), `Promise 5: the acknowledged request ${id} was lost`);
-    const twice = this.rows(
-      'select "instanceId" from nodes where "instanceId" is not null group by 1 having count(*) > 1',
-    );
-    assert.deepEqual(twice, [], 'Promise 2: an instance was bound to two nodes');
+    assert.deepEqual(this.ledger.instancesWithTwoNodes(), [], 'Promise 2: an instance was bound to two nodes');
     const text = this.world.sqlite.serialize().toString('latin1') + JSON.stringify(this.world.logs);
     assert(!holdsCanary(text), 'Promise 6: a credential is in the ledger or a log');
     for (const agent of this.world.agents.values()) {
@@ -84,45 +111,48 @@ export class Promises {
   }
 
   #afterCommit(writer: Replica) {
-    for (const { holder } of this.rows('select holder from leases'))
-      if (!this.#holders.has(holder)) this.#holders.set(holder, writer);
-    const [{ event, launch }] = this.rows(
-      'select (select max(seq) from events) event, (select max(rowid) from launches) launch',
-    );
+    const { ledger } = this;
+    for (const holder of ledger.leaseHolders()) if (!this.#holders.has(holder)) this.#holders.set(holder, writer);
     const before = this.#slots;
-    this.#slots = this.rows<Slot>(SELECT_SLOTS);
+    const slots = ledger.slots();
+    this.#slots = slots;
+    for (const { id, pool } of slots) this.#poolsOfNodes.set(id, pool);
     this.#everyInstanceHasASlot();
-    if (event === this.#newestEvent && launch === this.#newestLaunch) return;
-    // Grants that share a commit with a reload may have come before it.
-    if (!this.#readNewRevision()) checkCaps(this.#caps, before, this.#slots);
-    for (const slot of this.#slots) checkBooking(slot);
-    this.timers.afterCommit(this.#pools, before, this.#slots);
-    this.#countersMatchRows();
-    this.#lossesAreReal();
-    this.#launchesAreFenced(writer);
-    this.#newestEvent = event;
-    this.#newestLaunch = launch;
-  }
 
-  #readNewRevision() {
-    const [newest] = this.rows(
-      'select revision, source from revisions where revision > ? order by 1 desc',
-      this.#revision,
-    );
-    if (!newest) return false;
-    const document = JSON.parse(newest.source);
-    this.#revision = newest.revision;
-    this.#pools = document.pools;
-    this.#caps = capsIn(document);
-    return true;
+    const revisions = ledger.revisionsAfter(this.#revision);
+    for (const { revision, config } of revisions) {
+      this.#revision = revision;
+      this.#caps.publish(config);
+    }
+    if (!this.#revision) return;
+    const launches = ledger.launchesAfter(this.#newestLaunch);
+    for (const { serial, id, holder } of launches) {
+      this.#newestLaunch = serial;
+      assert(this.#holders.get(holder as string) === writer, 'Fencing: a replica sealed a launch without the lease');
+      this.#caps.checkLaunch(id, slots, revisions.length);
+    }
+    // Grants that share a commit with a reload may have come before it.
+    if (!revisions.length) this.#caps.checkGrants(before, slots);
+    const was = new Map(before.map((slot) => [slot.id, slot]));
+    for (const slot of slots) this.#caps.checkBooking(slot, was.get(slot.id));
+    this.timers.afterCommit(this.#caps.config.pools, before, slots);
+    this.#lossesAreReal();
+
+    const event = ledger.newestEvent();
+    if (event === this.#newestEvent && !launches.length) return;
+    this.#newestEvent = event;
+    const { counters, rows } = ledger.usage();
+    assert.equal(JSON.stringify(counters), JSON.stringify(rows), 'The usage counters differ from the rows');
   }
 
   #everyInstanceHasASlot() {
     const free = new Map<string | null, number>();
     for (const { launchId } of this.#slots) free.set(launchId, (free.get(launchId) ?? 0) + 1);
+    const kept = this.#booting.size ? this.#restoredOrphans() : [];
     for (const instance of this.liveInstances()) {
-      const launch = instance.tags['muster-launch'];
-      if (launch === 'planted') continue;
+      const launch = launchOf(instance);
+      if (launch === 'planted' || this.#unaccounted.has(instance.id)) continue;
+      if (this.#booting.has(launch) && kept.includes(instance.id)) continue;
       free.set(launch, (free.get(launch) ?? 0) - 1);
       assert(
         (free.get(launch) as number) >= 0,
@@ -131,14 +161,8 @@ export class Promises {
     }
   }
 
-  #countersMatchRows() {
-    const counted = this.rows(
-      `select pool, provisioner, bucket, nodes, cost from usage where nodes != 0 and bucket != 'orphan' order by 1, 2, 3`,
-    );
-    const rows = this.rows(
-      'select pool, provisioner, bucket, count(*) nodes, total(cost) cost from nodes where bucket is not null group by 1, 2, 3 order by 1, 2, 3',
-    );
-    assert.equal(JSON.stringify(counted), JSON.stringify(rows), 'The usage counters differ from the rows');
+  #restoredOrphans() {
+    return this.ledger.orphans().flatMap(({ instanceId, kind }) => (kind === 'restored' ? instanceId : []));
   }
 
   #lossesAreReal() {
@@ -149,18 +173,24 @@ export class Promises {
     }
   }
 
-  #launchesAreFenced(writer: Replica) {
-    const sql = `select holder from launches join leases on name = 'provisioner:' || provisioner where launches.rowid > ?`;
-    for (const { holder } of this.rows(sql, this.#newestLaunch ?? 0)) {
-      assert(this.#holders.get(holder) === writer, 'Fencing: a replica sealed a launch without the lease');
-    }
+  #hasRecovered(deed: string) {
+    assert(!this.#unlisted.size, `Restore: ${deed} before ${[...this.#unlisted]} had been listed`);
   }
 
   #beforeLaunch(request: SimRequest) {
     const id = request.tags['muster-launch'];
-    const [stored] = this.rows('select request from launches where id = ?', id);
+    const stored = this.ledger.launch(id);
     assert(stored, `Promise 2: launch ${id} was sent before it was committed`);
-    const inline = this.#pools[request.tags['muster-pool']].bootstrap?.mode === 'inline';
+    this.#hasRecovered(`launch ${id} was sent`);
+    if (this.#unaccounted.size) {
+      const counted = this.#restoredOrphans();
+      for (const { id, state } of this.liveInstances())
+        assert(
+          state !== 'running' || !this.#unaccounted.has(id) || counted.includes(id),
+          `Restore: ${id} is not counted`,
+        );
+    }
+    const inline = this.#caps.config.pools[request.tags['muster-pool']].bootstrap?.mode === 'inline';
     const secret = inline ? btoa(CANARY) : (JOIN_TOKEN.exec(request.userData)?.[0] as string);
     assert(request.userData.includes(secret), `Launch ${id} has neither credentials nor a join token`);
     assert(!stored.request?.includes(secret), 'Promise 6: a launch is stored in clear');
@@ -174,9 +204,13 @@ export class Promises {
   }
 
   #beforeRemove(instance: ModelInstance) {
-    const [{ value: ledger }] = this.rows("select value from meta where key = 'ledgerId'");
-    const ours = instance.tags['muster-ledger'] === ledger;
-    assert(ours || this.condemned.has(instance.id), `Promise 8: ${instance.id} is not ours, and was deleted`);
+    if (this.condemned.has(instance.id)) return;
+    assert(
+      instance.tags['muster-ledger'] === this.ledger.id(),
+      `Promise 8: ${instance.id} is not ours, and was deleted`,
+    );
+    assert(!this.#unaccounted.has(instance.id), `Restore: ${instance.id} is newer than the backup, and was deleted`);
+    this.#hasRecovered(`${instance.id} was deleted`);
     const node = this.#slots.find((slot) => slot.instanceId === instance.id);
     if (!node || instance.state !== 'running' || this.forced.has(node.id)) return;
     const busy = this.claims.get(node.id)?.size || this.world.agents.get(instance.id)?.busy;

@@ -1,7 +1,9 @@
 // What follows the faults: they are healed, and then everything must come right by itself.
-import { ADMIN, type Document, HOUR, SECOND, type WorldOptions } from '../support/world.js';
-import type { Stage } from './actors.js';
-import type { Slot } from './slots.js';
+import assert from 'node:assert/strict';
+import { ADMIN, type Document, HOUR, MINUTE, SECOND, type WorldOptions } from '../support/world.js';
+import type { Slot } from './ledger.js';
+import type { Range } from './owed.js';
+import { type Stage, tell } from './stage.js';
 
 /** Starts a process for each that has died, as a supervisor would. */
 export function respawn({ world }: Stage, replicas: number) {
@@ -15,6 +17,7 @@ export async function heal(stage: Stage, options: WorldOptions) {
   for (const cloud of Object.values(world.clouds)) {
     cloud.model.faults.clear();
     cloud.omits = () => false;
+    cloud.denies = () => false;
     for (const zone of ['z1', 'z2'])
       for (const set of ['setStock', 'setQuota'] as const) cloud.model[set](999, { zone });
     for (const { id } of cloud.model.live()) if (world.agents.get(id)?.noticeGiven) cloud.model.preempt(id);
@@ -31,29 +34,30 @@ export async function heal(stage: Stage, options: WorldOptions) {
   await world.call('resume', {});
   const timed = promises.slots.filter(({ pool }) => world.config.pools[pool].drainTimeout).map(({ id }) => id);
   await world.until('every drain that has a timeout to end', () =>
-    promises.slots.every(({ id, bucket }) => bucket !== 'leaving' || !timed.includes(id)),
+    promises.slots.every(({ id, phase }) => phase !== 'leaving' || !timed.includes(id)),
   );
   for (const agent of world.agents.values()) agent.busy = false;
   promises.claims.clear();
-  for (const { nodeId, name } of promises.rows('select * from claims'))
+  for (const { nodeId, name } of promises.ledger.claims())
     await world.call('releaseClaim', { id: nodeId, claim: name });
-  for (const { id, bucket } of promises.slots) if (bucket === 'cordoned') await world.call('deleteNode', { id });
+  for (const { id, phase } of promises.slots) if (phase === 'cordoned') await tell(stage, 'root', 'deleteNode', { id });
 }
 
 /** Does what Muster leaves to an admin, going only by what it reports. */
-async function attend({ world, promises }: Stage) {
-  const problems = promises.rows('select code, message from problems');
+async function attend(stage: Stage) {
+  const { world, promises } = stage;
+  const problems = promises.ledger.problems();
   const sweepStopped = problems.some(({ code }) => code === 'sweep_stopped');
-  for (const { instanceId, kind } of promises.rows('select * from orphans where "removeAt" is null')) {
-    if (kind !== 'foreign' && !sweepStopped) continue;
+  for (const { instanceId, kind, deleting } of promises.ledger.orphans()) {
+    if (deleting || (kind === 'stray' && !sweepStopped)) continue;
     promises.condemned.add(instanceId);
     await world.call('deleteOrphan', { instanceId });
   }
   for (const { id } of promises.overCap) {
-    if ((await world.node(id)).message?.includes('leaves no room')) await world.call('deleteNode', { id });
+    if ((await world.node(id)).message?.includes('leaves no room')) await tell(stage, 'root', 'deleteNode', { id });
   }
   for (const { message } of problems.filter(({ code }) => code === 'boot_unfinished')) {
-    for (const id of message.split(': ')[1].split(', ')) await world.call('deleteNode', { id });
+    for (const id of message.split(': ')[1].split(', ')) await tell(stage, 'root', 'deleteNode', { id });
   }
 }
 
@@ -69,7 +73,7 @@ export async function finishRolls(stage: Stage) {
   await world.until('every roll to end', async () => {
     await attend(stage);
     // A node from before the healing may still fail to boot, which halts a roll.
-    if (promises.rows('select 1 from pools where "rollHalted"').length) await world.call('resume', {});
+    if (promises.ledger.hasHaltedRoll()) await world.call('resume', {});
     return !promises.slots.some(isOutdated);
   });
   if (!Object.values<Document>(pools).some(({ maxAge }) => maxAge)) return;
@@ -97,6 +101,54 @@ export async function converge(stage: Stage, what: string) {
   });
 }
 
+/** Lifts the caps and lets every `ttl`, alert and demand run out. What is left is what the callers are still owed. */
+export async function settleAccounts(stage: Stage) {
+  const { world, promises, owed, count } = stage;
+  await world.reload(({ limits, pools, provisioners }) => {
+    for (const holder of [limits, ...Object.values<Document>(pools), ...Object.values<Document>(provisioners)])
+      for (const cap of ['maxNodes', 'maxCpus', 'maxGpus', 'maxCostPerHour']) delete holder[cap];
+    for (const pool of Object.values<Document>(pools)) pool.maxNodes = pool.slurm ? 6 : 100;
+  });
+  const findFault = async () => {
+    const nodes = await world.nodes();
+    const outside = (what: string, found: number, { least, most }: Range) =>
+      found < least || found > most ? `${what} is owed ${least} to ${most} nodes, and has ${found}` : [];
+    const { pools } = world.config;
+    const ofPools = Object.entries<Document>(pools).flatMap(([name, pool]) => {
+      const running = promises.liveInstances().filter(({ tags }) => tags['muster-pool'] === name);
+      return outside(`the pool ${name}`, running.length, owed.ofPool(name, pool));
+    });
+    const ofRequests = owed.grants.flatMap((grant) => {
+      const own = nodes.filter(({ orderId }) => orderId === grant.answer?.id);
+      for (const { id, requester, annotations } of own) {
+        const due = [grant.caller, grant.input.annotations];
+        assert.deepEqual([requester, annotations], due, `Inheritance: ${id} does not show ${JSON.stringify(due)}`);
+      }
+      return outside(`the request ${grant.answer?.id}`, own.length, owed.ofRequest(grant, pools[grant.pool as string]));
+    });
+    return [...ofPools, ...ofRequests][0];
+  };
+  // Too many may be there for as long as a clock was ahead. Too few must not be hidden by a hold that still stands.
+  for (const end = world.clock.now() + 15 * MINUTE; ; await world.run(20 * SECOND)) {
+    await converge(stage, 'every pool to have its size without caps');
+    const { pools } = await world.call('listPools', {});
+    const fault = pools.some(({ held }) => held) ? 'an alert or demand holds nodes after its ttl' : await findFault();
+    if (!fault) break;
+    assert(world.clock.now() < end, `Oracle: ${fault}`);
+  }
+  for (const [name, pool] of Object.entries<Document>(world.config.pools)) {
+    const { least, most } = owed.ofPool(name, pool);
+    count(least === most ? 'pool owed an exact number' : 'pool owed a range');
+  }
+}
+
+export async function checkRequests({ world, owed }: Stage) {
+  for (const { answer } of owed.grants) {
+    const found = await world.call('getRequest', { id: answer?.id }).catch(() => undefined);
+    assert(found, `Promise 5: the acknowledged request ${answer?.id} was lost`);
+  }
+}
+
 export async function emptyOut(stage: Stage) {
   const { world, promises } = stage;
   await world.reload(({ pools }) =>
@@ -108,5 +160,4 @@ export async function emptyOut(stage: Stage) {
     await attend(stage);
     return promises.slots.length + promises.liveInstances().length === 0;
   });
-  promises.atTheEnd();
 }

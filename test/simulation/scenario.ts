@@ -7,6 +7,27 @@ import type { Dice } from './dice.js';
 export const CANARY = 'canary-credential-7c1f0e9a';
 export const HOOK_KEY = `whsec_${btoa('the key that signs the webhooks')}`;
 
+const TOKENS = [
+  { name: 'root', role: 'admin' },
+  { name: 'ann', role: 'scheduler' },
+  ...['cpu', 'gpu', 'hpc'].map((pool) => ({ name: `only-${pool}`, role: 'scheduler', pools: [pool] })),
+];
+
+export const tokenOf = (caller: string) => `the-bearer-token-of-the-caller-${caller}`;
+export const callersOf = (pool: string | undefined) => ['root', 'ann', ...(pool ? [`only-${pool}`] : [])];
+
+const variableOf = (caller: string) => `TOKEN_${caller.replace('-', '_').toUpperCase()}`;
+const ENV = {
+  DEPOT: CANARY,
+  HOOK_KEY,
+  ...Object.fromEntries(TOKENS.map(({ name }) => [variableOf(name), tokenOf(name)])),
+};
+
+function authFor(pools: Document) {
+  const tokens = TOKENS.filter((token) => !('pools' in token) || token.pools.every((pool) => pool in pools));
+  return { tokens: tokens.map((token) => ({ ...token, token: { env: variableOf(token.name) } })) };
+}
+
 /** The promises assume that no call arrives later than `callTimeout`, and that no listing lags more than `settle`. */
 export const LATEST_ARRIVAL_MS = 7000;
 export const LONGEST_LAG_MS = 28_000;
@@ -94,10 +115,11 @@ export function randomWorld(seed: number, dice: Dice): WorldOptions {
   });
   const { machines, maxNodes, registrationTimeout } = pool(dice, names);
   const hpc = { machines, maxNodes, registrationTimeout, slurm: { nodes: 's[1-6]' } };
+  const pools = { cpu: pool(dice, names), ...dice.pick([{}, { gpu: pool(dice, names) }, { hpc }]) };
   return {
     seed,
     replicas: dice.pick([1, 2, 2, 3]),
-    env: { DEPOT: CANARY, HOOK_KEY },
+    env: ENV,
     integrations: [webhooks, slurm],
     clouds: Object.fromEntries(names.map((name) => [name, cloud(dice)])),
     config: {
@@ -112,7 +134,8 @@ export function randomWorld(seed: number, dice: Dice): WorldOptions {
         ...sometimes(dice, 0.2, { maxCostPerHour: dice.int(15, 30) / 10 }),
       },
       provisioners: Object.fromEntries(names.map((name) => [name, provisioner()])),
-      pools: { cpu: pool(dice, names), ...dice.pick([{}, { gpu: pool(dice, names) }, { hpc }]) },
+      auth: authFor(pools),
+      pools,
     },
   };
 }
@@ -121,7 +144,7 @@ export function randomWorld(seed: number, dice: Dice): WorldOptions {
 export function burstWorld(seed: number, dice: Dice): WorldOptions {
   return {
     seed,
-    env: { DEPOT: CANARY },
+    env: ENV,
     clouds: {
       a: {
         ...cloud(dice),
@@ -135,6 +158,7 @@ export function burstWorld(seed: number, dice: Dice): WorldOptions {
     config: {
       timing: TIMING,
       bootstrap: { credentials: { depot: { env: 'DEPOT' } } },
+      auth: authFor({ cpu: {} }),
       pools: { cpu: { maxNodes: 25 } },
     },
   };

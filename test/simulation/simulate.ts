@@ -1,13 +1,18 @@
 import assert from 'node:assert/strict';
-import { MusterError } from '../../src/model/errors.js';
+import type { MusterError } from '../../src/model/errors.js';
 import { sleep } from '../../src/runtime/clock.js';
 import { ADMIN, buildWorld, type Document, HOUR, MINUTE, SECOND, type WorldOptions } from '../support/world.js';
-import { CALLERS, crash, launchFault, MISHAPS, randomTasks, registerAsScheduler, type Stage } from './actors.js';
+import { CALLERS, crash, launchFault, MISHAPS, randomTasks, registerAsScheduler } from './actors.js';
+import { takeBackup } from './backup.js';
+import { keepCalm } from './calm.js';
 import { Dice } from './dice.js';
+import { Owed } from './owed.js';
 import { Promises } from './promises.js';
-import { converge, emptyOut, finishRolls, heal, respawn } from './recovery.js';
+import { checkRequests, converge, emptyOut, finishRolls, heal, respawn, settleAccounts } from './recovery.js';
 import { burstWorld, randomWorld } from './scenario.js';
+import { shareNames } from './scopes.js';
 import { SOURCES } from './sources.js';
+import { isSilence, type Stage } from './stage.js';
 
 export type Tally = Record<string, number>;
 
@@ -27,12 +32,14 @@ async function play(
   const count = (what: string, times = 1) => {
     tally[what] = (tally[what] ?? 0) + times;
   };
-  const stage: Stage = { world, dice, promises: new Promises(world), count };
+  const stage: Stage = { world, dice, promises: new Promises(world), owed: new Owed(), count };
   registerAsScheduler(stage);
   try {
     await world.start();
     await script(stage, options);
+    await checkRequests(stage);
     await emptyOut(stage);
+    stage.promises.atTheEnd();
   } catch (error) {
     const { message } = error as Error;
     throw Object.assign(new Error(`Seed ${seed} failed at ${world.clock.elapsed()} ms: ${message}`, { cause: error }), {
@@ -53,7 +60,14 @@ async function play(
 /** Random callers and faults; then the faults are healed, and all must come right. */
 async function weatherFaults(stage: Stage, options: WorldOptions) {
   const { world, dice, promises, count } = stage;
+  const powerOffs = dice.pick([0.03, 0.03, 0.03, 0.5]);
   world.onAgent = (agent) => {
+    const { id, runningAt } = agent.instance;
+    const cloud = Object.values(world.clouds).find(({ model }) => model.get(id));
+    if (dice.chance(powerOffs)) {
+      world.clock.after(runningAt - world.clock.now() + dice.int(-SECOND, SECOND), () => cloud?.model.stop(id));
+      count('power-off');
+    }
     if (dice.chance(0.05)) agent.failingStep = 'install';
     else agent.silent = dice.chance(0.05);
     agent.onDrainMs = dice.int(0, 20 * SECOND);
@@ -66,7 +80,13 @@ async function weatherFaults(stage: Stage, options: WorldOptions) {
       return omitted;
     };
   }
-  for (let turn = dice.int(20, 50); turn > 0; turn--) {
+  const turns = dice.int(20, 50);
+  const backUpAt = dice.chance(0.15) ? dice.int(8, turns - 5) : 0;
+  const restoreAt = dice.int(1, backUpAt - 1);
+  let restore: (() => Promise<void>) | undefined;
+  for (let turn = turns; turn > 0; turn--) {
+    if (turn === backUpAt) restore = await takeBackup(stage);
+    if (turn === restoreAt) await restore?.();
     dice.pick(dice.chance(0.55) ? [...CALLERS, ...SOURCES] : MISHAPS)(stage);
     await world.run(dice.pick([0, 2, dice.int(0, SECOND), dice.int(0, 10 * SECOND), dice.int(0, 20 * SECOND)]));
     if (dice.chance(0.5)) respawn(stage, options.replicas ?? 1);
@@ -77,7 +97,13 @@ async function weatherFaults(stage: Stage, options: WorldOptions) {
 }
 
 export function simulate(seed: number) {
-  return play(seed, randomWorld, weatherFaults);
+  return play(seed, randomWorld, async (stage, options) => {
+    await weatherFaults(stage, options);
+    await settleAccounts(stage);
+    await emptyOut(stage);
+    await keepCalm(stage);
+    await shareNames(stage);
+  });
 }
 
 /** After the faults, two sources renew the same demand. Once the fleet has met it, nothing may change for a day. */
@@ -110,7 +136,7 @@ export function simulateSteadyDay(seed: number) {
 /** 300 callers, who retry with their keys, against a cap of 25, under crashes and lost, late and slow launches. */
 export function simulateBurst(seed: number) {
   return play(seed, burstWorld, async (stage, options) => {
-    const { world, dice, promises } = stage;
+    const { world, dice, owed } = stage;
     world.model.faults.add(
       { kind: 'slow', on: 'launch', ms: 5000 },
       { kind: 'lost-reply', on: 'launch' },
@@ -125,9 +151,9 @@ export function simulateBurst(seed: number) {
           muster.call('scale', ADMIN, { pool: 'cpu', count: 1, idempotencyKey }),
         );
         granted += answer.granted;
-        promises.acknowledged.add(answer.id);
+        owed.answered(owed.sent({ name: 'scale', caller: 'admin', pool: 'cpu', input: { count: 1 } }), answer);
       } catch (error) {
-        if (error instanceof MusterError && error.code === 'unavailable') return caller(idempotencyKey, SECOND);
+        if (isSilence(error)) return caller(idempotencyKey, SECOND);
         if ((error as MusterError).code !== 'cap_reached') world.fail(error);
       }
       return unanswered--;
@@ -150,10 +176,12 @@ export function simulateBurst(seed: number) {
   });
 }
 
+export function addTally(total: Tally, tally: Tally) {
+  for (const [what, times] of Object.entries(tally)) total[what] = (total[what] ?? 0) + times;
+}
+
 export async function simulateMany(run: (seed: number) => Promise<Tally>, first: number, seeds: number) {
   const total: Tally = {};
-  for (let seed = first; seed < first + seeds; seed++) {
-    for (const [what, times] of Object.entries(await run(seed))) total[what] = (total[what] ?? 0) + times;
-  }
+  for (let seed = first; seed < first + seeds; seed++) addTally(total, await run(seed));
   return total;
 }

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { parseDuration } from '../../src/model/units.js';
 import type { Document, World } from '../support/world.js';
-import type { Slot } from './slots.js';
+import type { Slot } from './ledger.js';
 
 const isRolled = ({ reason }: Slot) => reason === 'drifted' || reason === 'max_age';
 
@@ -9,7 +9,7 @@ const isRolled = ({ reason }: Slot) => reason === 'drifted' || reason === 'max_a
 export class Timers {
   /** How often a node was seen to leave for each reason. */
   readonly departures = new Map<string, number>();
-  readonly #leavingSince = new Map<string, number>();
+  #leavingSince = new Map<string, number>();
   #pools: Document = {};
   #offsets = [0];
 
@@ -20,13 +20,21 @@ export class Timers {
     this.#offsets.push(offset);
   }
 
+  /** Returns what puts the drains back to where they are now, as a restore does. */
+  remember() {
+    const leavingSince = new Map(this.#leavingSince);
+    return () => {
+      this.#leavingSince = leavingSince;
+    };
+  }
+
   afterCommit(pools: Document, before: Slot[], after: Slot[]) {
     this.#pools = pools;
     const was = new Map(before.map((slot) => [slot.id, slot]));
     for (const slot of after) {
-      const { id, bucket, reason, pool } = slot;
-      if (bucket !== 'leaving' && bucket !== 'terminating') this.#leavingSince.delete(id);
-      else if (bucket === 'leaving' && !this.#leavingSince.has(id)) this.#leavingSince.set(id, this.world.clock.now());
+      const { id, phase, reason, pool } = slot;
+      if (phase !== 'leaving' && phase !== 'terminating') this.#leavingSince.delete(id);
+      else if (phase === 'leaving' && !this.#leavingSince.has(id)) this.#leavingSince.set(id, this.world.clock.now());
       if (!reason || reason === was.get(id)?.reason) continue;
       this.departures.set(reason, (this.departures.get(reason) ?? 0) + 1);
       if (reason === 'max_age') this.#checkAge(slot);

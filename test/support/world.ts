@@ -59,7 +59,7 @@ export class World {
 
   constructor(
     private readonly options: WorldOptions,
-    readonly sqlite: Sqlite.Database,
+    public sqlite: Sqlite.Database,
   ) {
     this.random = seededRandom(options.seed ?? 1);
     this.env = { ...options.env };
@@ -140,6 +140,13 @@ export class World {
     for (const replica of this.replicas) replica.crash();
     await this.run(downFor);
     await this.start();
+  }
+
+  /** Puts another ledger in the place of this one. No process may be running. */
+  replaceLedger(bytes: Buffer) {
+    this.sqlite.close();
+    this.sqlite = new Sqlite(bytes);
+    this.database.driver = withReadCache(sqliteDriver(this.sqlite));
   }
 
   async start() {

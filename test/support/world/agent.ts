@@ -18,6 +18,8 @@ export class Agent {
   onDrainMs = 0;
   /** The drain that it has learned of. While there is one, it takes no new work. */
   drain = 0;
+  /** When a heartbeat was last answered. */
+  heardAt?: number;
   readonly key: string;
   #drainDoneAt = 0;
 
@@ -75,6 +77,7 @@ export class Agent {
       preempted: this.noticeGiven,
     };
     const reply = await this.callAsNode('heartbeat', key, report);
+    this.heardAt = clock.now();
     if (reply.drain === drain) return reply.intervalMs;
     this.drain = reply.drain;
     this.#drainDoneAt = clock.now() + this.onDrainMs;

@@ -33,7 +33,11 @@ export class SimCloud {
   onLaunch: (request: SimRequest) => void = () => {};
   /** Makes a listing leave an instance out without saying so. */
   omits: (instance: ModelInstance) => boolean = () => false;
+  /** Makes a look-up wrongly say "not found". */
+  denies: (instance: ModelInstance) => boolean = () => false;
   onRemove: (instance: ModelInstance) => void = () => {};
+  /** Called as a listing's last page is read. */
+  onListed: () => void = () => {};
 
   constructor(readonly options: SimCloudOptions) {
     const { maxBatch = 1000, maxParallel = 4, replay = 'safe' } = options;
@@ -92,9 +96,9 @@ function createProvider(cloud: SimCloud, { cluster, clock }: ProviderContext): P
     return { kind: 'done', instances: instances.map(view), shortfall: error };
   }
 
-  const lookUp = (ref: string) => {
+  const lookUp = (ref: string, denies?: SimCloud['denies']) => {
     const instance = model.find(ref);
-    return instance ? view(instance) : model.behaviour.lookupLagMs ? 'absent' : 'gone';
+    return instance && !denies?.(instance) ? view(instance) : model.behaviour.lookupLagMs ? 'absent' : 'gone';
   };
 
   return {
@@ -139,8 +143,9 @@ function createProvider(cloud: SimCloud, { cluster, clock }: ProviderContext): P
         yield* page.instances;
         token = page.next;
       } while (token);
+      cloud.onListed();
     },
-    describe: (refs, call) => ask(call, 'describe', () => new Map(refs.map((ref) => [ref, lookUp(ref)]))),
+    describe: (refs, call) => ask(call, 'describe', () => new Map(refs.map((ref) => [ref, lookUp(ref, cloud.denies)]))),
     remove: (refs, call) =>
       ask(call, 'remove', () => {
         const removeOne = (ref: string) => {
