@@ -57,7 +57,8 @@ async function attend(stage: Stage) {
     if ((await world.node(id)).message?.includes('leaves no room')) await tell(stage, 'root', 'deleteNode', { id });
   }
   for (const { message } of problems.filter(({ code }) => code === 'boot_unfinished')) {
-    for (const id of message.split(': ')[1].split(', ')) await tell(stage, 'root', 'deleteNode', { id });
+    for (const name of message.split(': ')[1].split(', '))
+      await tell(stage, 'root', 'deleteNode', { id: (await world.node(name)).id });
   }
 }
 

@@ -8,6 +8,9 @@ const MUST_HAPPEN = [
   ...['webhook ci', 'webhook alerts', 'slurm resume', 'slurm suspend', 'tes'],
   ...['left as max_age', 'left as drifted', 'left as idle', 'left as ttl', 'drain cut short', 'registerNode'],
   ...['limited by provisioners.maxGpus', 'limited by pools.maxCostPerHour'],
+  ...['machine resized', 'restore', 'power-off', 'wrongly not found', 'cancelOrder', 'pool owed an exact number'],
+  ...['calm preempt', 'calm deletion of a lost node', 'calm undrain', 'calm cancel', 'calm setAlert', 'calm setSize'],
+  ...['shared name', 'shared demand source'],
 ];
 
 it('keeps every promise in two hundred seeds', async () => {
