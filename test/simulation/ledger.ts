@@ -36,30 +36,30 @@ export class LedgerReader {
 
   slots() {
     return this.#rows<Slot>(`
-      select id, name, pool, provisioner, type, market, "onDemandOnly", bucket phase, state, reason, "launchId",
-        "instanceId", drifted, named, gang, "hasBusyCheck", cpus, gpus, cost
-      from nodes where "endedAt" is null`);
+      select nodes.id, name, nodes.pool, nodes.provisioner, nodes.type, market, "onDemandOnly", nodes.phase, state, reason,
+        "launchId", instances.id "instanceId", drifted, named, gang, "hasBusyCheck", nodes.cpus, nodes.gpus, nodes.cost
+      from nodes left join instances on key = nodes.id where "endedAt" is null`);
   }
 
   orphans() {
     return this.#rows<{ instanceId: string; kind: string; deleting: number }>(
-      'select "instanceId", kind, "removeAt" is not null deleting from orphans',
+      `select id "instanceId", kind, phase = 'removing' deleting from instances where kind is not null and phase != 'gone'`,
     );
   }
 
   instancesWithTwoNodes() {
-    return this.#rows('select "instanceId" from nodes where "instanceId" is not null group by 1 having count(*) > 1');
+    return this.#rows('select id from instances where "nodeId" is not null group by 1 having count(*) > 1');
   }
 
   /** What the caps go by, and the same figures from the rows. */
   usage() {
     return {
       counters: this.#rows(`
-        select pool, provisioner, bucket, nodes, cost from usage
-        where nodes != 0 and bucket != 'orphan' order by 1, 2, 3`),
+        select pool, provisioner, phase, nodes, cost from usage
+        where nodes != 0 and phase != 'orphan' order by 1, 2, 3`),
       rows: this.#rows(`
-        select pool, provisioner, bucket, count(*) nodes, total(cost) cost from nodes
-        where bucket is not null group by 1, 2, 3 order by 1, 2, 3`),
+        select pool, provisioner, phase, count(*) nodes, total(cost) cost from nodes
+        where "endedAt" is null group by 1, 2, 3 order by 1, 2, 3`),
     };
   }
 
