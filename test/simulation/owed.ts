@@ -73,8 +73,10 @@ export class Owed {
     const emptied = later('setSize').some((call) => call.answer && precedes(scale, call) && !call.input.desired);
     const ended = input.ttl || cancels.some((call) => call.answer) || (emptied && !pool.minNodes);
     // A node and its replacement share one place, so only first nodes are sure to give back one each.
-    const deleted = (answer?.nodes ?? []).filter(({ id }: Document) =>
-      deletions.some((call) => call.answer?.id === id && mayConcern(call) && call.answer?.state !== 'terminated'),
+    const deleted = (answer?.nodes ?? []).filter(
+      ({ id }: Document) =>
+        deletions.some((call) => call.answer?.id === id && mayConcern(call)) &&
+        !later('deleteNode').some((call) => call.input.id === id && call.input.replace),
     );
     const most = (ended ? 0 : granted - deleted.length) + undrains.length;
 
