@@ -11,6 +11,8 @@ import { type Figure, median, now, timed } from './rig/measure.js';
 import { MUSTER, type Rig, type Service, TOKEN, TYPE } from './rig/processes.js';
 
 const KEY = 'k'.repeat(40);
+/** What `rankOf` gives an idle node. */
+const RANK_OF_IDLE = 21;
 const heartbeat = (nodeId: string): Call => ({
   method: 'POST',
   path: '/v1/heartbeat',
@@ -18,7 +20,7 @@ const heartbeat = (nodeId: string): Call => ({
   body: { nodeId, status: 'ready' },
 });
 
-/** Writes registered and ended nodes, mixed, and an event for each, straight into a ledger. */
+/** Writes registered and ended nodes, mixed, with an instance and an event for each, straight into a ledger. */
 function seed(dir: string, live: number, past: number): string[] {
   const ledger = new Database(join(dir, '.muster/ledger.db'));
   const every = Math.floor((live + past) / live);
@@ -27,16 +29,22 @@ function seed(dir: string, live: number, past: number): string[] {
     pragma cache_size = -1000000; begin;
     with recursive n(i) as (select 1 union all select i + 1 from n where i < ${live + past}),
       made as materialized (select 'n' || lower(hex(randomblob(7))) id, i % ${every} = 0 live from n)
-    insert into nodes (id, name, pool, state, bucket, requester, named, gang, "onDemandOnly", released, machine,
-      provisioner, type, market, cpus, gpus, cost, "instanceId", ref, relaunch, removals, drifted, "keyHash", boot, claims,
-      busy, "hasBusyCheck", "hasOnDrain", drain, "drainIdle", "drainDone", "createdAt", "launchedAt", "registeredAt",
-      "heartbeatAt", "idleSince", "endedAt")
-    select id, 'p0-' || id, 'p0', iif(live, 'registered', 'terminated'), iif(live, 'idle', null), 'bench', 0, 0, 0, 0,
-      'p0/${TYPE}/on-demand', 'p0', '${TYPE}', 'on-demand', 2000, 0, 85000, 'i-' || id, 'i-' || id, 0, 0, 0,
-      '${sha256(KEY)}', 'ready', 0, 0, 0, 0, 0, 0, 0, ${at}, ${at}, ${at}, ${at}, ${at}, iif(live, null, ${at}) from made;
+    insert into nodes (id, name, pool, phase, state, rank, reason, named, gang, "onDemandOnly", "orderId", "orderKind",
+      requester, provisioner, type, market, cpus, memory, gpus, cost, "hasInstance", drifted, claims, drains,
+      "hasBusyCheck", "hasOnDrain", "keyHash", boot, busy, "createdAt", "launchedAt", "registeredAt", "reportedAt", since,
+      "endedAt")
+    select id, 'p0-' || id, 'p0', iif(live, 'idle', 'terminated'), iif(live, 'registered', 'terminated'),
+      iif(live, ${RANK_OF_IDLE}, null), iif(live, null, 'resized'), 0, 0, 0, 'seeded', 'size',
+      'bench', 'p0', '${TYPE}', 'on-demand', 2000, 4096, 0, 85000, 1, 0, 0, 0,
+      0, 0, '${sha256(KEY)}', 'ready', 0, ${at}, ${at}, ${at}, ${at}, iif(live, ${at}, null),
+      iif(live, null, ${at}) from made;
+    insert into instances (key, id, ref, provisioner, pool, type, "nodeId", phase, "firstSeenAt")
+    select id, 'i-' || id, 'i-' || id, 'p0', pool, type, id, iif("endedAt" is null, 'present', 'gone'), ${at} from nodes;
     insert into events (time, type, actor, message, pool, "nodeId") select ${at}, 'node.' || state, 'muster', name, pool, id from nodes;
-    insert into usage values ('p0', 'p0', 'idle', ${live}, ${live * 2000}, 0, ${live * 85_000});
-    update pools set requested = ${live};
+    insert into orders (id, kind, pool, source, requester, count, filled, "createdAt")
+    values ('seeded', 'size', 'p0', '', 'bench', ${live}, ${live}, ${at});
+    insert into places values ('p0', 'size', ${live}, 0, 0);
+    insert into usage values ('p0', 'p0', 'idle', ${live}, ${live * 2000}, 0, ${live * 85_000}, 0, 0, 0);
     commit`);
   const ids = ledger.prepare('select id from nodes where "endedAt" is null order by random() limit 1000').pluck().all();
   ledger.close();
