@@ -1,14 +1,13 @@
 import { Webhook } from 'standardwebhooks';
 import { act } from '../../src/integrations/slurm/actions.js';
 import { receive } from '../../src/integrations/webhooks/receive.js';
-import { setDemand } from '../../src/service/demand/set-demand.js';
 import type { Muster } from '../../src/service/muster.js';
 import { ADMIN, type Document, MINUTE } from '../support/world.js';
 import { HOOK_KEY } from './scenario.js';
 import { type Actor, type Stage, send } from './stage.js';
 
 function delivery(name: string, headers: Record<string, string>, message: string) {
-  return ({ core }: Muster) => receive(core, name, { headers, read: async () => Buffer.from(message) });
+  return ({ host }: Muster) => receive(host, name, { headers, read: async () => Buffer.from(message) });
 }
 
 /** An alert that holds `nodes`, or is resolved if that is 0. */
@@ -64,7 +63,7 @@ export const SOURCES: Actor[] = [
       stage.owed.sent({ name: 'scale', caller: 'admin', pool: 'hpc', input: { count: names.length } });
     send(
       stage,
-      ({ core }) => act(core, action, ADMIN, input),
+      ({ host }) => act(host, action, ADMIN, input),
       () => stage.count(`slurm ${action}`),
     );
   },
@@ -73,7 +72,7 @@ export const SOURCES: Actor[] = [
     const tasks = [false, true].map((running) => ({ count: dice.int(1, 3), cpu: 2, memory: 1024, gpu: 0, running }));
     send(
       stage,
-      ({ core }) => setDemand(core, ADMIN, { source: 'tes', tasks, ttl: MINUTE }),
+      ({ host }) => host.setDemand(ADMIN, { source: 'tes', tasks, ttl: MINUTE }),
       () => stage.count('tes'),
     );
   },
