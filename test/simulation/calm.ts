@@ -299,6 +299,8 @@ async function endEveryOrder(calm: Calm) {
   await stage.world.run(Math.max(0, ...book.expiries.map((at) => at - stage.world.clock.now())));
   await calm.settle('every request and alert had ended');
   await stage.world.reload(({ pools }) => (pools[POOL].minNodes = 0));
+  // A size that counted on the floor's places takes them over.
+  await stage.world.run(5 * SECOND);
   for (const { id, kind } of await calm.orders())
     if (kind === 'size') await tell(stage, calm.caller, 'cancelOrder', { id });
   Object.assign(book, { minNodes: 0, base: 0 }).shed();

@@ -10,37 +10,44 @@ import { expect, it } from 'vitest';
 const MUTANTS: [string, string, string, string, RegExp][] = [
   [
     'pending nodes are not counted',
-    'fleet/admission.ts',
+    'fleet/gate.ts',
     'allocate(state.caps, state.usage,',
-    "allocate(state.caps, state.usage.filter((row) => row.bucket !== 'booting'),",
+    "allocate(state.caps, state.usage.filter((row) => row.phase !== 'booting'),",
     /Promise 1:/,
   ],
   [
     'a retry has a fresh key',
-    'reconcile/launch/attempt.ts',
-    'send(site, request, repeat.sendBy)',
-    "send(site, { ...request, key: core.random.bytes(8).toString('hex') }, repeat.sendBy)",
+    'instances/launch/attempt.ts',
+    'send(account, request, repeat.sendBy)',
+    "send(account, { ...request, key: core.random.bytes(8).toString('hex') }, repeat.sendBy)",
     /Promise 2:/,
   ],
   [
     'an unknown outcome is taken for a refusal',
-    'reconcile/launch/attempt.ts',
+    'instances/launch/attempt.ts',
     "outcome.shortfall?.kind !== 'unknown'",
     'true',
     /Promises 1 to 3:/,
   ],
   [
     'a slot is freed when deletion starts',
-    'reconcile/terminate.ts',
+    'instances/remove.ts',
     "answers.get(ref) === 'gone'",
     "typeof answers.get(ref) === 'string'",
     /Promises 1 to 3:/,
   ],
   [
     'a missing listing is trusted',
-    'reconcile/observe/evidence.ts',
-    'answers.get(node.ref as string);',
-    "listed.get(node.instanceId) ?? { state: 'gone' };",
+    'instances/observe/evidence.ts',
+    'if (hasEnded) sightings',
+    'if (hasEnded || (!instance.orphan && !listed.has(instance.id))) sightings',
+    /Promise 4:/,
+  ],
+  [
+    'a heartbeat does not overrule absence',
+    'instances/observe/evidence.ts',
+    ' && instance.heardAt === heardAt',
+    '',
     /Promise 4:/,
   ],
   [
@@ -52,50 +59,59 @@ const MUTANTS: [string, string, string, string, RegExp][] = [
   ],
   [
     'a launch is stored in clear',
-    'reconcile/launch/seal.ts',
+    'instances/launch/seal.ts',
     'active.box.seal(id, request, random)',
     'JSON.stringify(request)',
     /Promise 6:/,
   ],
-  [
-    'a drain ignores claims',
-    'reconcile/drain.ts',
-    "node.claims || awaited === 'idle'",
-    "awaited === 'idle'",
-    /Promise 7:/,
-  ],
-  [
-    'a drain trusts an old idle report',
-    'fleet/busy.ts',
-    'node.busy || node.drainIdle !== node.drain',
-    'node.busy',
-    /Promise 7:/,
-  ],
-  ['a drain times out early', 'reconcile/drain.ts', 'duty.due(since + drainTimeout,', 'duty.due(since,', /Promise 7:/],
-  ['GPUs are not capped', 'fleet/caps.ts', "'gpus', maxGpus)", "'gpus', undefined)", /Promise 1: \S+maxGpus/],
+  ['a drain ignores claims', 'model/node.ts', "if (claims) return 'claims';", '', /Promise 7:/],
+  ['a drain trusts an old idle report', 'model/node.ts', 'agent.busy || !node.drain.idle', 'agent.busy', /Promise 7:/],
+  ['a drain times out early', 'nodes/drain.ts', '(node.since ?? now) + timeout,', 'node.since ?? now,', /Promise 7:/],
+  ['GPUs are not capped', 'fleet/gate.ts', "'gpus', maxGpus)", "'gpus', undefined)", /Promise 1: \S+maxGpus/],
   [
     'fallback passes no money cap',
-    'reconcile/launch/fallback.ts',
+    'instances/launch/decide.ts',
     'allocate(state.caps,',
     "allocate(state.caps.filter((cap) => cap.unit !== 'cost'),",
     /Promise 1: \S+maxCostPerHour/,
   ],
   [
     'any node falls back to spot',
-    'reconcile/launch/fallback.ts',
-    'sample[0]?.onDemandOnly === 1',
-    'false',
+    'instances/launch/decide.ts',
+    'optionsFor(state, head.onDemandOnly)',
+    'optionsFor(state, false)',
     /not preemptible/,
   ],
-  ['young nodes are rolled', 'reconcile/drift.ts', 'now - maxAge;', 'now - maxAge / 2;', /maxAge:/],
-  ['a roll ignores its budget', 'reconcile/drift.ts', 'budgetOf(pool, size);', 'size;', /Budget:/],
-  ["another ledger's instances are swept", 'reconcile/sweep.ts', "orphan.kind === 'stray'", 'true', /Promise 8:/],
+  ['young nodes are rolled', 'nodes/disrupt.ts', 'now - maxAge;', 'now - maxAge / 2;', /maxAge:/],
+  ['a roll ignores its budget', 'nodes/disrupt.ts', 'budgetOf(state, size);', 'size;', /Budget:/],
+  ["another ledger's instances are swept", 'instances/sweep.ts', "orphan?.kind === 'stray'", 'orphan', /Promise 8:/],
   [
     'there is no fencing',
-    'reconcile/leases.ts',
+    'fleet/lease-keeper.ts',
     'lease?.holder !== this.#holder || lease.epoch !== epoch',
     'false',
     /Fencing:/,
+  ],
+  [
+    'a launch does not pass the gate again',
+    'instances/launch/decide.ts',
+    '[roomToLaunch(state, option), roomToRebook(state, option, waiting)]',
+    '[roomToLaunch(state, { ...option, ...bookingOf(head) }), { nodes: waiting.length }]',
+    /Promise 1: \S+ is \S+, and launch \w+ really/,
+  ],
+  [
+    'a replacement does not inherit its requester',
+    'orders/fill.ts',
+    'return assignmentTo(order, node ?',
+    "return assignmentTo({ ...order, requester: 'muster' }, node ?",
+    /Inheritance:/,
+  ],
+  [
+    'deleting a lost node gives no place back',
+    'nodes/delete.ts',
+    'await reclaimPlace(tx, node)',
+    'undefined',
+    /Oracle:/,
   ],
 ];
 
@@ -137,7 +153,15 @@ async function buildMutant(file: string, code: string, mutation: string) {
 }
 
 it.each(MUTANTS)('the simulation fails when %s', async (name, file, code, mutation, complaint) => {
-  const args = [await buildMutant(file, code, mutation), '--seeds', '1000', '--from', String(FIRST_SEEDS[name] ?? 1)];
+  const args = [
+    await buildMutant(file, code, mutation),
+    '--jobs',
+    '1',
+    '--seeds',
+    '1000',
+    '--from',
+    String(FIRST_SEEDS[name] ?? 1),
+  ];
   const child = spawn(process.execPath, args, { stdio: ['ignore', 'ignore', 'pipe'] });
   const [output, [status]] = await Promise.all([text(child.stderr), once(child, 'close')]);
   expect([status, output]).toEqual([1, expect.stringMatching(complaint)]);
