@@ -60,7 +60,7 @@ const MUTANTS: [string, string, string, string, RegExp][] = [
   [
     'a launch is stored in clear',
     'instances/launch/seal.ts',
-    'active.box.seal(id, request, random)',
+    'active.box.encrypt(id, request, random)',
     'JSON.stringify(request)',
     /Promise 6:/,
   ],
