@@ -40,7 +40,7 @@ export interface Capabilities {
 
 export interface Contract extends Pace {
   can: Capabilities;
-  /** Called for each case. It must have room for forty instances at once with a model, and for two without. */
+  /** Called for each case. It must have room for 24 instances at once with a model, and for two without. */
   open(): Promise<Harness>;
   /** Replaces the suite's own, which is a script of one comment. */
   userData?: string;

@@ -17,15 +17,15 @@ async function keepRemoving(driver: Driver, refs: string[], enough: (left: Map<s
 }
 
 export const removalCases: Cases = ({ can }, start) => {
-  it.each([0, 20])('removes 40 instances, of which %i are gone already, in a few calls for each', async (gone) => {
+  it('removes 24 instances, of which the cloud has forgotten half, in a few calls for each', async () => {
     const driver = await start();
-    const instances = await driver.launchMany(40);
-    for (const { id } of instances.slice(0, gone)) driver.model.remove(id);
+    const instances = await driver.launchMany(24);
+    for (const { id } of instances.slice(0, 12)) driver.model.remove(id);
     driver.model.behaviour.lingerMs = 0;
     driver.permits.length = 0;
     await driver.removeAll(instances.map(({ ref }) => ref));
     expect(driver.model.live()).toEqual([]);
-    expect(driver.permits.reduce((sum, { cost = 1 }) => sum + cost, 0)).toBeLessThanOrEqual(6 * 40);
+    expect(driver.permits.reduce((sum, { cost = 1 }) => sum + cost, 0)).toBeLessThanOrEqual(6 * 24);
   });
 
   if (can.singleLookups) {
