@@ -119,3 +119,11 @@ describeDoctor('ovh-mks', [
   ['a used-up quota', 'quota', 'fails', {}, ({ quirks }) => Object.assign(quirks, { quota: 0 })],
   ['no listing of nodes', 'nodes', 'fails', {}, ({ grants }) => grants.revoke('GET /kube/KUBE/node')],
 ]);
+
+it.each(['gcp', 'oci'] as const)('doctor on %s checks each of two machines that share a key', async (cloud) => {
+  const { driver } = await startAdapter(cloud, { machine: { rootDisk: { size: '100Gi' } } });
+  const { machine } = driver.harness;
+  const tooSmall = { ...machine, settings: { ...machine.settings, rootDisk: { size: 1024 } } };
+  const checks = await driver.provider.check([tooSmall, machine], driver.call);
+  expect(checks.filter(({ ok }) => !ok)).toMatchObject([{ name: expect.stringContaining('root disk') }]);
+});

@@ -1,5 +1,5 @@
 import type { Machine } from '../../../config/types.js';
-import { type Probes, runProbes, unchecked } from '../../kit/probes.js';
+import { nameAmong, type Probes, runProbes, unchecked } from '../../kit/probes.js';
 import { type Call, type Check, TAGS } from '../../provider.js';
 import type { GcpApi } from '../api.js';
 import { getType } from '../catalog.js';
@@ -12,8 +12,8 @@ import { checkAccelerator, checkArchitecture, checkDisk, checkImage } from './ma
 import { checkSubnet, checkWayOut } from './network.js';
 import { checkQuota } from './quota.js';
 
-function addMachine(probes: Probes, api: GcpApi, machine: Machine<GcpSettings>, call: Call): void {
-  const { key, type, market, settings, extra } = machine;
+function addMachine(probes: Probes, api: GcpApi, machine: Machine<GcpSettings>, key: string, call: Call): void {
+  const { type, settings, extra } = machine;
   const { image, rootDisk, accelerators = [], networkInterfaces = [{}], publicAddress } = settings;
   probes.set(`image ${image}`, () => checkImage(api, image, call));
   probes.set(`architecture of ${type} and ${image}`, () => checkArchitecture(api, machine, call));
@@ -32,7 +32,7 @@ function addMachine(probes: Probes, api: GcpApi, machine: Machine<GcpSettings>, 
     for (const { type: gpu, count } of accelerators) {
       probes.set(`accelerator ${count} × ${gpu} in ${zone}`, () => checkAccelerator(api, zone, gpu, count, call));
     }
-    probes.set(`quota for ${key} (${market}) in ${regionOf(zone)}`, () => checkQuota(api, machine, zone, call));
+    probes.set(`quota for ${key} in ${regionOf(zone)}`, () => checkQuota(api, machine, zone, call));
   }
   if (Object.keys(extra).length === 0) return;
   probes.set(`extra of ${key}`, async () => {
@@ -59,7 +59,7 @@ export async function check(
     await listOperations(api, zone, ['operationType', PREEMPTED], call);
     return 'can read how launches and deletions end';
   });
-  for (const machine of machines) addMachine(probes, api, machine, call);
+  for (const machine of machines) addMachine(probes, api, machine, nameAmong(machines, machine), call);
   probes.set('launching', async () => {
     throw unchecked('GCP has no dry run: only a launch shows stock, organization policies and the right to create VMs');
   });

@@ -1,6 +1,6 @@
 import type { Machine } from '../../../config/types.js';
 import { messageOf } from '../../../model/errors.js';
-import { type Probes, runProbes, unchecked } from '../../kit/probes.js';
+import { nameAmong, type Probes, runProbes, unchecked } from '../../kit/probes.js';
 import type { Call, Check } from '../../provider.js';
 import type { OciApi } from '../api.js';
 import type { Attestor } from '../attest.js';
@@ -35,7 +35,8 @@ export async function check(
     return "can read OCI's root certificates";
   });
   for (const machine of machines) {
-    const { key, settings } = machine;
+    const { settings } = machine;
+    const key = nameAmong(machines, machine);
     const subnet = `${settings.subnet}${settings.publicAddress ? ', public' : ''}`;
     probes.set(`image ${settings.image}`, () => checkImage(api, settings.image, call));
     if (settings.rootDisk?.size) probes.set(`root disk of ${key}`, () => checkDisk(api, settings, call));
