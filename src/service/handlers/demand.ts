@@ -8,7 +8,7 @@ import { fromMicros } from '../../model/units.js';
 import { type Proposal, propose, runInSlices } from '../../orders/demand/propose.js';
 import { replan } from '../../orders/demand/replan.js';
 import { busyNodes, readSnapshot } from '../../orders/demand/snapshot.js';
-import { type Demand, type DemandTask, demands, writeDemand } from '../../orders/demand/store.js';
+import { type Demand, type DemandTask, demands, nameOfSource, writeDemand } from '../../orders/demand/store.js';
 import type { Caller } from '../muster.js';
 import type { Output } from '../operations/index.js';
 
@@ -22,16 +22,23 @@ export interface DemandRequest {
 
 const DEFAULT_TTL_MS = 300_000;
 
-/** A source's name means the caller's own demand. Tokens for different pools may each have one of that name. */
-async function findDemand(
+/**
+ * The demands of this name that a caller's list replaces: its own, and those for none but its pools. Tokens for other
+ * pools keep theirs, so `source` is the key under which its list is stored beside them.
+ */
+async function findDemands(
   db: Db,
   { name: actor, pools }: Caller,
   name: string,
-): Promise<{ source: string; before?: Demand }> {
-  const scoped = `${name}\n${sha256(canonicalJson(pools?.toSorted() ?? null)).slice(0, 12)}`;
-  const [own, plain] = [(await demands.get(db, scoped))?.value, (await demands.get(db, name))?.value];
-  const isInScope = !pools || plain?.actor === actor || plain?.pools?.every((pool) => pools.includes(pool));
-  return own || (plain && !isInScope) ? { source: scoped, before: own } : { source: name, before: plain };
+): Promise<{ source: string; replaced: Demand[] }> {
+  const named = (await demands.list(db))
+    .map(({ value }) => value)
+    .filter(({ source }) => nameOfSource(source) === name);
+  const replaced = named.filter(
+    (demand) => !pools || demand.actor === actor || demand.pools?.every((pool) => pools.includes(pool)),
+  );
+  const scoped = `${name}\n${sha256(canonicalJson([actor, pools])).slice(0, 12)}`;
+  return { source: replaced[0]?.source ?? (named.some(({ source }) => source === name) ? scoped : name), replaced };
 }
 
 async function renew(
@@ -39,13 +46,15 @@ async function renew(
   caller: Caller,
   request: DemandRequest & { digest: string },
   now: number,
-): Promise<{ demand: Demand; changed: boolean }> {
+): Promise<{ demand: Demand; replaced: string[]; changed: boolean }> {
   const { tasks, digest, ttl = DEFAULT_TTL_MS } = request;
   const { name: actor, pools } = caller;
-  const { source, before } = await findDemand(db, caller, request.source);
+  const { source, replaced } = await findDemands(db, caller, request.source);
+  const [before] = replaced;
   const busy = busyNodes(await liveNodeGroups(db));
   return {
     demand: { source, actor, pools, tasks, digest, since: before?.since ?? now, ttl, expiresAt: now + ttl, busy },
+    replaced: replaced.map((each) => each.source),
     changed: before ? before.digest !== digest : tasks.length > 0,
   };
 }
@@ -81,11 +90,11 @@ async function answer(core: Core, source: string, { plan, tasks }: Proposal): Pr
 }
 
 async function preview(core: Core, caller: Caller, request: DemandRequest): Promise<Output<'putDemand'>> {
-  const { snapshot, demand } = await core.ledger.read(async (db) => {
+  const { snapshot, demand, replaced } = await core.ledger.read(async (db) => {
     const now = await readSnapshot(core, db);
     return { snapshot: now, ...(await renew(db, caller, { ...request, digest: '' }, now.now)) };
   });
-  const others = snapshot.demands.filter(({ source }) => source !== demand.source);
+  const others = snapshot.demands.filter(({ source }) => !replaced.includes(source));
   return answer(core, demand.source, await propose(core.clock, { ...snapshot, demands: [...others, demand] }));
 }
 
@@ -95,7 +104,8 @@ export async function setDemand(core: Core, caller: Caller, request: DemandReque
   if (request.dryRun) return preview(core, caller, request);
   const digest = sha256(canonicalJson([tasks, caller.pools]));
   const key = await core.ledger.write(async (tx) => {
-    const { demand, changed } = await renew(tx, caller, { ...request, digest }, tx.now);
+    const { demand, replaced, changed } = await renew(tx, caller, { ...request, digest }, tx.now);
+    for (const other of replaced.slice(1)) await writeDemand(tx, other, undefined);
     await writeDemand(tx, demand.source, demand);
     if (!changed) return demand.source;
     const waiting = sumOf(tasks, ({ count, running }) => (running ? 0 : count));
