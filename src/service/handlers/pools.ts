@@ -48,6 +48,8 @@ export const poolHandlers = {
       // A demand takes over the nodes that it had borrowed.
       const demand = Math.max(places.demand, row.planned - Math.max(requested, pool.minNodes) - places.alert);
       const view = await presentPool(db, { ...state, places: { ...places, scale, size: callers - scale, demand } });
+      const heir = view.orders.find(({ kind }) => kind === 'demand');
+      if (heir) heir.count += demand - places.demand;
       return { ...view, requested, limitedBy: limitedBy ?? view.limitedBy };
     });
   },
