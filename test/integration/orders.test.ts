@@ -374,52 +374,55 @@ it('idleTimeout gives back one place for each idle node', async () => {
 });
 
 describe('a node that its order gives up', () => {
-  /** Alice's node is the only one that the cloud has, so whoever orders next goes short. */
-  async function scarce(more: object = {}, settings: object = {}) {
-    const started = await startPool(settings);
-    const { id, nodes } = await started.order(ALICE, 1, { ttl: '30m', annotations: { job: 'first' }, ...more });
-    started.world.model.setStock(1);
-    return { ...started, id, node: nodes[0] };
+  /** Alice's node fills the provisioner's cap, and Bob's order has lost its own. So Bob lacks one, as any other would. */
+  async function scarce(more: object = {}, bobsPool = pool) {
+    const started = await startPool({}, { pools: { other: { maxNodes: 1, machines: [SMALL] } } });
+    const { world, order } = started;
+    const { id, nodes } = await order(ALICE, 1, { ttl: '30m', annotations: { job: 'first' }, ...more });
+    const bobs = await order(BOB, 1, { pool: bobsPool, annotations: { team: 'second' } });
+    await world.reload((file) => (file.provisioners.a.maxNodes = 1));
+    world.model.preempt(bobs.nodes[0].instanceId as string);
+    await world.run(SETTLED);
+    return { ...started, id, node: nodes[0], bobsId: bobs.id };
   }
 
   it('passes to an order that lacks one, and then shows that order', async () => {
-    const { world, node } = await scarce();
-    const { id } = await world.call('scale', { pool, count: 1, annotations: { team: 'second' } }, BOB);
+    const { world, node, bobsId } = await scarce();
     await world.run(HOUR);
     const [only, ...others] = await world.nodes();
-    expect(only).toMatchObject({ id: node.id, state: 'registered', orderId: id, requester: 'bob' });
+    expect(only).toMatchObject({ id: node.id, state: 'registered', orderId: bobsId, requester: 'bob' });
     expect(only.annotations).toEqual({ team: 'second' });
     expect(only.expiresAt).toBeUndefined();
     expect(others).toEqual([]);
   });
 
-  it('makes ready the request that it passes to', async () => {
-    const { world } = await scarce();
-    const { id } = await world.call('scale', { pool, count: 1 }, BOB);
+  it('shows in the request that it passes to', async () => {
+    const { world, node, bobsId } = await scarce();
     await world.run(HOUR);
-    expect(await world.call('getRequest', { id })).toMatchObject({ state: 'ready' });
+    expect((await world.call('getRequest', { id: bobsId })).nodes.map(({ id }) => id)).toContain(node.id);
   });
 
   it('has its passing in the audit log', async () => {
-    const { world, node, alert, audit } = await scarce();
-    await alert('firing', 1);
+    const { world, node, audit } = await scarce();
     await world.run(HOUR);
     expect(await audit('type=node.passed')).toMatchObject([{ nodeId: node.id }]);
   });
 
   it('passes to a demand whose plan counts on it', async () => {
-    const { world, node, demand, running } = await scarce();
+    const { world, order, demand, running } = await startPool();
+    const [node] = (await order(ALICE, 1, { ttl: '30m' })).nodes;
     await demand(1, BOB);
     await world.run(HOUR);
     expect(running()).toEqual(instancesOf(node));
     expect(await world.node(node.id)).toMatchObject({ state: 'registered', requester: 'bob' });
   });
 
-  it('passes to the floor when minNodes is raised over it', async () => {
-    const { world, node, running } = await scarce({ names: ['named'] });
+  it('passes to the floor when minNodes was raised over it', async () => {
+    const { world, order, running } = await startPool();
+    const { nodes } = await order(ALICE, 1, { ttl: '30m' });
     await world.reload((file) => (file.pools.cpu.minNodes = 1));
     await world.run(HOUR);
-    expect(running()).toEqual(instancesOf(node));
+    expect(running()).toEqual(instancesOf(...nodes));
   });
 
   it.each([
@@ -427,23 +430,20 @@ describe('a node that its order gives up', () => {
     ['is in a gang', { gang: true }],
   ])('does not pass to a scale order if it %s', async (_, more) => {
     const { world, node } = await scarce(more);
-    await world.call('scale', { pool, count: 1 }, BOB);
     await world.run(HOUR);
     expect(await world.node(node.id)).toMatchObject({ state: 'terminated', reason: 'ttl' });
   });
 
-  it.each(['scale', 'alert'])('does not pass to a %s order while it is busy', async (kind) => {
+  it('passes neither to a scale order nor to an alert while it is busy and its ttl has ended', async () => {
     const { world, id, node, claim, alert } = await scarce();
     await claim(node);
-    await (kind === 'alert' ? alert('firing', 1) : world.call('scale', { pool, count: 1 }, BOB));
+    await alert('firing', 1);
     await world.run(HOUR);
     expect(await world.node(node.id)).toMatchObject({ state: 'draining', orderId: id });
   });
 
   it('does not pass when a caller deletes it', async () => {
     const { world, node } = await scarce();
-    await world.call('scale', { pool, count: 1 }, BOB);
-    await world.run(MINUTE);
     await world.call('deleteNode', { id: node.id });
     await world.run(SETTLED);
     expect(await world.node(node.id)).toMatchObject({ state: 'terminated' });
@@ -454,19 +454,13 @@ describe('a node that its order gives up', () => {
     [true, 'terminated'],
   ])('by a cancellation with force %s ends up %s', async (force, state) => {
     const { world, id, node } = await scarce();
-    await world.call('scale', { pool, count: 1 }, BOB);
-    await world.run(MINUTE);
     await world.call('cancelOrder', { id, force });
     await world.run(SETTLED);
     expect(await world.node(node.id)).toMatchObject({ state });
   });
 
   it("does not pass to another pool's order", async () => {
-    const other = { maxNodes: 1, machines: [SMALL] };
-    const { world, order } = await startPool({}, { pools: { other } });
-    const [node] = (await order(ALICE, 1, { ttl: '30m' })).nodes;
-    world.model.setStock(1);
-    await world.call('scale', { pool: 'other', count: 1 }, BOB);
+    const { world, node } = await scarce({}, 'other');
     await world.run(HOUR);
     expect(await world.node(node.id)).toMatchObject({ state: 'terminated' });
   });
