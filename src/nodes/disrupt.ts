@@ -121,15 +121,20 @@ const INTERCHANGEABLE = STORED_KINDS.filter((kind) => kind !== 'scale');
 /** The surplus nodes, or cheaper ones whose place a surplus node can then take. */
 async function cheapestWayOut(db: Db, state: PoolState, { cause, nodes }: Surplus): Promise<Node[]> {
   const { pool, places, row } = state;
-  if (cause !== null && cause !== 'resized') return nodes;
-  const [fixed, movable] = [nodes.filter(isUnique), nodes.filter((node) => !isUnique(node))];
+  // The nodes of an order that expired or was cancelled only stand in for those that are not yet launched.
+  const hasEnded = cause === 'ttl' || cause === 'cancelled';
+  if (hasEnded && !state.counts.waiting) return nodes;
+  const isFixed = (node: Node): boolean => isUnique(node) || (hasEnded && (hasWork(node) || node.phase === 'cordoned'));
+  const [fixed, movable] = [nodes.filter(isFixed), nodes.filter((node) => !isFixed(node))];
   const own = new Set(nodes.map((node) => node.orderId));
   const kinds = movable.length ? INTERCHANGEABLE.filter((kind) => places[kind] > 0) : [];
   const others = await cheapestNodes(db, pool.name, kinds, row.onDemand ? BATCH : Math.min(BATCH, 2 * movable.length));
   const ids = new Set(nodes.map(({ id }) => id));
-  const rivals = others.filter((node) => !ids.has(node.id) && (row.onDemand > 0 || !own.has(node.orderId)));
+  const rivals = others
+    .filter((node) => !ids.has(node.id) && (row.onDemand > 0 || !own.has(node.orderId)))
+    .filter((node) => !hasEnded || node.phase === 'waiting');
   const candidates = [...movable, ...rivals].sort(cheapestFirst);
-  return [...fixed, ...(await keepingOnDemand(db, state, candidates)).slice(0, movable.length)];
+  return [...fixed, ...(hasEnded ? candidates : await keepingOnDemand(db, state, candidates)).slice(0, movable.length)];
 }
 
 /** What orders have no place for, and then what a lowered `maxNodes` has no room for. */

@@ -408,6 +408,16 @@ describe('a node that its order gives up', () => {
     expect(await audit('type=node.passed')).toMatchObject([{ nodeId: node.id }]);
   });
 
+  it("takes the place of an alert's node that a stockout holds up", async () => {
+    const { world, order, alert, running } = await startPool();
+    const { nodes } = await order(ALICE, 1, { ttl: '30m' });
+    world.model.setStock(1);
+    await alert('firing', 1);
+    await world.run(HOUR);
+    expect(running()).toEqual(instancesOf(nodes[0]));
+    expect(await world.nodes()).toHaveLength(1);
+  });
+
   it('passes to a demand whose plan counts on it', async () => {
     const { world, order, demand, running } = await startPool();
     const [node] = (await order(ALICE, 1, { ttl: '30m' })).nodes;
