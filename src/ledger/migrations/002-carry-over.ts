@@ -71,14 +71,14 @@ async function documentOf(db: Db, revision?: number): Promise<Document> {
 const serves = (node: OldNode): boolean => SERVING.includes(node.bucket ?? '');
 
 /**
- * One order for each request that still has places, with no more of them in all than the pool's size had. A lost node
+ * One order for each request that still has places, with no more of them in all than callers had asked for. A lost node
  * whose place was never given back is paired with a later node that has no request: its replacement.
  */
 async function scaleOrders(
   db: Db,
   nodes: OldNode[],
   unclaimed: OldNode[],
-  size: number,
+  asked: number,
   minNodes: number,
 ): Promise<NewOrder[]> {
   const orders = new Map<string, NewOrder>();
@@ -95,12 +95,13 @@ async function scaleOrders(
   for (const node of requested.filter(serves)) {
     const order = orderOf(node);
     order.nodes.push(node);
-    if (places < size) [order.count, places] = [order.count + 1, places + 1];
+    // A node beyond that is kept only by `minNodes` or a hold, and passes to that order.
+    if (places < asked) [order.count, places] = [order.count + 1, places + 1];
   }
 
   const lost = requested.filter((node) => !serves(node) && !node.released).reverse();
   lost.sort((a, b) => Number(a.expiresAt === null) - Number(b.expiresAt === null));
-  for (const node of lost.slice(0, Math.max(0, size - minNodes - places))) {
+  for (const node of lost.slice(0, Math.max(0, asked - minNodes - places))) {
     const order = orderOf(node);
     order.count++;
     const at = unclaimed.findLastIndex(
@@ -164,7 +165,7 @@ async function carryOverPool(
   const minNodes = Math.trunc(Number(String(document.pools?.[pool]?.minNodes).replaceAll('_', ''))) || 0;
   const size = Math.max(requested, minNodes);
   let unclaimed = nodes.filter((node) => node.requestId === null && serves(node));
-  const scales = await scaleOrders(db, nodes, unclaimed, size, minNodes);
+  const scales = await scaleOrders(db, nodes, unclaimed, requested, minNodes);
   const scaled = scales.reduce((sum, { count }) => sum + count, 0);
   const floor = Math.min(minNodes, size - scaled);
   const sized = size - scaled - floor;
