@@ -97,7 +97,7 @@ const MUTANTS: [string, string, string, string, RegExp][] = [
     'instances/launch/decide.ts',
     '[roomToLaunch(state, option), roomToRebook(state, option, waiting)]',
     '[roomToLaunch(state, { ...option, ...bookingOf(head) }), { nodes: waiting.length }]',
-    /Promise 1: \S+ is \S+, and launch \w+ really/,
+    /Promise 1: \S+max(Cpus|Gpus|CostPerHour) is/,
   ],
   [
     'a replacement does not inherit its requester',
