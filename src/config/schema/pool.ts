@@ -37,7 +37,7 @@ export const poolSchema = z.strictObject({
   strategy: choice(['ordered', 'cheapest']).default('ordered').describe('Which machine is tried first.'),
   labels: stringMap.prefault({}).describe("Matched to tasks' labels by the planner."),
   reserved: z
-    .strictObject({ cpu: cpus(amount).default(0), memory: size.prefault('0'), disk: size.prefault('0') })
+    .strictObject({ cpu: cpus(amount).prefault(0), memory: size.prefault('0'), disk: size.prefault('0') })
     .prefault({})
     .describe('What the system takes from each node before tasks are placed.'),
   ...mountKeys,

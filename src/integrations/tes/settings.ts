@@ -18,7 +18,7 @@ const server = z.strictObject({
   pools: z.array(name).min(1).optional().describe('Default: every pool that can tell when a node is busy.'),
   tags: stringMap.prefault({}).describe('Only tasks with all of these tags count. An empty value matches any.'),
   defaults: z
-    .strictObject({ cpu: cpus(z.number().positive()).default(1), memory: size.prefault('1Gi') })
+    .strictObject({ cpu: cpus(z.number().positive()).prefault(1), memory: size.prefault('1Gi') })
     .prefault({})
     .describe('For tasks that ask for none.'),
   poll: period.prefault('10s').describe('The pause between listings.'),
