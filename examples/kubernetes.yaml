@@ -16,14 +16,17 @@ bootstrap:
   steps:
     # The image has k3s installed, with its k3s-agent service disabled.
     # Start the k3s server with --disable-cloud-controller.
+    # The EBS driver can't reach metadata from its pod, so it reads the instance and the region from the Node.
     - name: join-cluster
       run: |
         install -D -m 600 "$MUSTER_CREDENTIALS/k3s-token" /etc/rancher/k3s/token
+        instance=$(cat /var/lib/cloud/data/instance-id)
         cat > /etc/rancher/k3s/config.yaml <<END
         server: https://k3s.example.org:6443
         token-file: /etc/rancher/k3s/token
         node-name: $MUSTER_NODE_NAME
-        kubelet-arg: ["provider-id=muster://$MUSTER_NODE_ID"]
+        kubelet-arg: ["provider-id=aws:///$MUSTER_ZONE/$instance"]
+        node-label: ["topology.kubernetes.io/region=us-east-1"]
         END
         systemctl enable --now k3s-agent
 

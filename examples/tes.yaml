@@ -20,6 +20,8 @@ bootstrap:
         systemd-run --unit funnel-node funnel node run --config /etc/funnel/node.yaml
   # A task has a folder there from before its inputs are fetched until its outputs are stored.
   busyCheck: tasks=$(ls /var/lib/funnel/work) || exit 2; test -n "$tasks"
+  # On SIGHUP, Funnel's node finishes its tasks and takes no more. The tasks' own processes must not get the signal.
+  onDrain: systemctl kill --kill-who=main --signal=SIGHUP funnel-node
 
 provisioners:
   aws-east:

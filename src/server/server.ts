@@ -148,6 +148,7 @@ export async function startServer(options: ServerOptions): Promise<RunningServer
       log.info({ reason: messageOf(error) }, 'The command line will need MUSTER_URL to find this service');
       return undefined;
     });
+    muster.hasAllPorts = true;
     let closing: Promise<void> | undefined;
     return { url, grpcAddress, muster, config, adminToken, close: (lastly) => (closing ??= shutDown(lastly)) };
   } catch (error) {

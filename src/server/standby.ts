@@ -5,6 +5,8 @@ import type { ActiveConfig, Muster } from '../service/muster.js';
 export class Standby implements Muster {
   /** What callers are told meanwhile. */
   reason = 'Muster is starting';
+  /** An integration's port opens only after the service has started. */
+  hasAllPorts = false;
   readonly #listeners = new Set<(active: ActiveConfig) => void>();
   #service: Muster | undefined;
   #started = false;
@@ -30,7 +32,11 @@ export class Standby implements Muster {
   call: Muster['call'] = async (name, caller, input) => this.#running().call(name, caller, input);
   callAsNode: Muster['callAsNode'] = async (name, token, input) => this.#running().callAsNode(name, token, input);
   watchEvents: Muster['watchEvents'] = async (...args) => this.#running().watchEvents(...args);
-  checkReady: Muster['checkReady'] = async () => this.#running().checkReady();
+
+  checkReady: Muster['checkReady'] = async () => {
+    await this.#running().checkReady();
+    if (!this.hasAllPorts) throw new MusterError('unavailable', 'Muster is opening its ports');
+  };
 
   onConfig: Muster['onConfig'] = (listener) => {
     this.#listeners.add(listener);

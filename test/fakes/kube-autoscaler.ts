@@ -1,7 +1,7 @@
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { type ChannelCredentials, Client, credentials } from '@grpc/grpc-js';
+import { type ChannelCredentials, Client, credentials, status } from '@grpc/grpc-js';
 import { loadSync, type MessageTypeDefinition, type ServiceDefinition } from '@grpc/proto-loader';
 
 export type Release = '1.33' | '1.36';
@@ -100,10 +100,40 @@ export function connectAutoscaler(
       );
     });
 
+  const size = async (id: string) => (await call('NodeGroupTargetSize', { id })).targetSize as number;
+  const instances = async (id: string) => (await call('NodeGroupNodes', { id })).instances as Message[];
+
   return {
     call,
-    size: async (id: string) => (await call('NodeGroupTargetSize', { id })).targetSize as number,
-    instances: async (id: string) => (await call('NodeGroupNodes', { id })).instances as Message[],
+    size,
+    instances,
+    /** The options that it goes by. An answer replaces them all, even the one that the protocol has no field for. */
+    async options(id: string, defaults: object) {
+      try {
+        const { options } = await call('NodeGroupGetOptions', { id, defaults });
+        return { ...options, startUpMinutes: release === '1.33' ? 15 : 0 };
+      } catch (error) {
+        if ((error as Message).code !== status.UNIMPLEMENTED) throw error;
+        return { ...defaults, startUpMinutes: 15 };
+      }
+    },
+    /** How many nodes it waits for, rather than buying more: the target, less the cluster's Nodes that are members. */
+    async upcoming(id: string, providerIds: string[]) {
+      await call('Refresh');
+      let members = 0;
+      for (const providerID of providerIds) {
+        const { nodeGroup } = await call('NodeGroupForNode', { node: { providerID, name: 'worker' } });
+        if (nodeGroup.id === id) members++;
+      }
+      return Math.max(0, (await size(id)) - members);
+    },
+    /** As in each of its loops, whatever the group's minimum. Gives how many there were. */
+    async deleteFailed(id: string) {
+      const failed = (await instances(id)).filter((instance) => instance.status.errorInfo);
+      const nodes = failed.map((instance) => ({ providerID: instance.id, name: instance.id }));
+      if (nodes.length) await call('NodeGroupDeleteNodes', { id, nodes });
+      return nodes.length;
+    },
     async template(id: string) {
       const { nodeInfo, nodeBytes } = await call('NodeGroupTemplateNodeInfo', { id });
       return release === '1.33' ? nodeInfo : type('Node').deserialize(nodeBytes);

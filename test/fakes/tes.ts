@@ -21,7 +21,7 @@ export interface FakeTesOptions {
   authorization?: string;
   /** Answers as protobuf's JSON does: camel case, and empty members left out. */
   camelCase?: boolean;
-  /** TES 1.0 has no filters. */
+  /** TES 1.0 has no filters, and Funnel on PostgreSQL ignores `state`. */
   filters?: boolean;
   /** Refuses the states that TES 1.1 added. */
   oldStates?: boolean;
@@ -60,6 +60,7 @@ export async function startTes({ authorization, camelCase, filters = true, oldSt
         .every((key, index) => (values[index] ? task.tags?.[key] === values[index] : key in (task.tags ?? {})));
     const rest = tasks.slice(start).filter((task) => !filters || matches(task));
     const page = rest.slice(0, size);
+    fake.tasksSent += page.length;
     const executors = [{ image: 'alpine', command: ['true'] }];
     return [
       200,
@@ -86,6 +87,7 @@ export async function startTes({ authorization, camelCase, filters = true, oldSt
 
   const fake = {
     url: `http://127.0.0.1:${(server.address() as AddressInfo).port}`,
+    tasksSent: 0,
     /** Answers in the server's place, where it gives something. */
     intercept: undefined as ((query: URLSearchParams) => Answer | undefined) | undefined,
     submit(count: number, task: Omit<FakeTask, 'id'> = {}) {

@@ -1,4 +1,4 @@
-import { expect, it } from 'vitest';
+import { describe, expect, it } from 'vitest';
 import { webhooks } from '../../src/integrations/webhooks/definition.js';
 import { receive } from '../../src/integrations/webhooks/receive.js';
 import { createWorld, HOUR, MINUTE } from '../support/world.js';
@@ -58,6 +58,40 @@ it('revives nothing on a late firing, and ends nothing on a late resolved', asyn
   expect(await held()).toBe(0);
   await deliver([firing('a', LATER)]);
   expect(await deliver([resolved('a'), firing('a', asking('7'))])).toMatchObject({ stale: 2 });
+  expect(await held()).toBe(2);
+});
+
+describe('with two Prometheus replicas, when the earlier start arrives second', () => {
+  const ENDED = { endsAt: '2026-01-01T11:00:00Z' };
+
+  it('releases the nodes when the alert resolves', async () => {
+    const { deliver, held } = await start();
+    await deliver([firing('a', LATER)]);
+    await deliver([resolved('a', ENDED)]);
+    expect(await held()).toBe(0);
+  });
+
+  it('keeps the nodes for as long as the alert repeats', async () => {
+    const { world, deliver, held } = await start({ ttl: '1h' });
+    await deliver([firing('a', LATER)]);
+    await world.run(40 * MINUTE);
+    await deliver([firing('a')]);
+    await world.run(40 * MINUTE);
+    expect(await held()).toBe(2);
+  });
+
+  it('revives nothing on late news of either start', async () => {
+    const { deliver } = await start();
+    await deliver([firing('a', LATER)]);
+    await deliver([resolved('a', ENDED)]);
+    expect(await deliver([firing('a', LATER), firing('a')])).toMatchObject({ firing: 0, stale: 2 });
+  });
+});
+
+it('ends nothing on a late resolved whose end is before the present start', async () => {
+  const { deliver, held } = await start();
+  await deliver([firing('a', LATER)]);
+  await deliver([resolved('a', { endsAt: '2026-01-01T09:15:00Z' })]);
   expect(await held()).toBe(2);
 });
 

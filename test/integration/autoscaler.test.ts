@@ -1,11 +1,13 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { credentials, status } from '@grpc/grpc-js';
-import { describe, expect, onTestFinished, test } from 'vitest';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { serveAutoscaler } from '../../src/integrations/kubernetes/autoscaler/server.js';
+import { integration } from '../../src/integrations/kubernetes/index.js';
 // Loaded here, so that it doesn't count toward the first test's time.
 import '../../src/server/server.js';
 import { connectAutoscaler, type Release } from '../fakes/kube-autoscaler.js';
-import { freePort, startInProcess } from '../support/service.js';
+import { freePort, send, startInProcess } from '../support/service.js';
 import { type KeyPair, makeCa } from '../support/tls.js';
 import { waitFor } from '../support/wait.js';
 import { SimCloud, simDefinition } from '../support/world/cloud.js';
@@ -21,8 +23,16 @@ const on = (...types: string[]) => types.map((type) => ({ provisioner: 'a', type
 /** What the autoscaler makes up for an instance that has no Node. */
 const standIn = (id: string) => ({ providerID: id, name: id });
 
-async function start({ release = '1.36' as Release, autoscaler = {}, files = {}, more = {} } = {}) {
+async function start({
+  release = '1.36' as Release,
+  autoscaler = {},
+  files = {},
+  more = {},
+  cpu = {},
+  stock = Infinity,
+} = {}) {
   const cloud = new SimCloud({ offers: OFFERS, callMs: 0, bootMs: 0, deleteMs: 0, lingerMs: 0 });
+  cloud.model.setStock(stock);
   const listen = `127.0.0.1:${await freePort()}`;
   const service = await startInProcess({
     clouds: [simDefinition({ a: cloud })],
@@ -40,6 +50,7 @@ async function start({ release = '1.36' as Release, autoscaler = {}, files = {},
           labels: { team: 'physics' },
           reserved: { cpu: 0.25, memory: '1Gi' },
           machines: on('small', 'large'),
+          ...cpu,
         },
         gpu: {
           maxNodes: 2,
@@ -151,12 +162,53 @@ describe.each(['1.33', '1.36'] as const)('the Cluster Autoscaler %s', (release) 
       unneeded: minutes(10),
       unready: minutes(30),
     };
-    const { options } = await ca.call('NodeGroupGetOptions', {
-      id: 'cpu',
-      defaults: { ...defaults, provision: minutes(15) },
-    });
+    const options = await ca.options('cpu', { ...defaults, provision: minutes(15) });
     expect(options).toMatchObject({ ...defaults, provision: minutes(20) });
   });
+
+  test.each([20, 30])('keeps its start-up time when it already waits %i minutes for a node', async (count) => {
+    const { ca } = await start({ release });
+    const provision = release === '1.33' ? { duration: count * 6e10 } : { seconds: count * 60 };
+    expect(await ca.options('cpu', { provision })).toEqual({ provision, startUpMinutes: 15 });
+  });
+});
+
+test('a node that Muster drains does not hide the one that the autoscaler buys in its place', async () => {
+  const { ca, service, running } = await start();
+  await ca.call('NodeGroupIncreaseSize', { id: 'cpu', delta: 2 });
+  const inCluster = (await running('cpu', 2)).map(({ id }) => id);
+  const [{ id }] = (await service.request('GET', '/v1/nodes?pool=cpu')).body.nodes;
+  const admin = { name: 'admin', role: 'admin' } as const;
+  await service.muster.call('claimNode', admin, { id, claim: 'job' });
+  await service.muster.call('deleteNode', admin, { id });
+  await ca.call('NodeGroupIncreaseSize', { id: 'cpu', delta: 1 });
+  expect(await ca.upcoming('cpu', inCluster)).toBe(1);
+});
+
+test('it comes to rest when the nodes that minNodes holds cannot be launched', async () => {
+  const { ca, service } = await start({ cpu: { minNodes: 2 }, stock: 0 });
+  await waitFor('the floor', async () => (await ca.size('cpu')) === 2);
+  await ca.call('NodeGroupIncreaseSize', { id: 'cpu', delta: 1 });
+  await waitFor('three failures', async () => {
+    const { nodes } = (await service.request('GET', '/v1/nodes?pool=cpu')).body;
+    return nodes.every(({ message }: { message?: string }) => message);
+  });
+  expect(await ca.deleteFailed('cpu')).toBe(1);
+  expect(await ca.deleteFailed('cpu')).toBe(0);
+  expect(await ca.size('cpu')).toBe(2);
+});
+
+test('Muster is not ready until the port is open', async () => {
+  const listen = `127.0.0.1:${await freePort()}`;
+  let whileOpening: number | undefined;
+  const opening = vi.spyOn(integration, 'listen').mockImplementation(async (context) => {
+    whileOpening = (await send(`http://${listen}/readyz`, 'GET')).status;
+    return serveAutoscaler(context);
+  });
+  onTestFinished(() => opening.mockRestore());
+  await start({ more: { server: { listen } } });
+  expect(whileOpening).toBe(503);
+  expect((await send(`http://${listen}/readyz`, 'GET')).status).toBe(200);
 });
 
 test('a launch without capacity is reported as out of resources, and can be deleted or cancelled', async () => {

@@ -114,6 +114,86 @@ describe('in simulated time', () => {
     expect((await world.node(old.id)).state).toBe(maxNodes === 1 ? 'terminated' : 'terminating');
   });
 
+  describe('with a busyCheck that cannot reach the controller', () => {
+    async function startBusy(bootstrap: object = {}) {
+      const site = await start({ bootstrap: { busyCheck: 'squeue || exit 0', ...bootstrap } });
+      site.world.onAgent = (agent) => Object.assign(agent, { busy: true, onDrainMs: 3 * MINUTE });
+      await site.up('n1');
+      const node = await site.world.node('n1');
+      const stateAfter = async (minutes: number) => {
+        await site.world.run(minutes * MINUTE);
+        return (await site.world.node(node.id)).state;
+      };
+      return { ...site, node, stateAfter };
+    }
+
+    it.each([
+      ['suspend', suspend],
+      ['fail', fail],
+    ])('ends a node at %s', async (_, program) => {
+      const { world, controller, stateAfter } = await startBusy();
+      await world.settle<unknown>(program(controller, ['n1']));
+      expect(await stateAfter(2)).toBe('terminated');
+    });
+
+    it('ends a draining node at a sync, when the suspend was lost', async () => {
+      const { world, controller, states, stateAfter } = await startBusy();
+      await world.call('deleteNode', { id: 'n1' });
+      states.n1 = 'IDLE+POWERED_DOWN';
+      await world.settle(sync(controller, MINUTE));
+      expect(await stateAfter(2)).toBe('terminated');
+    });
+
+    it('ends an older VM of the name too', async () => {
+      const { world, up, down, stateAfter } = await startBusy();
+      await world.call('deleteNode', { id: 'n1' });
+      await up('n1');
+      expect(await stateAfter(2)).toBe('draining');
+      await down('n1');
+      expect(await stateAfter(2)).toBe('terminated');
+    });
+
+    it('leaves a later node of the name alone when ids are given', async () => {
+      const { world, controller, stateAfter } = await startBusy();
+      await world.settle(controller.ask('suspend', { names: ['n1'], nodeIds: ['an-earlier-node'] }));
+      expect(await stateAfter(2)).toBe('registered');
+    });
+
+    it('waits for a claim, and for nothing after it, even across a restart', async () => {
+      const { world, down, node, stateAfter } = await startBusy();
+      await world.call('claimNode', { id: node.id, claim: 'backup' });
+      await down('n1');
+      await world.restart();
+      expect(await stateAfter(30)).toBe('draining');
+      await world.call('releaseNode', { id: node.id, claim: 'backup' });
+      expect(await stateAfter(2)).toBe('terminated');
+    });
+
+    it('waits for onDrain, and for nothing after it', async () => {
+      const { down, stateAfter } = await startBusy({ onDrain: 'save-results' });
+      await down('n1');
+      expect(await stateAfter(2)).toBe('draining');
+      expect(await stateAfter(4)).toBe('terminated');
+    });
+
+    it('does not wait for the onDrain of a silent node for ever', async () => {
+      const { world, down, node, stateAfter } = await startBusy({ onDrain: 'save-results' });
+      world.agentOf(node).silent = true;
+      await down('n1');
+      expect(await stateAfter(30)).toBe('terminated');
+    });
+
+    it("does not hold Slurm's word against a later drain", async () => {
+      const { world, down, node, stateAfter } = await startBusy();
+      await world.call('claimNode', { id: node.id, claim: 'backup' });
+      await down('n1');
+      await world.call('undrainNode', { id: node.id });
+      await world.call('deleteNode', { id: node.id });
+      await world.call('releaseNode', { id: node.id, claim: 'backup' });
+      expect(await stateAfter(5)).toBe('draining');
+    });
+  });
+
   it('stops waiting for a slot once Slurm has given the name up', async () => {
     const { world, begin, up, down, states } = await start({ maxNodes: 1 }, { deleteMs: 2 * MINUTE });
     await up('n1');

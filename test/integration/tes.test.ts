@@ -211,3 +211,20 @@ test.each([
   };
   expect(() => parseConfig({ document, baseDir: '/' }, REGISTRY)).toThrow(fault);
 });
+
+test('a server that ignores `state` has its history read once a poll', async () => {
+  const { fake, world } = await start({ filters: false });
+  fake.submit(30, { state: 'COMPLETE' });
+  await world.run(MINUTE + 15_000);
+  fake.tasksSent = 0;
+  await world.run(MINUTE);
+  expect(fake.tasksSent).toBe(2 * 30);
+});
+
+test('a task that moves on as it is listed hides no task of a later state', async () => {
+  const { fake, sizesAfter } = await start();
+  fake.submit(1, { state: 'INITIALIZING', resources: { cpu_cores: 4 } });
+  fake.intercept = (query) =>
+    query.get('state') === 'QUEUED' ? [200, { tasks: [{ id: 'cancelled', state: 'CANCELED' }] }] : undefined;
+  expect(await sizesAfter(2)).toEqual([1, 0]);
+});

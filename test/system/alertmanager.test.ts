@@ -56,7 +56,10 @@ it('a real Alertmanager, set up as in the example, scales a pool up and down', a
   await tell(backlog, burst);
   await settlesAt(3);
   await waitFor('repeats', async () => (await deliveries()) >= 3);
-  await tell({ ...backlog, endsAt: new Date().toISOString() });
+  // A second Prometheus replica saw it begin earlier, and Alertmanager goes by that start from now on.
+  const earlier = { ...backlog, startsAt: new Date(Date.parse(startsAt) - 15_000).toISOString() };
+  await tell(earlier);
+  await tell({ ...earlier, endsAt: new Date().toISOString() });
   await settlesAt(1);
   await tell({ ...burst, endsAt: new Date().toISOString() });
   await settlesAt(0);

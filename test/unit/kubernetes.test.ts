@@ -4,6 +4,7 @@ import type { AddressInfo } from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
 import { parseConfig } from '../../src/config/parse.js';
 import { kubernetes } from '../../src/integrations/kubernetes/definition.js';
+import { keyOf } from '../../src/integrations/kubernetes/identity.js';
 import { KubeClient } from '../../src/integrations/kubernetes/watcher/client.js';
 import { REGISTRY } from '../../src/setup/source.js';
 import { createWorld, MINUTE, type World } from '../support/world.js';
@@ -101,4 +102,15 @@ test('a call to the API server fails if it ends with neither an answer nor an er
   const world = await createWorld({ config: { pools: { cpu: { maxNodes: 1 } } } });
   const client = new KubeClient(kubeConfig as never, world.muster.host, new AbortController().signal);
   await expect(client.call('GET', '/api/v1/nodes')).rejects.toThrow('closed without an answer');
+});
+
+// The second is what the cloud's adapter records, in lower case, which is how ended nodes are looked up.
+test.each([
+  ['oci://ocid1.instance.oc1.iad.abc', 'ocid1.instance.oc1.iad.abc'],
+  ['ocid1.instance.oc1.iad.abc', 'ocid1.instance.oc1.iad.abc'],
+  ['openstack://GRA11/5f0c-77', 'openstack:///5f0c-77'],
+  ['openstack:///5f0c-77', 'openstack:///5f0c-77'],
+  ['gce://project/us-east1-b/name', 'gce://project/us-east1-b/name'],
+])('a Node with the provider id %s is the instance %s', (ofNode, recorded) => {
+  expect(keyOf(ofNode)).toBe(recorded);
 });

@@ -7,9 +7,15 @@ export function ownProviderId(node: Pick<Member, 'id'>): string {
   return SCHEME + node.id;
 }
 
-/** Cloud controllers don't keep the case: Azure's lowers that of the resource group. */
+/**
+ * One spelling of those that cloud controllers use. Azure's lowers the case of the resource group, OCI's may put a
+ * scheme before the OCID, and OpenStack's may name the region.
+ */
 export function keyOf(providerId: string): string {
-  return providerId.toLowerCase();
+  return providerId
+    .toLowerCase()
+    .replace(/^oci:\/\//, '')
+    .replace(/^openstack:\/\/[^/]*\//, 'openstack:///');
 }
 
 export function keysOf(node: Member): string[] {

@@ -13,7 +13,7 @@ type Handlers = {
 
 const HANDLERS: Handlers = {
   resume: (host, caller, input) => host.write(async (edit) => ({ nodes: await resume(caller, edit, input) })),
-  suspend: (host, caller, { names }) => host.write(async (edit) => ({ nodes: await suspend(caller, edit, names) })),
+  suspend: (host, caller, input) => host.write(async (edit) => ({ nodes: await suspend(caller, edit, input) })),
   status: (host, caller, { names }) => host.read(async (view) => ({ nodes: await status(caller, view, names) })),
   layout: (host, caller) =>
     host.read(async (view) => {

@@ -32,5 +32,8 @@ export const slurm: IntegrationDefinition = {
 
   operations: SLURM_OPERATIONS,
   routes: async (app, context) => (await import('./routes.js')).addSlurmRoutes(app, context),
-  load: async () => ({}),
+  async load() {
+    const { releaseReconciler } = await import('./release.js');
+    return { reconcilers: (host) => [releaseReconciler(host)] };
+  },
 };

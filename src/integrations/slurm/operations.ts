@@ -43,8 +43,11 @@ export const SLURM_OPERATIONS = {
   suspend: {
     route: 'POST /v1/slurm/suspend',
     role: 'scheduler',
-    summary: "Delete the nodes of Slurm's names",
-    input: z.strictObject({ names }),
+    summary: "Delete the nodes of Slurm's names, on which it has no job",
+    input: z.strictObject({
+      names,
+      nodeIds: names.optional().describe('Only these nodes, so that a later node of the same name is left alone'),
+    }),
     output: standings,
   },
   status: {

@@ -5,6 +5,7 @@ import { holdsName, isServing, type Node } from '../../model/node.js';
 import { admit, describeLimit, type Edit, poolObstacle, type View } from '../../service/host.js';
 import { formGangs } from './gangs.js';
 import type { Actions, Standing } from './protocol.js';
+import { release } from './release.js';
 import { type SlurmPool, slurmPools } from './settings.js';
 
 /** The names that got nothing. */
@@ -105,10 +106,23 @@ export async function resume(
   return standings(edit, byPool, refusals);
 }
 
-export async function suspend(caller: Caller, edit: Edit, names: string[]): Promise<Standing[]> {
+/** An older VM of the name may still be draining, and has no job either. */
+export async function suspend(
+  caller: Caller,
+  edit: Edit,
+  { names, nodeIds }: Actions['suspend']['input'],
+): Promise<Standing[]> {
   const refusals: Refusals = new Map();
   const byPool = sortByPool(caller, edit.config, names, refusals);
-  for (const [{ pool }, own] of byPool) await edit.deleteNodes(pool, await nodesNamed(edit, pool, own), caller.name);
+  const only = nodeIds && new Set(nodeIds);
+  for (const [{ pool }, own] of byPool) {
+    if (!own.length) continue;
+    const named = new Set(own);
+    const nodes = (await edit.liveNodes([pool.name])).filter(
+      ({ id, name }) => named.has(name) && (only?.has(id) ?? true),
+    );
+    await release(edit, pool, nodes, caller.name);
+  }
   return standings(edit, byPool, refusals);
 }
 

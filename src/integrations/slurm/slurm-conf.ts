@@ -65,7 +65,6 @@ export function renderSlurmConf(pools: readonly PoolLayout[], programs: string):
     'SuspendRate=0',
     '# Nodes know only the address of the controller, so it must talk to each of them itself.',
     'TreeWidth=65533',
-    'CommunicationParameters=NoAddrCache',
     'SlurmctldParameters=idle_on_node_suspend',
     '# Older versions of Slurm otherwise hide the cloud nodes that are off.',
     'PrivateData=cloud',

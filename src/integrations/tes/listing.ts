@@ -9,6 +9,7 @@ import { type TesTask, taskSchema, withSnakeKeys } from './tasks.js';
 const STATES = ['QUEUED', 'INITIALIZING', 'RUNNING', 'PAUSED', 'CANCELING'];
 /** Some servers don't know these. */
 const OPTIONAL_STATES = ['PAUSED', 'CANCELING'];
+const ANY_STATE = '';
 const MOST_PAGES = 10_000;
 
 const pageSchema = withSnakeKeys(
@@ -33,7 +34,7 @@ function headersOf({ server: { auth }, secrets }: Connection): Record<string, st
 }
 
 function urlOf({ url, pageSize, tags }: Server, state: string, token: string): string {
-  const query = new URLSearchParams({ view: 'BASIC', state, page_size: `${pageSize}` });
+  const query = new URLSearchParams({ view: 'BASIC', ...(state && { state }), page_size: `${pageSize}` });
   if (token) query.set('page_token', token);
   for (const [key, value] of Object.entries(tags)) {
     query.append('tag_key', key);
@@ -91,17 +92,27 @@ async function* listState(connection: Connection, state: string): AsyncIterable<
   throw new Error('its pages never end');
 }
 
-/** The tasks that have not ended: all of them, or it throws. An older server may ignore the filters. */
-export async function listTasks(connection: Connection): Promise<TesTask[]> {
+export interface Listing {
+  tasks: TesTask[];
+  /** They were asked for state by state, and the server kept to that. */
+  byState: boolean;
+}
+
+/**
+ * The tasks that have not ended: all of them, or it throws. A server that ignores the filters sends its whole history
+ * for each state, so at the first sign of that it is asked once, for all.
+ */
+export async function listTasks(connection: Connection, byState: boolean): Promise<Listing> {
   const wanted = Object.entries(connection.server.tags);
   const tasks = new Map<string, TesTask>();
-  for (const state of STATES) {
+  for (const state of byState ? STATES : [ANY_STATE]) {
     for await (const task of listState(connection, state)) {
+      if (byState && task.state !== state) return listTasks(connection, false);
       const tags = new Map(Object.entries(task.tags ?? {}));
       const tagged = wanted.every(([key, value]) => tags.has(key) && (value === '' || tags.get(key) === value));
       if (tagged && !task.ended) tasks.set(task.id, task);
       else tasks.delete(task.id);
     }
   }
-  return [...tasks.values()];
+  return { tasks: [...tasks.values()], byState };
 }

@@ -11,6 +11,15 @@ import { groupTasks } from './tasks.js';
 const polled = notes<{ failingSince?: number }>('tes-server');
 
 const LEAST_TTL_MS = 300_000;
+/** A server may be upgraded, or only have seemed to ignore `state` because a task moved on as it answered. */
+const RETRY_FILTERS_MS = 600_000;
+
+/** What is kept between one server's polls. */
+interface Reader {
+  fetch: typeof fetch;
+  /** When to ask state by state again, on the clock's `elapsed`. */
+  byStateFrom: number;
+}
 
 const sourceOf = (name: string): string => `${KEY}:${name}`;
 const failureCode = (source: string): string => `tes_unreachable:${source}`;
@@ -30,26 +39,28 @@ async function poll(
   { config, secrets }: Active,
   name: string,
   server: Server,
-  fetcher: typeof fetch,
+  reader: Reader,
 ): Promise<void> {
-  const { signal } = host;
+  const { signal, clock } = host;
   const source = sourceOf(name);
   const timeout = config.timing.callTimeout;
-  const tasks = await listTasks({ server, secrets, clock: host.clock, signal, timeout, fetch: fetcher }).catch(
+  const byState = clock.elapsed() >= reader.byStateFrom;
+  const listing = await listTasks({ server, secrets, clock, signal, timeout, fetch: reader.fetch }, byState).catch(
     messageOf,
   );
   if (signal.aborted) return;
-  if (typeof tasks === 'string') {
+  if (typeof listing === 'string') {
     await keepDemand(host, name, server);
     return host.report('all', failureCode(source), {
-      message: host.storable(`The tasks of ${source} can't be listed at ${server.url}: ${tasks}`),
+      message: host.storable(`The tasks of ${source} can't be listed at ${server.url}: ${listing}`),
       remedy: `Check the server, and tes.${name}.url and auth. Its last demand stands until tes.${name}.keepFor is over.`,
     });
   }
 
+  if (byState && !listing.byState) reader.byStateFrom = clock.elapsed() + RETRY_FILTERS_MS;
   // This also proves that the lease is still ours.
   await host.write((edit) => polled.put(edit, name, {}));
-  const groups = groupTasks(tasks, server);
+  const groups = groupTasks(listing.tasks, server);
   const pools = poolsOf(config, server);
   const ttl = Math.max(LEAST_TTL_MS, 3 * (server.poll + timeout));
   const caller = { name: source, role: 'scheduler', pools } as const;
@@ -79,9 +90,12 @@ export function tesReconciler(leased: LeasedHost, fetcher: typeof fetch = proxie
   const host = { ...leased, signal: stopping.signal };
   const inFlight = new Map<string, Promise<void>>();
   const endedAt = new Map<string, number>();
+  const readers = new Map<string, Reader>();
 
   function start(active: Active, name: string, server: Server): void {
-    const done = poll(host, active, name, server, fetcher)
+    const reader = readers.get(name) ?? { fetch: fetcher, byStateFrom: -Infinity };
+    readers.set(name, reader);
+    const done = poll(host, active, name, server, reader)
       .catch((error: unknown) => logFailure(log, sourceOf(name), error))
       .finally(() => {
         inFlight.delete(name);

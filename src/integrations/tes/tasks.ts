@@ -49,7 +49,7 @@ export const taskSchema = z
     const started = !!logs.at(-1)?.start_time && !logs.at(-1)?.end_time;
     // A task in an unknown state neither waits nor has ended: it keeps a node, and buys none.
     const waiting = state === 'QUEUED' || (state === 'INITIALIZING' && !started);
-    return { ...task, waiting, ended: ENDED.includes(state ?? '') };
+    return { ...task, state, waiting, ended: ENDED.includes(state ?? '') };
   });
 
 export type TesTask = z.output<typeof taskSchema>;

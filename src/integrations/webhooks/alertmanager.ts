@@ -20,10 +20,16 @@ export interface AlertsAnswer {
 type Alerts = Delivery<AlertWebhook>;
 type Alert = z.output<typeof alertSchema>;
 
-/** The latest time that an alert fired. An alert can't fire twice at once, so a later start ends an earlier one. */
+/**
+ * The latest time that an alert fired. Its start may move back: each Prometheus replica has its own, and Alertmanager
+ * reports the earliest that it has heard of.
+ */
 interface Episode {
+  /** The latest that was reported. */
   startsAt: number;
   resolved: boolean;
+  /** The episode before it, while late news of that may still arrive. */
+  previous?: { startsAt: number; until: number };
   pool: string;
   nodes: number;
   group: string;
@@ -39,6 +45,7 @@ const alertSchema = z.object({
   labels: strings,
   annotations: strings,
   startsAt: z.iso.datetime({ offset: true, error: 'must be an RFC 3339 time' }).transform(Date.parse),
+  endsAt: z.string().transform(Date.parse).pipe(z.number()).catch(0),
   fingerprint: identifier.optional(),
 });
 const messageSchema = z.object({
@@ -54,6 +61,13 @@ function nodesAsked({ annotations }: Alert, usual: number): number | undefined {
   const text = String(annotations?.muster_nodes ?? '').trim();
   if (!text) return usual;
   return /^\d+(\.\d+)?(e[+-]?\d+)?$/i.test(text) ? Math.min(Math.ceil(Number(text)), LIMITS.size) : undefined;
+}
+
+/** Whether it is news of an episode that is over: an end from before this one began, or a start that has resolved. */
+function isStale(alert: Alert, latest: Episode | undefined, ended: Episode['previous'], now: number): boolean {
+  const { status, startsAt, endsAt } = alert;
+  if (status === 'resolved') return !!latest && startsAt < latest.startsAt && endsAt <= latest.startsAt;
+  return !!ended && ended.until > now && startsAt <= ended.startsAt;
 }
 
 async function keep(
@@ -99,12 +113,14 @@ export async function receiveAlerts(delivery: Alerts): Promise<AlertsAnswer> {
       await renewGroup(delivery, edit, group);
     }
     for (const alert of alerts) {
-      const { status, startsAt, labels } = alert;
+      const { status, labels } = alert;
       const fingerprint = alert.fingerprint ?? sha256(canonicalJson(labels ?? {})).slice(0, 16);
       const stored = await episodesOf(name).get(edit, fingerprint);
-      const before = stored && (stored.expiresAt ?? 0) > edit.now ? stored.value : undefined;
+      const until = stored?.expiresAt ?? 0;
+      const before = until > edit.now ? stored?.value : undefined;
+      const previous = before?.resolved ? { startsAt: before.startsAt, until } : before?.previous;
       const resolved = status === 'resolved';
-      if (before && (startsAt < before.startsAt || (startsAt === before.startsAt && before.resolved && !resolved))) {
+      if (isStale(alert, before, previous, edit.now)) {
         counts.stale++;
         continue;
       }
@@ -114,13 +130,9 @@ export async function receiveAlerts(delivery: Alerts): Promise<AlertsAnswer> {
         const which = JSON.stringify(String(labels?.alertname ?? fingerprint).slice(0, 100));
         warnings.push(host.storable(`The muster_nodes of ${which} is not a number, so it holds ${webhook.nodes}`));
       }
-      await keep(
-        delivery,
-        edit,
-        fingerprint,
-        { startsAt, resolved, pool, nodes: nodes ?? webhook.nodes, group },
-        before,
-      );
+      const startsAt = Math.max(alert.startsAt, before?.startsAt ?? -Infinity);
+      const episode = { startsAt, resolved, previous, pool, nodes: nodes ?? webhook.nodes, group };
+      await keep(delivery, edit, fingerprint, episode, before);
       counts[status]++;
     }
     for (const message of warnings) {

@@ -52,16 +52,17 @@ function errorOf(state: PoolState, node: Member): MessageInitShape<typeof Instan
 
 export async function listInstances(view: View, state: PoolState): Promise<MessageInitShape<typeof InstanceSchema>[]> {
   const idOf = await readInstanceIds(view);
+  // The autoscaler deletes each instance that has an error, and one that `minNodes` holds would only be made again.
+  let deletable = serving(state.counts) - state.pool.minNodes;
   return (await view.liveNodes([state.pool.name])).map((node) => {
     const instanceState = !isServing(node)
       ? State.DELETING
       : stateOf(node) === 'pending'
         ? State.CREATING
         : State.RUNNING;
-    return {
-      id: idOf(node),
-      status: { instanceState, errorInfo: node.phase === 'waiting' ? errorOf(state, node) : undefined },
-    };
+    const errorInfo = node.phase === 'waiting' && deletable > 0 ? errorOf(state, node) : undefined;
+    if (errorInfo) deletable--;
+    return { id: idOf(node), status: { instanceState, errorInfo } };
   });
 }
 

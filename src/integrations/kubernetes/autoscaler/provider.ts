@@ -3,7 +3,7 @@ import type { ServiceImpl } from '@connectrpc/connect';
 import type { CloudProvider } from '../../../api/grpc/gen/clusterautoscaler/externalgrpc_pb.js';
 import type { Pool } from '../../../config/types.js';
 import { MusterError } from '../../../model/errors.js';
-import { serving } from '../../../model/node.js';
+import { isServing, serving } from '../../../model/node.js';
 import { fromMicros } from '../../../model/units.js';
 import type { Edit, PoolState, View } from '../../../service/host.js';
 import type { Muster } from '../../../service/muster.js';
@@ -40,7 +40,8 @@ export function createProvider(muster: Muster, directory: Directory): ServiceImp
       if (!node || host.configs.latest.config.pools.get(node.pool)?.owner !== KEY) return { nodeGroup: {} };
       // For an instance that has no Node, the autoscaler makes one up, and names it by the instance's id.
       if (name !== providerId) await directory.learn(node, providerId);
-      return { nodeGroup: await withGroup(node.pool, presentGroup) };
+      // The autoscaler expects the target less the members to arrive, so a member outside the target would hide one.
+      return { nodeGroup: isServing(node) ? await withGroup(node.pool, presentGroup) : {} };
     },
 
     async pricingNodePrice(request) {
@@ -100,14 +101,18 @@ export function createProvider(muster: Muster, directory: Directory): ServiceImp
       return { node, oldNode: node };
     },
 
-    /** The autoscaler's own defaults, except that it must not give up on a node before Muster does. */
+    /**
+     * The autoscaler must not give up on a node before Muster does. Otherwise there is no answer, because from 1.35
+     * any answer zeroes its start-up time, for which the protocol has no field.
+     */
     async nodeGroupGetOptions({ id, defaults: options }) {
       const { registrationTimeout } = await host.read(({ config }) => groupPool(config, id));
-      if (!options) throw new MusterError('unsupported', 'There are no options but the defaults');
-      const { maxNodeProvision: limit, oldMaxNodeProvision: oldLimit } = options;
-      if (limit) options.maxNodeProvision = durationFromMs(Math.max(durationMs(limit), registrationTimeout));
-      const nanoseconds = BigInt(registrationTimeout) * 1_000_000n;
-      if (oldLimit && oldLimit.nanoseconds < nanoseconds) oldLimit.nanoseconds = nanoseconds;
+      const { maxNodeProvision: limit, oldMaxNodeProvision: oldLimit } = options ?? {};
+      const limitMs = limit ? durationMs(limit) : oldLimit ? Number(oldLimit.nanoseconds) / 1e6 : Infinity;
+      if (!options || limitMs >= registrationTimeout)
+        throw new MusterError('unsupported', 'There are no options but the defaults');
+      if (limit) options.maxNodeProvision = durationFromMs(registrationTimeout);
+      if (oldLimit) oldLimit.nanoseconds = BigInt(registrationTimeout) * 1_000_000n;
       return { options };
     },
   };

@@ -1,4 +1,5 @@
 import type { NodeView } from '../../../client/index.js';
+import { messageOf } from '../../../model/errors.js';
 import { isStaying } from '../protocol.js';
 import { actOn, type Controller, setAddresses, whyGone } from './controller.js';
 import { isOff, isOn, type SlurmNode } from './scontrol.js';
@@ -7,7 +8,8 @@ type Remedy = 'delete' | 'register' | 'address' | 'down' | 'drain' | 'retry';
 
 function remedyFor(node: NodeView | undefined, slurm: SlurmNode, retryBefore: number): Remedy | undefined {
   const staying = node && isStaying(node);
-  if (isOff(slurm) && staying) return 'delete';
+  // One whose boot failed is being kept to be looked at.
+  if (isOff(slurm) && (staying || (node?.state === 'draining' && node.reason !== 'boot_failed'))) return 'delete';
   if (slurm.flags.has('DOWN')) {
     const rested = slurm.markedAt !== undefined && slurm.markedAt <= retryBefore;
     return rested && !staying && !slurm.flags.has('POWERING_DOWN') ? 'retry' : undefined;
@@ -36,6 +38,7 @@ export async function sync(controller: Controller, retryAfter: number): Promise<
     retry: new Map<string, string>(),
   };
   const moved: NodeView[] = [];
+  const off: NodeView[] = [];
   for (const { name, node } of nodes) {
     const slurm = seen.get(name);
     const remedy = slurm && before.get(name) === node?.id && remedyFor(node, slurm, clock.now() - retryAfter);
@@ -46,10 +49,17 @@ export async function sync(controller: Controller, retryAfter: number): Promise<
       reasons.retry.set(name, '');
       note(`${name} may be tried again`);
     } else if (remedy === 'address' && node) moved.push(node);
-    else if (remedy && node) {
-      note(remedy === 'delete' ? `${name} is deleted, since Slurm has it powered down` : `${name} is up`);
-      await actOn(controller, `${remedy === 'delete' ? 'delete' : 'register'}Node`, node);
+    else if (remedy === 'delete' && node) {
+      note(`${name} is deleted, since Slurm has it powered down`);
+      off.push(node);
+    } else if (remedy && node) {
+      note(`${name} is up`);
+      await actOn(controller, 'registerNode', node);
     }
+  }
+  if (off.length) {
+    const input = { names: off.map(({ name }) => name), nodeIds: off.map(({ id }) => id) };
+    await ask('suspend', input).catch((error) => controller.fail(messageOf(error)));
   }
   await setAddresses(controller, moved);
   await scontrol.setState('DOWN', reasons.down);
