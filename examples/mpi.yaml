@@ -52,7 +52,8 @@ pools:
           run: |
             nic=$(ip -4 route show default | sed -n 's/.* dev \([^ ]*\).*/\1/p' | head -n 1)
             test -n "$nic"
-            printf '%s = %s\n' btl_tcp_if_include "$nic" oob_tcp_if_include "$nic" \
+            # The file may not end with a line end: Debian's doesn't.
+            printf '\n%s = %s\n' btl_tcp_if_include "$nic" oob_tcp_if_include "$nic" \
               >>"$OPEN_MPI_ETC/openmpi-mca-params.conf"
       # mpirun starts orted (Open MPI 4) or prted (Open MPI 5) on the other nodes.
       busyCheck: pgrep -x 'mpirun|orted|prterun|prted'

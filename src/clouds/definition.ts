@@ -2,6 +2,7 @@ import type { CloudFacts } from '../config/cloud.js';
 import type { Secrets } from '../config/secret.js';
 import type { Provisioner } from '../config/types.js';
 import type { Clock } from '../runtime/clock.js';
+import type { Notice } from './notices.js';
 import type { Provider } from './provider.js';
 
 export interface ProviderContext<Settings = unknown> {
@@ -15,6 +16,8 @@ export interface ProviderContext<Settings = unknown> {
 
 export interface CloudDefinition<Settings = unknown> extends CloudFacts<Settings> {
   load(context: ProviderContext<Settings>): Promise<Provider<unknown, Settings>>;
+  /** Reads the answers that this cloud's part of the agent passes on from metadata. */
+  readNotices?(answers: readonly string[]): Notice[];
 }
 
 /** A configuration is always read with whole definitions, though it needs only their facts. */

@@ -29,6 +29,7 @@ export const REASONS = {
   drifted: { asked: false, lost: false },
   unhealthy: { asked: false, lost: true },
   preempted: { asked: false, lost: true },
+  maintenance: { asked: false, lost: true },
   vanished: { asked: false, lost: true },
   stopped: { asked: false, lost: true },
   launch_failed: { asked: false, lost: true },

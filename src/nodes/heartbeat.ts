@@ -1,3 +1,4 @@
+import type { Notice } from '../clouds/notices.js';
 import type { Config, Pool } from '../config/types.js';
 import { type Core, storable } from '../fleet/core.js';
 import { clearFailedBoots } from '../fleet/setbacks.js';
@@ -12,12 +13,14 @@ import { type Report, step } from '../model/node-step.js';
 import type { NodeState } from '../model/states.js';
 import { failBoot, lose, register } from './boot.js';
 import { changeNode, changeNodes, eventAbout } from './change.js';
-import { undraining } from './drain.js';
+import { retire, undraining } from './drain.js';
+import { noticesIn, unloggedNotices } from './notices.js';
 
 /** As the agent sends it, with each `output` in base64. */
 export interface Heartbeat extends Report {
   nodeId: string;
   preempted?: boolean;
+  notices?: string;
   hookFailure?: { hook: string; exitCode: number; output?: string };
 }
 
@@ -70,7 +73,7 @@ function recovers(node: Node): boolean {
   return node.phase === 'leaving' && node.exit.reason === 'unhealthy';
 }
 
-async function record(core: Core, tx: Tx, sender: Sender, beat: Heartbeat): Promise<Node> {
+async function record(core: Core, tx: Tx, sender: Sender, beat: Heartbeat, notices: Notice[]): Promise<Node> {
   const { config, pool } = sender;
   const before = sender.node.run?.agent as Agent;
   let node = await changeNode(tx, sender.node, { type: 'report', report: beat });
@@ -83,6 +86,7 @@ async function record(core: Core, tx: Tx, sender: Sender, beat: Heartbeat): Prom
     const message = `${node.name}: ${details.hook} failed with exit code ${exitCode}${lastLine ? `: ${lastLine}` : ''}`;
     news.push({ type: 'node.hook_failed', message, details });
   }
+  news.push(...(await unloggedNotices(tx, node, notices, tx.now)));
   await appendEvents(
     tx,
     news.map((note) => eventAbout(node, note)),
@@ -97,9 +101,13 @@ async function record(core: Core, tx: Tx, sender: Sender, beat: Heartbeat): Prom
   else if (agent.boot === 'ready' && before.boot === 'booting' && node.run?.registeredAt)
     await clearFailedBoots(tx, node);
 
+  const ending = notices.find(({ ends }) => ends);
   if (beat.preempted) {
     if (isServing(node))
       await lose(tx, config, pool, [node], { reason: 'preempted', message: 'The cloud gave notice' });
+  } else if (ending) {
+    const message = `The cloud gave notice: ${ending.text}`;
+    if (isServing(node)) await retire(tx, pool, [{ node, reason: 'maintenance', message, place: 'keep' }]);
   } else if (recovers(node) && (await nodeByName(tx, node.name))?.id === node.id) {
     // A node that can't be replaced gave its place back when it was retired.
     const places = node.phase === 'leaving' && node.exit.place === null ? 1 : undefined;
@@ -118,13 +126,16 @@ export async function heartbeat(
   const seen = await ledger.read((db) => senderOf(core, db, sent.nodeId, key));
   liveness.hear(sent.nodeId);
   const beat = { ...sent, step: sent.step && storable(core, sent.step), output: decoded(core, sent.output) };
+  const notices = noticesIn(core, seen.config, seen.node, sent.notices);
   const hasNews =
     step(seen.node, { type: 'report', report: beat }, clock.now()) !== seen.node ||
     registers(seen) ||
-    (beat.preempted ? isServing(seen.node) : recovers(seen.node)) ||
-    beat.hookFailure !== undefined;
+    (beat.preempted || notices.some(({ ends }) => ends) ? isServing(seen.node) : recovers(seen.node)) ||
+    beat.hookFailure !== undefined ||
+    (notices.length > 0 &&
+      (await ledger.read((db) => unloggedNotices(db, seen.node, notices, clock.now()))).length > 0);
   const node = hasNews
-    ? await ledger.write(async (tx) => record(core, tx, await senderOf(core, tx, sent.nodeId, key), beat))
+    ? await ledger.write(async (tx) => record(core, tx, await senderOf(core, tx, sent.nodeId, key), beat, notices))
     : seen.node;
 
   const state = stateOf(node);

@@ -17,6 +17,6 @@ function pinWith(routes: string) {
 
 it('the MPI example holds Open MPI to the interface of the first default route, and fails without one', () => {
   const routes = 'default via 10.0.0.1 dev ens5 proto dhcp metric 100\ndefault via 10.0.0.1 dev ens6 metric 200\n';
-  expect(pinWith(routes)).toBe('btl_tcp_if_include = ens5\noob_tcp_if_include = ens5\n');
+  expect(pinWith(routes)).toBe('\nbtl_tcp_if_include = ens5\n\noob_tcp_if_include = ens5\n');
   expect(() => pinWith('')).toThrow('Command failed');
 });

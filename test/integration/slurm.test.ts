@@ -225,6 +225,13 @@ describe('in simulated time', () => {
     expect([told.n1, await world.nodes()]).toEqual([expect.stringMatching(/^DOWN .*Refused/), []]);
   });
 
+  it("waits for a provisioner's first listing", async () => {
+    const { world, up, told } = await start({}, { callMs: 5 * SECOND });
+    await up('n1');
+    expect(told).toEqual({});
+    expect((await world.node('n1')).state).toBe('registered');
+  });
+
   it('sets a node DOWN when its boot fails or its pool is paused', async () => {
     const { world, up, told } = await start();
     world.onAgent = (agent) => Object.assign(agent, { failingStep: 'slurmd' });

@@ -225,7 +225,13 @@ export class World {
 
 /** A world in which no process has started yet. */
 export async function buildWorld(options: WorldOptions) {
-  const world = new World(options, new Sqlite(options.driver ? undefined : migrated));
+  // Simulated time would not wait for an import.
+  const preload = async (definition: IntegrationDefinition) => {
+    const loaded = await definition.load();
+    return { ...definition, load: async () => loaded };
+  };
+  const integrations = options.integrations && (await Promise.all(options.integrations.map(preload)));
+  const world = new World({ ...options, integrations }, new Sqlite(options.driver ? undefined : migrated));
   await migrate(world.database.driver);
   if (!options.driver) migrated ??= world.sqlite.serialize();
   return world;

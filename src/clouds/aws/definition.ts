@@ -4,6 +4,7 @@ import type { Machine, Pool } from '../../config/types.js';
 import type { CloudDefinition } from '../definition.js';
 import { reservationFaults } from '../kit/settings.js';
 import { type TagRules, tagFaults } from '../kit/tags.js';
+import { readNotices } from './notices.js';
 import { type AwsSettings, schema } from './settings.js';
 
 const TAG_RULES: TagRules = {
@@ -130,6 +131,7 @@ export const aws: CloudDefinition<AwsSettings> = {
   starter: { provisioner: STARTER, type: 't3.small' },
   zones: (settings) => settings.subnets,
   checkMachine: (machine, pool) => [...machineFaults(machine, pool)],
+  readNotices,
   async load(context) {
     const { createProvider } = await import('./provider.js');
     return createProvider(context);

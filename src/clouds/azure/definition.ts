@@ -1,6 +1,7 @@
 import type { CloudDefinition } from '../definition.js';
 import { reservationFaults } from '../kit/settings.js';
 import { type TagRules, tagFaults } from '../kit/tags.js';
+import { readNotices } from './notices.js';
 import { type AzureSettings, schema } from './settings.js';
 
 const TAG_RULES: TagRules = {
@@ -79,5 +80,6 @@ sshPublicKey: ssh-ed25519 AAAA  # paste yours, or write { file: id_ed25519.pub }
   },
   zones: (settings) => settings.zones ?? [settings.region],
   checkMachine: (machine) => [...tagFaults(machine.tags, TAG_RULES), ...reservationFaults(machine)],
+  readNotices,
   load: async (context) => (await import('./provider.js')).createAzureProvider(context),
 };

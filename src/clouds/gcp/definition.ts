@@ -5,6 +5,7 @@ import type { Machine, Pool } from '../../config/types.js';
 import type { CloudDefinition } from '../definition.js';
 import { publicKey, reservationFaults } from '../kit/settings.js';
 import { type TagRules, tagFaults } from '../kit/tags.js';
+import { readNotices } from './notices.js';
 
 const NAME = /^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$/;
 const TAG_RULES: TagRules = {
@@ -155,5 +156,6 @@ sharedFs: none
   },
   zones: (settings) => settings.zones,
   checkMachine,
+  readNotices,
   load: async (context) => (await import('./provider.js')).createProvider(context),
 };

@@ -10,6 +10,7 @@ export const standing = z.object({
   name: z.string(),
   node: nodeView.optional().describe('The newest node of that name'),
   needsRegistering: z.boolean().optional().describe('Its pool leaves it to Slurm to say that the node is up'),
+  passing: z.boolean().optional().describe("What its node waits for will pass, such as a provisioner's first listing"),
   refused: z.string().optional().describe('Why nothing was done for it'),
   retry: z.boolean().optional().describe('It has no slot yet, but will once the nodes that are going have gone'),
 });

@@ -3,6 +3,7 @@ import type { Config, Pool } from '../../config/types.js';
 import { allocate } from '../../model/caps.js';
 import { holdsName, isServing, type Node } from '../../model/node.js';
 import { admit, describeLimit, type Edit, poolObstacle, type View } from '../../service/host.js';
+import { launchObstacle } from '../launch-obstacle.js';
 import { formGangs } from './gangs.js';
 import type { Actions, Standing } from './protocol.js';
 import { release } from './release.js';
@@ -37,9 +38,14 @@ async function standings(view: View, byPool: Map<SlurmPool, string[]>, refusals:
   const result = [...refusals.values()];
   for (const [{ pool }, all] of byPool) {
     const names = all.filter((name) => !refusals.has(name));
-    const nodes = new Map((await view.present(await nodesNamed(view, pool, names))).map((node) => [node.name, node]));
+    const found = await nodesNamed(view, pool, names);
+    const nodes = new Map((await view.present(found)).map((node) => [node.name, node]));
+    const waiting = found.filter(({ phase, message }) => phase === 'waiting' && message !== null);
+    const state = waiting.length ? await view.pool(pool) : undefined;
+    const passing = new Set(waiting.filter((node) => state && !launchObstacle(state, node)).map(({ name }) => name));
+    const needsRegistering = pool.registerOn === 'scheduler' || undefined;
     for (const name of names)
-      result.push({ name, node: nodes.get(name), needsRegistering: pool.registerOn === 'scheduler' || undefined });
+      result.push({ name, node: nodes.get(name), needsRegistering, passing: passing.has(name) || undefined });
   }
   return result;
 }

@@ -52,6 +52,12 @@ export const NODE_OPERATIONS = {
       drainSeen: drainNumber.optional().describe('The `drain` that the node knew of before it checked `busy`'),
       drainDone: drainNumber.optional().describe('The `drain` for which `onDrain` has ended'),
       preempted: z.boolean().optional(),
+      notices: z
+        .string()
+        .optional()
+        .describe(
+          "What the cloud's metadata says of rebalancing and maintenance: answers in base64, with commas between",
+        ),
     }),
     output: z.object({
       state: z.string(),

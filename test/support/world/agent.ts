@@ -14,6 +14,8 @@ export class Agent {
   busy = false;
   silent = false;
   noticeGiven = false;
+  /** What its metadata service answers about them. */
+  notices?: string[];
   failingStep?: string;
   onDrainMs = 0;
   /** The drain that it has learned of. While there is one, it takes no new work. */
@@ -73,6 +75,7 @@ export class Agent {
       drainSeen: drain,
       drainDone,
       preempted: this.noticeGiven,
+      notices: this.notices?.map((answer) => btoa(answer)).join(),
     };
     const reply = await this.callAsNode('heartbeat', key, report);
     if (reply.drain === drain) return reply.intervalMs;

@@ -19,6 +19,8 @@ export interface SimCloudOptions extends ModelOptions, Partial<Traits> {
   operationMs?: number;
   /** By instance type. */
   offers?: Record<string, CatalogEntry>;
+  /** That of the first cloud serves all. */
+  readNotices?: CloudDefinition['readNotices'];
 }
 
 export type SimRequest = ReturnType<typeof prepare>;
@@ -177,6 +179,7 @@ export function simDefinition(clouds: Record<string, SimCloud>): CloudDefinition
       read: { burst: 100, perSecond: 20 },
     },
     zones: (settings) => settings.zones,
+    readNotices: Object.values(clouds)[0]?.options.readNotices,
     load: async (context) => createProvider(clouds[context.provisioner.name] as SimCloud, context),
   };
   return definition;

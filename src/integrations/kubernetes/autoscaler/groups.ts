@@ -8,9 +8,9 @@ import {
 import type { Config, Pool } from '../../../config/types.js';
 import { MusterError } from '../../../model/errors.js';
 import { isServing, serving, stateOf } from '../../../model/node.js';
-import { isSameProduct } from '../../../model/offering.js';
-import { type Edit, headroomOf, type Member, type PoolState, poolObstacle, type View } from '../../../service/host.js';
+import { type Edit, headroomOf, type Member, type PoolState, type View } from '../../../service/host.js';
 import type { Caller } from '../../../service/muster.js';
+import { launchObstacle } from '../../launch-obstacle.js';
 import { endedNodes, indexByKey, keyOf } from '../identity.js';
 import { KEY } from '../settings.js';
 import { readInstanceIds } from './directory.js';
@@ -37,15 +37,8 @@ export function presentGroup(state: PoolState): MessageInitShape<typeof NodeGrou
   return { id: name, minSize: minNodes, maxSize, debug: `Muster pool ${name} (${minNodes} to ${maxNodes} nodes)` };
 }
 
-/** Why a node that is not yet launched won't be soon. Told this, the autoscaler cancels it and tries another group. */
 function errorOf(state: PoolState, node: Member): MessageInitShape<typeof InstanceErrorInfoSchema> | undefined {
-  const option = state.options.find((each) => isSameProduct(each, node));
-  // A node says why it waits only once it has failed to move, and goes on saying so until it is launched.
-  const own =
-    node.message !== null && (!option || option.obstacle)
-      ? { code: option?.obstacle?.code ?? 'blocked', message: node.message }
-      : undefined;
-  const { code, message } = poolObstacle(state) ?? own ?? {};
+  const { code, message } = launchObstacle(state, node) ?? {};
   const instanceErrorClass = code === 'capacity' || code === 'quota' ? OUT_OF_RESOURCES : OTHER_ERROR;
   return code ? { errorCode: code, errorMessage: message, instanceErrorClass } : undefined;
 }

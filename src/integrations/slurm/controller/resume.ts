@@ -90,10 +90,10 @@ class Resumption {
     const down = new Map<string, string>();
     const stuck: NodeView[] = [];
     const alive: (NodeView & Pick<Standing, 'needsRegistering'>)[] = [];
-    for (const { name, node, needsRegistering } of standings) {
+    for (const { name, node, needsRegistering, passing } of standings) {
       if (!node || node.id !== this.#coming.get(name)) this.#coming.delete(name);
       else if (!isStaying(node)) down.set(name, whyGone(node));
-      else if (node.state === 'pending' && node.message && !node.instanceId) {
+      else if (node.state === 'pending' && node.message && !node.instanceId && !passing) {
         // Every machine of the pool has refused it.
         down.set(name, node.message);
         stuck.push(node);
