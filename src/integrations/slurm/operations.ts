@@ -10,6 +10,7 @@ export const standing = z.object({
   name: z.string(),
   node: nodeView.optional().describe('The newest node of that name'),
   needsRegistering: z.boolean().optional().describe('Its pool leaves it to Slurm to say that the node is up'),
+  passing: z.boolean().optional().describe("What its node waits for will pass, such as a provisioner's first listing"),
   refused: z.string().optional().describe('Why nothing was done for it'),
   retry: z.boolean().optional().describe('It has no slot yet, but will once the nodes that are going have gone'),
 });
@@ -43,8 +44,11 @@ export const SLURM_OPERATIONS = {
   suspend: {
     route: 'POST /v1/slurm/suspend',
     role: 'scheduler',
-    summary: "Delete the nodes of Slurm's names",
-    input: z.strictObject({ names }),
+    summary: "Delete the nodes of Slurm's names, on which it has no job",
+    input: z.strictObject({
+      names,
+      nodeIds: names.optional().describe('Only these nodes, so that a later node of the same name is left alone'),
+    }),
     output: standings,
   },
   status: {

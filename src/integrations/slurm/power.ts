@@ -3,8 +3,10 @@ import type { Config, Pool } from '../../config/types.js';
 import { allocate } from '../../model/caps.js';
 import { holdsName, isServing, type Node } from '../../model/node.js';
 import { admit, describeLimit, type Edit, poolObstacle, type View } from '../../service/host.js';
+import { launchObstacle } from '../launch-obstacle.js';
 import { formGangs } from './gangs.js';
 import type { Actions, Standing } from './protocol.js';
+import { release } from './release.js';
 import { type SlurmPool, slurmPools } from './settings.js';
 
 /** The names that got nothing. */
@@ -36,9 +38,14 @@ async function standings(view: View, byPool: Map<SlurmPool, string[]>, refusals:
   const result = [...refusals.values()];
   for (const [{ pool }, all] of byPool) {
     const names = all.filter((name) => !refusals.has(name));
-    const nodes = new Map((await view.present(await nodesNamed(view, pool, names))).map((node) => [node.name, node]));
+    const found = await nodesNamed(view, pool, names);
+    const nodes = new Map((await view.present(found)).map((node) => [node.name, node]));
+    const waiting = found.filter(({ phase, message }) => phase === 'waiting' && message !== null);
+    const state = waiting.length ? await view.pool(pool) : undefined;
+    const passing = new Set(waiting.filter((node) => state && !launchObstacle(state, node)).map(({ name }) => name));
+    const needsRegistering = pool.registerOn === 'scheduler' || undefined;
     for (const name of names)
-      result.push({ name, node: nodes.get(name), needsRegistering: pool.registerOn === 'scheduler' || undefined });
+      result.push({ name, node: nodes.get(name), needsRegistering, passing: passing.has(name) || undefined });
   }
   return result;
 }
@@ -105,10 +112,23 @@ export async function resume(
   return standings(edit, byPool, refusals);
 }
 
-export async function suspend(caller: Caller, edit: Edit, names: string[]): Promise<Standing[]> {
+/** An older VM of the name may still be draining, and has no job either. */
+export async function suspend(
+  caller: Caller,
+  edit: Edit,
+  { names, nodeIds }: Actions['suspend']['input'],
+): Promise<Standing[]> {
   const refusals: Refusals = new Map();
   const byPool = sortByPool(caller, edit.config, names, refusals);
-  for (const [{ pool }, own] of byPool) await edit.deleteNodes(pool, await nodesNamed(edit, pool, own), caller.name);
+  const only = nodeIds && new Set(nodeIds);
+  for (const [{ pool }, own] of byPool) {
+    if (!own.length) continue;
+    const named = new Set(own);
+    const nodes = (await edit.liveNodes([pool.name])).filter(
+      ({ id, name }) => named.has(name) && (only?.has(id) ?? true),
+    );
+    await release(edit, pool, nodes, caller.name);
+  }
   return standings(edit, byPool, refusals);
 }
 

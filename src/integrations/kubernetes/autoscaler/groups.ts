@@ -8,9 +8,9 @@ import {
 import type { Config, Pool } from '../../../config/types.js';
 import { MusterError } from '../../../model/errors.js';
 import { isServing, serving, stateOf } from '../../../model/node.js';
-import { isSameProduct } from '../../../model/offering.js';
-import { type Edit, headroomOf, type Member, type PoolState, poolObstacle, type View } from '../../../service/host.js';
+import { type Edit, headroomOf, type Member, type PoolState, type View } from '../../../service/host.js';
 import type { Caller } from '../../../service/muster.js';
+import { launchObstacle } from '../../launch-obstacle.js';
 import { endedNodes, indexByKey, keyOf } from '../identity.js';
 import { KEY } from '../settings.js';
 import { readInstanceIds } from './directory.js';
@@ -37,31 +37,25 @@ export function presentGroup(state: PoolState): MessageInitShape<typeof NodeGrou
   return { id: name, minSize: minNodes, maxSize, debug: `Muster pool ${name} (${minNodes} to ${maxNodes} nodes)` };
 }
 
-/** Why a node that is not yet launched won't be soon. Told this, the autoscaler cancels it and tries another group. */
 function errorOf(state: PoolState, node: Member): MessageInitShape<typeof InstanceErrorInfoSchema> | undefined {
-  const option = state.options.find((each) => isSameProduct(each, node));
-  // A node says why it waits only once it has failed to move, and goes on saying so until it is launched.
-  const own =
-    node.message !== null && (!option || option.obstacle)
-      ? { code: option?.obstacle?.code ?? 'blocked', message: node.message }
-      : undefined;
-  const { code, message } = poolObstacle(state) ?? own ?? {};
+  const { code, message } = launchObstacle(state, node) ?? {};
   const instanceErrorClass = code === 'capacity' || code === 'quota' ? OUT_OF_RESOURCES : OTHER_ERROR;
   return code ? { errorCode: code, errorMessage: message, instanceErrorClass } : undefined;
 }
 
 export async function listInstances(view: View, state: PoolState): Promise<MessageInitShape<typeof InstanceSchema>[]> {
   const idOf = await readInstanceIds(view);
+  // The autoscaler deletes each instance that has an error, and one that `minNodes` holds would only be made again.
+  let deletable = serving(state.counts) - state.pool.minNodes;
   return (await view.liveNodes([state.pool.name])).map((node) => {
     const instanceState = !isServing(node)
       ? State.DELETING
       : stateOf(node) === 'pending'
         ? State.CREATING
         : State.RUNNING;
-    return {
-      id: idOf(node),
-      status: { instanceState, errorInfo: node.phase === 'waiting' ? errorOf(state, node) : undefined },
-    };
+    const errorInfo = node.phase === 'waiting' && deletable > 0 ? errorOf(state, node) : undefined;
+    if (errorInfo) deletable--;
+    return { id: idOf(node), status: { instanceState, errorInfo } };
   });
 }
 
