@@ -25,6 +25,21 @@ provisioners:
     placement: ocid1.computecluster.oc1.iad.example
     sharedFs: *export
 
+# Oracle's images admit only SSH, so slurmd and MPI can't be reached until the subnet is let in. The subnet's security
+# list must allow it too. The firewall is not reloaded or flushed: its other rules keep the iSCSI boot volume attached.
+bootstrap:
+  env: { SUBNET: 10.0.0.0/24 }
+  steps:
+    - name: open-subnet
+      run: |
+        if firewall-cmd --state >/dev/null 2>&1; then  # Oracle Linux
+          firewall-cmd --zone=trusted --add-source="$SUBNET"
+          firewall-cmd --zone=trusted --add-source="$SUBNET" --permanent
+        elif [ -f /etc/iptables/rules.v4 ]; then       # Ubuntu
+          iptables -I INPUT -s "$SUBNET" -j ACCEPT
+          sed -i "0,/^-A INPUT/s||-A INPUT -s $SUBNET -j ACCEPT\n&|" /etc/iptables/rules.v4
+        fi
+
 pools:
   cpu:
     maxNodes: 50

@@ -1,28 +1,15 @@
 import { mountsOf } from './fstab.js';
 import type { RenderInput } from './input.js';
 import { renderScript } from './linux.js';
-import { nodeSettings, type Setting } from './settings.js';
+import { stepSettings } from './settings.js';
 import { putCommand, shellQuote } from './shell.js';
 import { template } from './templates.js';
 import { renderForHost } from './windows/render.js';
 
 const DOCKER_CONFIG = '/root/.docker/config.json';
 
-/** The teardown steps, stored in `folder` as a boot's steps are. */
-function teardownSettings(input: RenderInput, folder: string): Setting[] {
-  const { pool, machine } = input;
-  const asSteps = nodeSettings({
-    ...input,
-    pool: { ...pool, bootstrap: { ...pool.bootstrap, steps: pool.bootstrap.teardown } },
-    machine: { ...machine, provisioner: { ...machine.provisioner, steps: [] } },
-  });
-  return asSteps.flatMap(([path, value]): Setting[] =>
-    path.startsWith('steps/') ? [[path.replace('steps', folder), value]] : [],
-  );
-}
-
 function renderForLinux(input: RenderInput): string {
-  const { files, ecrRegistries } = input.pool.bootstrap;
+  const { files, ecrRegistries, teardown } = input.pool.bootstrap;
   const keep = (command: string, paths: string[]): string[] =>
     paths.map((path, index) => `${command} ${String(index + 1).padStart(4, '0')} ${shellQuote(path)}`);
   const preamble = [
@@ -33,7 +20,7 @@ function renderForLinux(input: RenderInput): string {
       'keep_mount',
       mountsOf(input.machine).map(({ destination }) => destination),
     ),
-    ...teardownSettings(input, 'steps').flatMap(([path, value]) =>
+    ...stepSettings('steps', teardown).flatMap(([path, value]) =>
       value === undefined ? [] : [putCommand(path, value, input.masked)],
     ),
     'sync -f .',
@@ -46,5 +33,6 @@ function renderForLinux(input: RenderInput): string {
 
 /** The usual bootstrap, and what it takes to undo it. */
 export function renderForOwnHost(input: RenderInput): string {
-  return input.pool.os === 'linux' ? renderForLinux(input) : renderForHost(input, teardownSettings(input, 'teardown'));
+  const { os, bootstrap } = input.pool;
+  return os === 'linux' ? renderForLinux(input) : renderForHost(input, stepSettings('teardown', bootstrap.teardown));
 }

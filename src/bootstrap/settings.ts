@@ -1,6 +1,7 @@
 import { isUtf8 } from 'node:buffer';
 import { isIPv6 } from 'node:net';
 import { MASK } from '../config/secret.js';
+import type { Step } from '../config/types.js';
 import { certificatesIn } from './certificates.js';
 import { fstabLine, mountsOf } from './fstab.js';
 import type { RenderInput } from './input.js';
@@ -10,6 +11,12 @@ export type Setting = [path: string, value: string | Buffer | undefined];
 
 const DEFAULT_METADATA_ADDRESS = '169.254.169.254';
 const MAX_STEP_NAME = 255;
+
+/** The users as which a cloud's own agents read metadata. On Ubuntu, Oracle's is a snap. */
+const AGENT_USERS: Record<string, string[]> = {
+  aws: ['ec2-instance-connect', 'cwagent'],
+  oci: ['oracle-cloud-agent', 'oracle-cloud-agent-updater', 'ocarun', 'snap_daemon'],
+};
 
 /** Padded, so that a shell's pattern lists them in order. */
 function numbered(folder: string, index: number): string {
@@ -48,10 +55,11 @@ function networkSettings({ pool, machine }: RenderInput): Setting[] {
   const { proxy, metadataGuard } = pool.bootstrap;
   const address = machine.provisioner.metadataAddress;
   const { authority, host, port } = metadataPlace(address);
+  const agents = pool.os === 'linux' && metadataGuard.enabled ? AGENT_USERS[machine.provisioner.cloud.name] : undefined;
   return [
     ['metadata-address', authority],
     ['guard-targets', address && metadataGuard.enabled ? `${host} ${port}\n` : undefined],
-    ['guard-users', lines(metadataGuard.allow.users)],
+    ['guard-users', lines([...metadataGuard.allow.users, ...(agents ?? [])])],
     ['guard-networks', lines(metadataGuard.allow.networks)],
     ['http-proxy', proxy?.http],
     ['https-proxy', proxy?.https],
@@ -71,18 +79,23 @@ function fileSettings({ pool, secrets, masked }: RenderInput): Setting[] {
   });
 }
 
-function stepSettings({ pool, machine }: RenderInput): Setting[] {
-  return [...machine.provisioner.steps, ...pool.bootstrap.steps].flatMap(({ name, run, reboot }, index): Setting[] => [
+export function stepsOf({ pool, machine }: RenderInput): Step[] {
+  return [...machine.provisioner.steps, ...pool.bootstrap.steps];
+}
+
+export function stepSettings(folder: string, steps: Step[]): Setting[] {
+  return steps.flatMap(({ name, run, reboot }, index): Setting[] => [
     // As JSON, which the node can both log and report.
-    [`${numbered('steps', index)}.name`, JSON.stringify(name.slice(0, MAX_STEP_NAME).replace(/[\p{Cc}\p{Cs}]/gu, ' '))],
-    [numbered('steps', index), run],
-    [`${numbered('steps', index)}.reboot`, reboot ? 'true' : undefined],
+    [`${numbered(folder, index)}.name`, JSON.stringify(name.slice(0, MAX_STEP_NAME).replace(/[\p{Cc}\p{Cs}]/gu, ' '))],
+    [numbered(folder, index), run],
+    [`${numbered(folder, index)}.reboot`, reboot ? 'true' : undefined],
   ]);
 }
 
 export function nodeSettings(input: RenderInput): Setting[] {
   const { pool, machine, secrets, zone } = input;
-  const { caBundle, env, ecrRegistries } = pool.bootstrap;
+  const { caBundle, env, ecrRegistries, packages } = pool.bootstrap;
+  const steps = stepsOf(input);
   const variables = {
     ...env,
     MUSTER_POOL: pool.name,
@@ -100,7 +113,15 @@ export function nodeSettings(input: RenderInput): Setting[] {
     ['ecr-registries', lines(ecrRegistries)],
     ...Object.entries(variables).map(([name, value], index): Setting => [numbered('env', index), `${name}=${value}`]),
     ...fileSettings(input),
-    ...stepSettings(input),
+    ['packages', lines(packages)],
+    ...stepSettings(
+      'early',
+      steps.filter(({ early }) => early),
+    ),
+    ...stepSettings(
+      'steps',
+      steps.filter(({ early }) => !early),
+    ),
   ];
 }
 

@@ -33,3 +33,9 @@ export function template(path: string): string {
   if (text === undefined) throw new Error(`This installation lacks templates/${path}`);
   return text;
 }
+
+/** The text of all templates below a folder. */
+export function templatesIn(folder: string): string {
+  const paths = [...TEMPLATES.keys()].filter((path) => path.startsWith(`${folder}/`));
+  return paths.sort().map(template).join('\n');
+}

@@ -78,6 +78,8 @@ export interface Step {
   run: string;
   /** Reboots after the step; the bootstrap resumes with the next one. */
   reboot: boolean;
+  /** Runs before the guard and the mounts, without credentials. */
+  early?: boolean;
 }
 
 export interface Bootstrap {
@@ -87,6 +89,8 @@ export interface Bootstrap {
   attestation: 'required' | 'none';
   caBundle?: SecretRef;
   credentials: Record<string, SecretRef>;
+  /** Installed with apt or dnf, before the early steps. */
+  packages: string[];
   steps: Step[];
   /** Run when a host that the user owns is given back. */
   teardown: Step[];

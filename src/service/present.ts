@@ -24,6 +24,12 @@ function waitingFor(node: Node, claims: readonly string[]): string | undefined {
   );
 }
 
+/** While a node boots, `failure` holds the running step's output. */
+function stepReportOf({ boot, failure }: Node): Pick<NodeView, 'failure' | 'progress'> {
+  if (failure === null) return {};
+  return boot === 'booting' ? { progress: JSON.parse(failure) } : { failure: JSON.parse(failure) };
+}
+
 export function presentNode(node: Node, claims: string[] = []): NodeView {
   return {
     id: node.id,
@@ -47,7 +53,7 @@ export function presentNode(node: Node, claims: string[] = []): NodeView {
     busy: isBusy(node) || undefined,
     drifted: node.drifted === 1 || undefined,
     metadataGuard: node.guard ?? undefined,
-    failure: node.failure === null ? undefined : (JSON.parse(node.failure) as NodeView['failure']),
+    ...stepReportOf(node),
     createdAt: timestamp(node.createdAt),
     launchedAt: optionalTime(node.launchedAt),
     registeredAt: optionalTime(node.registeredAt),

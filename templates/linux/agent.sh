@@ -11,33 +11,12 @@ start_agent() {
   fi
 }
 
-# Only a clear "no work" is idle: a check that breaks or hangs must not cost anyone a job.
-is_idle() {
-  has busy-check || return 0
-  run_script "$state/busy-check" 20 >/dev/null 2>&1
-  [ $? = 1 ]
-}
-
-wait_idle() { until is_idle; do sleep 2; done; }
-
 # Runs onDrain in the background, once for each drain and one at a time.
 begin_drain() {
   # In this order, since a hook that is ending records its drain before it clears its mark.
   if [ "$drain" = 0 ] || [ -e "$run/draining" ] || [ "$drain" = "$(get drain-done)" ]; then return; fi
   say draining
-  if ! has on-drain; then
-    store drain-done "$drain"
-    return
-  fi
-  : >"$run/draining"
-  (
-    export MUSTER_WAIT_IDLE="$state/wait-idle"
-    run_script "$state/on-drain" >>"$log_file" 2>&1
-    say "onDrain ended with exit code $?"
-    store drain-done "$drain"
-    rm -f "$run/draining"
-    kill -USR1 $$
-  ) 9>&- &
+  if has on-drain; then optional start_on_drain; else store drain-done "$drain"; fi
 }
 
 report_health() {
@@ -45,11 +24,19 @@ report_health() {
   # Read before the check, so that an idle report with drainDone was made after onDrain.
   if has drain-done; then members="$members,\"drainDone\":$(get drain-done)"; fi
   if [ -e "$run/preempted" ]; then members="$members,\"preempted\":true"; fi
-  if has busy-check; then
-    if is_idle; then members="$members,\"busy\":false"; else members="$members,\"busy\":true"; fi
-  fi
+  optional check_busy
   optional check_guard
-  heartbeat ready "$members"
+  # A DHCP hook may have put the cloud's name back. A domain after the node's name can stay.
+  case $(uname -n). in "$(get node-name)".*) ;; *) [ -n "$root" ] || set_hostname ;; esac
+  # One at a time, and onDrain's no later than drainDone, after which the node is gone.
+  for failed_hook in failed-onDrain failed-busyCheck failed-remount ''; do
+    if has "$failed_hook"; then break; fi
+  done
+  heartbeat ready "$members$(get "$failed_hook")"
+  heard_code=$?
+  # A service that refuses the report must still hear the heartbeats that follow.
+  case $status$failed_hook in 200?* | 400?*) rm -f "$state/$failed_hook" ;; esac
+  return $heard_code
 }
 
 agent() {
@@ -57,8 +44,7 @@ agent() {
   has ready || exit 0
   trap 'woken=true' USR1
   rm -f "$run/draining"
-  printf '#!/bin/sh\nexec sh "%s" wait-idle\n' "\${0%/*}/node.sh" >"$state/wait-idle"
-  chmod 700 "$state/wait-idle"
+  collect_secrets
   optional start_spot_watch
   drain=0 last_status=200
   while :; do
@@ -69,7 +55,7 @@ agent() {
       case $told in '' | *[!0-9]*) told=$drain ;; esac
       if [ "$told" != "$drain" ]; then drain=$told woken=true; fi
       begin_drain
-      [ -n "$woken" ] || nap "$interval_ms"
+      nap "$interval_ms"
     else
       [ "$status" = "$last_status" ] || say "heartbeat failed: $(call_problem)"
       # 401 means that the node is not wanted. A restored ledger may think again.

@@ -3,16 +3,6 @@
 
 flush_state() { [ -n "$root" ] || sync; }
 
-# Overwrites before it deletes, where the system can.
-erase() {
-  for doomed; do
-    if [ -d "$doomed" ]; then
-      for inner in "$doomed"/*; do [ ! -f "$inner" ] || [ -h "$inner" ] || shred "$inner" 2>/dev/null; done
-    fi
-    rm -rf "$doomed"
-  done
-}
-
 # On GCP and OCI the script is part of the metadata, which cloud-init copies to a file that anyone can read.
 scrub_public_copy() {
   public=$root/run/cloud-init/instance-data.json
@@ -32,86 +22,78 @@ scrub_user_data() {
 }
 
 remove_credentials() {
-  rm -rf "$credentials" "$run/output" "$run/token.curl" "$run/fresh" "$run/stage"
+  rm -rf "$credentials"* "$run"/output* "$run/token.curl" "$run/fresh" "$run/stage"
 }
 
 # After this, nothing on the node can get the credentials again.
 end_boot() {
   remove_credentials
-  erase "$state/parked"
+  optional erase_parked
   store "$1" "$2"
   shred -u "$state/token" 2>/dev/null || rm -f "$state/token"
   flush_state
 }
 
 # Ends the boot at the stage named $1 (as JSON), with exit code $2 and the scrubbed output $3.
-fail() {
-  say "$1 failed with exit code $2"
-  printf '%s\n' "$3" | tail -n 20
-  end_boot failed ",\"step\":$1,\"exitCode\":$2,\"output\":\"$(printf %s "$3" | tail -c 4096 | encode)\""
+fail_boot() {
+  code=$2 output=$3
+  say "$1 failed with exit code $code"
+  printf '%s\n' "$output" | tail -n 20
+  end_boot failed ",\"step\":$1,$(outcome_members)"
   optional report_failure
   exit 1
 }
 
-# Runs a command as the stage named $1 (as JSON). Its output stays in memory until it is scrubbed.
-stage() {
+# Runs a command as the stage named $1 (as JSON).
+run_stage() {
   stage_name=$1
   shift
   say "running $stage_name"
-  optional report_progress "$stage_name"
-  "$@" >"$run/output" 2>&1
-  code=$?
-  output=$(scrubbed_tail "$run/output")
-  rm -f "$run/output"
-  printf '== %s: exit code %s\n%s\n' "$stage_name" $code "$output" >>"$log_file"
-  [ $code = 0 ] || fail "$stage_name" $code "$output"
+  optional report_progress
+  capture stage "$@"
+  log_outcome "$stage_name"
+  [ "$code" = 0 ] || fail_boot "$stage_name" "$code" "$output"
 }
 
-optional_stage() { if defined "$2"; then stage "\"$1\"" "$2"; fi; }
+optional_stage() { if defined "$2"; then run_stage "\"$1\"" "$2"; fi; }
+
+# The image's own housekeeping must neither break a step nor stop what one started.
+calm_housekeeping() {
+  [ -z "$root" ] && found apt-get || return 0
+  write_public /etc/apt/apt.conf.d/90muster 'DPkg::Lock::Timeout "600";'
+  # shellcheck disable=SC2016 # It is Perl.
+  write_public /etc/needrestart/conf.d/muster.conf '$nrconf{override_rc}{qr(^muster-)} = 0;'
+}
+
+# That timeout is only for apt's installs: dpkg itself and "apt-get update" give up at once.
+package_locks_free() {
+  [ -n "$root" ] || ! lslocks -uno COMMAND,PATH 2>/dev/null | sed -En 's,(.*) /var/.*/(apt|dpkg)/.*,Waiting for \1,p' | grep -m 1 .
+}
 
 set_hostname() {
   has set-hostname || return 0
-  (umask 022 && printf '%s\n' "$(get node-name)" >"$root/etc/hostname") || return
+  node_name=$(get node-name)
+  write_public /etc/hostname "$node_name" || return
   [ -z "$root" ] || return 0
-  [ ! -d /etc/cloud/cloud.cfg.d ] || (umask 022 && echo 'preserve_hostname: true' >/etc/cloud/cloud.cfg.d/99-muster.cfg)
-  hostnamectl set-hostname "$(get node-name)" 2>/dev/null || hostname "$(get node-name)"
+  [ ! -d /etc/cloud/cloud.cfg.d ] || write_public /etc/cloud/cloud.cfg.d/99-muster.cfg 'preserve_hostname: true'
+  optional pin_hostname
+  hostnamectl set-hostname "$node_name" 2>/dev/null || hostname "$node_name"
 }
 
-# Longest first, so that a secret inside another leaves no part of that one showing.
-collect_secrets() {
-  secrets=$(
-    use_c_locale
-    for file in "$credentials"/* "$credentials"/.[!.]* "$state/token" "$state/key"; do
-      if [ -f "$file" ]; then cat "$file" && echo && encode <"$file" && echo && base64 <"$file"; fi
-    done | secret_lines | while read -r line; do printf '%s %s\n' ${#line} "$line"; done |
-      sort -rn | cut -d' ' -f2-
-  )
+run_step() {
+  if grep -qE 'apt|dpkg' "$1"; then patiently package_locks_free; fi
+  run_script "$1"
 }
 
-reboot_node() {
-  if [ -n "$root" ]; then
-    say 'a node in a folder goes on without a reboot'
-    return
-  fi
-  has_systemd || fail '"reboot"' 1 'A step that reboots needs systemd, to resume afterwards.'
-  optional park_credentials
-  say rebooting
-  : >"$run/rebooting"
-  flush_state
-  systemctl reboot
-  code=$?
-  # The shutdown may end systemctl itself.
-  [ $code = 0 ] || [ $code -gt 128 ] || fail '"reboot"' $code 'systemctl refused to reboot.'
-  exit 0
-}
-
+# Runs the steps in the folder $1, each with the function $2.
 run_steps() {
-  for step in "$state"/steps/????; do
+  for step in "$state/$1"/????; do
     if [ ! -f "$step" ] || [ -f "$step.done" ]; then continue; fi
-    stage "$(cat "$step.name")" run_script "$step"
+    run_stage "$(cat "$step.name")" "$2" "$step"
     : >"$step.done"
-    if has guard-users; then optional apply_guard; fi
-    if [ -f "$step.reboot" ]; then reboot_node; fi
+    # It may have made a user who is allowed, or started a firewall that clears all other rules.
+    [ "$1" = early ] || optional apply_guard
+    if [ -f "$step.reboot" ]; then optional reboot_node; fi
   done
 }
 
@@ -119,20 +101,22 @@ first_boot() {
   trap 'optional stop_napping; remove_credentials' EXIT
   # A shutdown is no failure: the next boot repeats the step that it interrupted.
   trap 'exit 143' HUP INT TERM
-  secrets=
   mkdir -p "$credentials"
   optional_stage trust-ca trust_ca
-  obtain_credentials || fail '"credentials"' 1 "The node can't get its credentials."
+  obtain_credentials || fail_boot '"credentials"' 1 "The node can't get its credentials."
   collect_secrets
-  if has set-hostname; then stage '"hostname"' set_hostname; fi
-  optional_stage metadata-guard guard_metadata
+  calm_housekeeping
+  if has set-hostname; then optional_stage hostname set_hostname; fi
   if ! has prepared; then
     optional_stage files write_files
     optional_stage ecr configure_ecr
+    optional_stage packages install_packages
     store prepared true
   fi
+  run_steps early run_early_step
+  optional_stage metadata-guard guard_metadata
   optional_stage mounts mount_filesystems
-  run_steps
+  run_steps steps run_step
   optional_stage ecr-helper check_ecr_helper
   end_boot ready true
   trap - EXIT HUP INT TERM
@@ -167,9 +151,9 @@ boot() {
 
 # Writes the unit muster-$1, which runs this program's command $1, with the [Unit] and [Service] lines $2 and $3.
 write_unit() {
-  printf '[Unit]\nDescription=Muster %s\n%b\n[Service]\nExecStart=/bin/sh %s %s\n%b\n[Install]\nWantedBy=%s\n' \
-    "$1" "$2" "$state/node.sh" "$1" "SyslogIdentifier=muster-$1\n$3" "${4:-multi-user.target}" \
-    >"/etc/systemd/system/muster-$1.service" && chmod 644 "/etc/systemd/system/muster-$1.service"
+  write_public "/etc/systemd/system/muster-$1.service" "[Unit]\nDescription=Muster $1\n$2
+[Service]\nExecStart=/bin/sh $state/node.sh $1\nSyslogIdentifier=muster-$1\n$3
+[Install]\nWantedBy=${4:-multi-user.target}"
 }
 
 start() {
@@ -179,9 +163,12 @@ start() {
     return
   fi
   if ! has units; then
+    true >>"$log_file"
+    for file in "$log_file" "$state" "$run"; do restore_labels "$file"; done
     online='Wants=network-online.target\nAfter=network-online.target muster-guard.service'
     # What users' scripts would have in a terminal: $USER, and pipelines that end when their reader does.
-    as_root='User=root\nIgnoreSIGPIPE=no'
+    # When memory runs out, only the process that the kernel chose is to end.
+    as_root='User=root\nIgnoreSIGPIPE=no\nOOMPolicy=continue'
     # It remains, so that what a step left running is not stopped.
     write_unit boot "$online" "$as_root\nRemainAfterExit=yes\nStandardOutput=journal+console"
     write_unit agent "$online remote-fs.target\nStartLimitIntervalSec=0" "$as_root\nRestart=always\nRestartSec=5\nOOMScoreAdjust=-900"

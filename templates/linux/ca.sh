@@ -12,7 +12,7 @@ trust_ca() {
   done
   [ -z "$root" ] || return 0
   if [ -d /etc/pki/ca-trust/source/anchors ]; then
-    install -m 644 "$state/ca.pem" /etc/pki/ca-trust/source/anchors/muster.crt && (umask 022 && update-ca-trust extract)
+    write_public /etc/pki/ca-trust/source/anchors/muster.crt "$(get ca.pem)" && (umask 022 && update-ca-trust extract)
   elif found update-ca-certificates; then
     anchors=/usr/local/share/ca-certificates
     if [ -d /etc/pki/trust/anchors ]; then anchors=/etc/pki/trust/anchors; fi
@@ -25,6 +25,7 @@ trust_ca() {
         case $line in -----BEGIN*) number=$((number + 1)) ;; esac
         echo "$line" >>$anchors/muster-$number.crt
       done <"$state/ca.pem"
+      for file in "$anchors"/muster-*.crt; do restore_labels "$file"; done
       update-ca-certificates
     )
   else

@@ -46,37 +46,7 @@ END
   done
   umask 022
   cd "$root/" || exit
-  exec_within "$limit" env "$@" "$interpreter" ${argument:+"$argument"} "$script" </dev/null 9>&-
-)
-
-# Keeps each line of standard input for `scrubbed_tail`.
-secret_lines() {
-  tr -d '\000\r' | while read -r line || [ -n "$line" ]; do
-    if [ ${#line} -ge 3 ]; then printf '%s\n' "$line"; fi
-  done
-}
-
-# The end of a file, with every line of $secrets masked.
-scrubbed_tail() (
-  set -f
-  use_c_locale
-  # A line that was cut may start in the middle of a secret.
-  skip=1
-  if [ $(($(wc -c <"$1"))) -gt 32768 ]; then skip=2; fi
-  IFS=$nl
-  tail -c 32768 "$1" | tr -d '\000' | tr '\r' '\n' | tail -n +$skip | while read -r line || [ -n "$line" ]; do
-    for secret in $secrets; do
-      clean=
-      while :; do
-        case $line in *"$secret"*) ;; *) break ;; esac
-        before=${line%%"$secret"*}
-        clean="$clean$before********"
-        line=${line#"$before$secret"}
-      done
-      line=$clean$line
-    done
-    printf '%s\n' "$line"
-  done
+  exec_within "$limit" env "$@" "$interpreter" ${argument:+"$argument"} "$script" </dev/null
 )
 
 # Repeats a command for five minutes, unless it exits with 2.
@@ -88,4 +58,18 @@ patiently() {
     [ "$(date +%s)" -lt $give_up ] || return 1
     sleep 3
   done
+}
+
+# Gives a path, and the folders that may have been made for it, the SELinux labels that the policy wants there.
+restore_labels() {
+  [ -z "$root" ] && found restorecon || return 0
+  while [ -n "${1%/*}" ]; do set -- "${1%/*}" "$@"; done
+  restorecon "$@" || :
+}
+
+make_folder() { (umask 022 && mkdir -p "$1/"); }
+
+# Writes the text $2, which may have backslash escapes, to a system file that anyone may read.
+write_public() {
+  make_folder "$root${1%/*}" && printf '%b\n' "$2" >"$root$1" && chmod 644 "$root$1" && restore_labels "$1"
 }

@@ -21,7 +21,7 @@ configure_ecr() {
     member="\"$registry\":\"ecr-login\""
     case $json in *"$member"*) ;; *) add_member '"credHelpers"' "$member" ;; esac
   done
-  printf '%s\n' "$json" >"$root/root/.docker/config.json"
+  printf '%s\n' "$json" >"$root/root/.docker/config.json" && restore_labels /root/.docker/config.json
 }
 
 # After the steps, since one of them may install it.

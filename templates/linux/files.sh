@@ -7,7 +7,8 @@ write_files() {
       printf '%s is a folder.\n' "$target"
       return 1
     fi
-    (umask 022 && mkdir -p "${target%/*}/") && cp "$file" "$target.new$$" &&
+    make_folder "${target%/*}" && cp "$file" "$target.new$$" &&
       chmod "$(cat "$file.mode")" "$target.new$$" && mv -f "$target.new$$" "$target" || return
+    restore_labels "$target"
   done
 }

@@ -6,14 +6,14 @@
 guard_targets() {
   if has guard-targets; then get guard-targets; else metadata_targets; fi | while read -r host port; do
     case $host in
-      *:*) echo "$host $port" ;;
-      *[!0-9.]*) getent ahosts "$host" | cut -d' ' -f1 | sort -u | while read -r address; do echo "$address $port"; done ;;
-      *) echo "$host $port" ;;
-    esac
+      *:*) echo "$host" ;;
+      *[!0-9.]*) getent ahosts "$host" | cut -d' ' -f1 | sort -u ;;
+      *) echo "$host" ;;
+    esac | sed "s/$/ $port/"
   done
 }
 
-# A user that a step has yet to create is let in once it exists.
+# A user that a step has yet to create is let in once it exists. The cloud's own agents are among them.
 guard_uids() {
   echo 0
   get guard-users | while read -r user; do
@@ -61,10 +61,34 @@ iptables_rules() (
   done
 )
 
+# For an image without a packet filter. Rules are only ever added, and adding one twice fails, so only the result is
+# checked. systemd-networkd would remove any that are not marked as the kernel's.
+routing_rules() {
+  guard_targets | while read -r host port; do
+    family=-4
+    case $host in *:*) family=-6; [ -e /proc/net/if_inet6 ] || continue ;; esac
+    rule() { ip $family rule add to "$host" ipproto 6 dport "$port" protocol kernel pref "$@"; }
+    rule 4 nop
+    for uid in $(guard_uids); do rule 1 iif lo uidrange "$uid-$uid" goto 4; done
+    for network in $(get guard-networks); do rule 1 from "$network" goto 4; done
+    # IPv4 would send from a socket that is bound to a device even without a route, so those get one that leads nowhere.
+    for device in /sys/class/net/*; do
+      ip $family route append local "$host" dev "${device##*/}" table 169254 protocol kernel
+      rule 2 oif "${device##*/}" table 169254
+    done
+    rule 3 prohibit
+    ip $family rule list pref 3 to "$host" | grep -q "$port prohibit" || exit
+  done 2>/dev/null
+}
+
 apply_guard() {
   [ -z "$root" ] || return 0
-  if found nft && nft_rules | nft -f -; then return; fi
-  found iptables && iptables_rules ip && { [ ! -e /proc/net/if_inet6 ] || iptables_rules ip6; }
+  # Routing rules stay in use, since they would keep out whoever only a later packet filter lets in.
+  if ! has guard-rules; then
+    found nft && nft_rules | nft -f - && return
+    found iptables && iptables_rules ip && { [ ! -e /proc/net/if_inet6 ] || iptables_rules ip6; } && return
+  fi
+  routing_rules && store guard-rules true
 }
 
 # Puts the rules back if a firewall's reload took them, and checks that this is where metadata answers.
@@ -86,7 +110,7 @@ check_guard() { if keep_guard; then rm -f "$state/guard-failed"; else store guar
 guard_metadata() {
   rm -f "$state/guard-failed"
   if ! apply_guard; then
-    echo 'The metadata guard needs nftables or iptables. Add one to the image, or set bootstrap.metadataGuard: false.'
+    echo 'The metadata guard needs nftables, iptables or iproute2. Add one to bootstrap.packages.'
   elif ! patiently keep_guard; then
     echo "No metadata service answers at $(get metadata-address)."
   else

@@ -19,7 +19,7 @@ begin_install() {
   fi
   rm -rf "$state" "$run"
   (umask 022 && mkdir -p "$root/var/lib" "$root/var/log" "$root/run" "$root/etc")
-  mkdir -p "$state/steps" "$state/env" "$state/files" "$credentials"
+  mkdir -p "$state/early" "$state/steps" "$state/env" "$state/files" "$credentials"
   cd "$state"
   if [ -n "${MUSTER_INSTANCE_ID:-}" ]; then put instance-id "$MUSTER_INSTANCE_ID"; fi
 }

@@ -34,12 +34,12 @@ jitter() {
   seconds=$((ms / 1000)).$((ms / 100 % 10))$((ms / 10 % 10))
 }
 
-# Sleeps, but lets a trap run at once.
+# Sleeps, unless a trap runs or has set $woken.
 nap() {
   jitter "$1"
   sleep "$seconds" &
   sleeper=$!
-  wait $sleeper || kill $sleeper 2>/dev/null
+  if [ -n "${woken:-}" ] || ! wait $sleeper; then stop_napping; fi
   sleeper=
 }
 
@@ -64,7 +64,7 @@ try_join() {
   status=000 proof=
   id=$(instance_id)
   case $id in '' | *[!A-Za-z0-9._:@-]*) say "can't learn this instance's id yet" && return 1 ;; esac
-  if has attest && ! proof=$(optional attestation); then
+  if has attest && ! proof=$(optional signed_identity); then
     say "can't get this instance's signed identity yet"
     return 1
   fi
@@ -106,19 +106,28 @@ heartbeat() {
   interval_ms=$ms
 }
 
-# Reports the stage $1 now, and the current one for as long as the boot lasts. It goes on whether or not Muster hears.
+# Reports a stage as it starts, and then the current one with the end of its output. The boot goes on whether or
+# not Muster hears.
 report_progress() {
   has node-id || return 0
-  printf %s "$1" >"$run/stage.new" && mv -f "$run/stage.new" "$run/stage"
-  heartbeat booting ",\"step\":$1"
-  [ -z "${pulsing:-}" ] || return 0
+  printf %s "$stage_name" >"$run/stage.new" && mv -f "$run/stage.new" "$run/stage"
+  heartbeat booting ",\"step\":$stage_name"
+  # What runs in the background masks only the secrets that were known when it began.
+  [ -n "$secrets" ] && [ -z "${pulsing:-}" ] || return 0
   pulsing=true
   (
     exec >/dev/null 2>&1 9>&-
-    while nap "$interval_ms" && kill -0 $$ && current=$(cat "$run/stage"); do
-      heartbeat booting ",\"step\":$current"
+    while nap "$interval_ms" && kill -0 $$ && stage_name=$(cat "$run/stage"); do
+      heartbeat booting ",\"step\":$stage_name,\"output\":\"$(scrubbed_tail "$run/output.stage" | encode_tail)\""
     done
   ) &
+}
+
+# Keeps how the last captured command ended, until the agent has reported it as a failure of the hook $1.
+note_hook_failure() {
+  say "$1 failed with exit code $code"
+  log_outcome "$1"
+  store "failed-$1" ",\"hookFailure\":{\"hook\":\"$1\",$(outcome_members)}"
 }
 
 report_failure() {

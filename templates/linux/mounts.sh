@@ -13,16 +13,32 @@ write_fstab() {
       }
     done <"$fstab"
     printf '%s\n' "$entry"
-  } >"$fstab.muster" && mv -f "$fstab.muster" "$fstab"
+  } >"$fstab.muster" && mv -f "$fstab.muster" "$fstab" && restore_labels /etc/fstab
+}
+
+# The column $1 of the uppermost mount at $destination, among those that further arguments select.
+top_mount() { findmnt -rnM "$destination" -o "$@" | tail -n 1; }
+
+# The kernel may know a share by another name than fstab does, so that name is noted when the share is mounted.
+note_share() { echo "$destination $(top_mount SOURCE)" >>"$state/shares"; }
+
+# Being a mount point is not enough: the image may have a volume of its own there.
+share_is_mounted() {
+  top_id=$(top_mount ID)
+  [ -n "$top_id" ] || return
+  [ "$top_id" = "$(top_mount ID -S "$uri")" ] || get shares | grep -qxF "$destination $(top_mount SOURCE)" && return
+  # The last try has succeeded if there is a new mount, which a helper's daemon may make a little later.
+  [ "$code" = 0 ] && [ "$top_id" != "$former_id" ] && note_share
 }
 
 # Exits with 2 where waiting can't help.
 try_mount() {
-  mountpoint -q "$destination" && return
-  said=$(use_c_locale && exec_within 60 mount "$destination" 2>&1 9>&-)
-  mountpoint -q "$destination" && return
-  printf '%s\n' "${said:-mount gave no answer}"
-  case $said in
+  share_is_mounted && return
+  former_id=$top_id
+  capture mount exec_within 60 env LC_ALL=C mount "$destination"
+  share_is_mounted && return
+  printf '%s\n' "${output:-mount gave no answer}"
+  case $output in
     *'unknown filesystem type'* | *'helper program'*)
       echo "Check the options, and that the image has the client package for $type."
       return 2
@@ -32,39 +48,42 @@ try_mount() {
   return 1
 }
 
-client_package() {
-  case $type in
-    nfs | nfs4) echo 'nfs-common or nfs-utils' ;;
-    cifs | smb3) echo cifs-utils ;;
-    efs) echo amazon-efs-utils ;;
-    lustre) echo lustre-client ;;
-    glusterfs) echo glusterfs-client ;;
-  esac
+mount_share() {
+  code=
+  patiently try_mount </dev/null && return
+  echo "Can't mount $uri at $destination."
+  return 1
 }
 
 mount_filesystems() {
-  while read -r uri destination type rest <&3; do
+  has fstab || store fstab "$(cat "$root/etc/fstab" 2>/dev/null)$nl"
+  get mounts | while read -r uri destination type rest; do
     [ -n "$uri" ] || continue
     entry="$uri $destination $type $rest"
-    write_fstab && (umask 022 && mkdir -p "$root$destination") || return
+    # The image's own fstab may have mounted this very share.
+    if [ "$(findmnt -rnM "$destination" -o SOURCE -F "$state/fstab" 2>/dev/null)" = "$uri" ]; then note_share; fi
+    write_fstab && make_folder "$root$destination" || exit
     [ -z "$root" ] || continue
-    package=$(client_package)
+    restore_labels "$destination"
+    package=$(get "client-$type")
     if [ -n "$package" ] && ! found "mount.$type"; then
-      echo "Can't mount $uri: mount.$type is missing. Install $package in the image."
-      return 1
+      if found apt-get; then package=${package%% *}; elif found dnf; then package=${package##* }; fi
+      echo "Can't mount $uri: mount.$type is missing. Add $package to bootstrap.packages, or to the image."
+      exit 1
     fi
     if has_systemd; then systemctl daemon-reload; fi
-    if ! patiently try_mount 3<&-; then
-      echo "Can't mount $uri at $destination."
-      return 1
-    fi
-  done 3<"$state/mounts"
+    mount_share || exit
+  done
 }
 
 # On later boots. systemd tries only once, and what is written to a bare mount point is lost with the node.
 remount_filesystems() {
   [ -z "$root" ] || return 0
-  while read -r uri destination type rest <&3; do
-    [ -z "$uri" ] || patiently try_mount 3<&- || say "can't mount $uri at $destination"
-  done 3<"$state/mounts"
+  get mounts | while read -r uri destination type rest; do
+    [ -n "$uri" ] || continue
+    capture remount mount_share
+    [ "$code" != 0 ] || continue
+    say "$output"
+    optional note_hook_failure remount
+  done
 }

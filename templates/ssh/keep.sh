@@ -17,7 +17,7 @@ keep_file() {
 keep_mount() {
   if [ -e "mounts/$1" ]; then return; fi
   if [ -f /etc/fstab ]; then awk -v at="$2" '$1 !~ /^#/ && ($2 == at || $2 == at "/")' /etc/fstab; fi >"mounts/$1.former"
-  if mountpoint -q "$2"; then : >"mounts/$1.mounted"; fi
+  if mountpoint -q "$2"; then findmnt -rno SOURCE -M "$2" | tail -n 1 >"mounts/$1.mounted"; fi
   if [ -e "$2" ]; then : >"mounts/$1.existed"; fi
   put "mounts/$1" "$2"
 }

@@ -29,13 +29,13 @@ stop_node() {
   elif ! has ready; then
     end_processes
   fi
-  rm -rf "$credentials" "$state/parked" "$state/token"
+  rm -rf "$credentials"* "$state/parked" "$state/token"
 }
 
 run_teardown() {
   for step in "$claim"/steps/????; do
     if [ ! -f "$step" ] || [ -f "$step.done" ]; then continue; fi
-    run_script "$step" >"$claim/output" 2>&1 ||
+    run_script "$step" >"$claim/output" 2>&1 9>&- ||
       give_up "the teardown step $(cat "$step.name") failed with exit code $? (delete $step to skip it)"
     cat "$claim/output" >>"$log_file"
     : >"$claim/output"
@@ -63,16 +63,26 @@ remove_units() {
   done
 }
 
+# The host may have had a mount of its own at $point. An empty note of one means that nothing was mounted over it.
+is_covered_by_share() {
+  mountpoint -q "$point" || return
+  [ -e "$note.mounted" ] || return 0
+  [ -s "$note.mounted" ] && [ "$(findmnt -rno SOURCE -M "$point" | tail -n 1)" != "$(cat "$note.mounted")" ]
+}
+
 # Inner folders first.
 remove_mounts() {
   for note in $(find "$claim/mounts" -name '????' | sort -r); do
     point=$(cat "$note")
-    if [ ! -e "$note.mounted" ] && mountpoint -q "$point"; then umount "$point" || return; fi
+    if is_covered_by_share; then umount "$point" || return; fi
     if [ -f /etc/fstab ]; then
       cp -p /etc/fstab /etc/fstab.muster &&
         awk -v at="$point" '$1 ~ /^#/ || ($2 != at && $2 != at "/")' /etc/fstab >/etc/fstab.muster &&
         cat "$note.former" >>/etc/fstab.muster && mv -f /etc/fstab.muster /etc/fstab || return
+      restore_labels /etc/fstab
     fi
+    # A reboot since then has left the host's own unmounted.
+    if [ -s "$note.mounted" ] && [ -s "$note.former" ] && ! mountpoint -q "$point"; then mount "$point" || return; fi
     [ -e "$note.existed" ] || rmdir "$point"
   done
   if has_systemd; then systemctl daemon-reload; fi
@@ -109,7 +119,8 @@ restore_name() {
 
 remove_state() {
   if [ -f "$log_file" ]; then mv -f "$log_file" "$home/last-node.log"; fi
-  rm -rf "$state" "$run"
+  rm -rf "$state" "$run" /etc/apt/apt.conf.d/90muster /etc/needrestart/conf.d/muster.conf /etc/muster-wait-idle
+  rmdir /etc/needrestart/conf.d /etc/needrestart 2>/dev/null || :
 }
 
 attempt() { "$1" >"$claim/output" 2>&1 || give_up "$1 failed: $(tail -n 1 "$claim/output")"; }

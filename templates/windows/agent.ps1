@@ -2,6 +2,7 @@
 $drain = 0
 $hook = $null
 $preempted = $false
+$lastBusyCode = 0
 
 # Runs onDrain in the background, once for each drain and one at a time.
 function Start-Drain {
@@ -20,7 +21,9 @@ function Wait-News($Milliseconds) {
     if (-not $hook) {
       Start-Sleep -Milliseconds $pause
     } elseif (Wait-Script $hook $pause) {
-      Write-Note "onDrain ended with exit code $($hook.Process.ExitCode)`r`n$(Get-Output $hook)"
+      $code, $output = $hook.Process.ExitCode, (Get-Output $hook)
+      Write-Note "onDrain ended with exit code $code`r`n$output"
+      if ($code) { Set-Value failed-onDrain "$code`n$output" }
       $ended = $hook.Drain
       $script:hook = $null
       return Set-Value drain-done $ended
@@ -36,8 +39,23 @@ function Send-Health {
   # Read before the check, so that an idle report with drainDone was made after onDrain.
   if (Test-Value drain-done) { $members.drainDone = [int](Get-Value drain-done) }
   if ($preempted) { $members.preempted = $true }
-  if (Test-Value busy-check) { $members.busy = -not (Test-Idle) }
-  Send-Heartbeat $members
+  if (Test-Value busy-check) {
+    $code, $output = Invoke-BusyCheck
+    $members.busy = $code -ne 1
+    # A check that stays broken in the same way is reported once.
+    if ($code -notin 0, 1, $lastBusyCode) { Set-Value failed-busyCheck "$code`n$output" }
+    $script:lastBusyCode = $code
+  }
+  # One at a time, and onDrain's no later than drainDone, after which the node is gone.
+  $failed = @('onDrain', 'busyCheck' | Where-Object { Test-Value "failed-$_" })
+  if ($failed) {
+    $code, $output = (Get-Value "failed-$($failed[0])") -split "`n", 2
+    $members.hookFailure = @{ hook = $failed[0]; exitCode = [int]$code; output = Get-EncodedTail $output }
+  }
+  $reply = Send-Heartbeat $members
+  # A service that refuses the report must still hear the heartbeats that follow.
+  if ($failed -and $reply.Status -in 200, 400) { Remove-Path "$state/failed-$($failed[0])" }
+  $reply
 }
 
 function Start-Agent {

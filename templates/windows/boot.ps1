@@ -96,23 +96,23 @@ function Suspend-Boot {
 
 function Set-Failure($Code, $Output) {
   Write-Note "$stage failed with exit code $Code"
-  Set-Value failed "$Code`n$stage`n$($Output.Substring([Math]::Max(0, $Output.Length - 4096)))"
+  Set-Value failed "$Code`n$stage`n$Output"
 }
 
-function Invoke-Steps {
-  foreach ($step in Get-Numbered "$state/steps") {
+function Invoke-Steps($Folder) {
+  foreach ($step in Get-Numbered "$state/$Folder") {
     if ([IO.File]::Exists("$step.done")) { continue }
     Enter-Stage (ConvertFrom-Json ([IO.File]::ReadAllText("$step.name")))
     $job = Start-Script $step
-    while (-not (Wait-Script $job ([Math]::Max($interval, 200)))) { Invoke-Optional Send-Progress }
+    while (-not (Wait-Script $job ([Math]::Max($interval, 200)))) { Invoke-Optional Send-Progress (Get-Output $job) }
     $code = $job.Process.ExitCode
     # A shutdown ends processes with these codes, and soon this one too. The next boot repeats the step.
     if ($code -in 0x40010004, 0xC000013A, 0xC000026B) { Start-Sleep -Seconds 60 }
     $output = Get-Output $job
     Write-Note "${stage}: exit code $code`r`n$output"
     if ($code) { return Set-Failure $code $output }
-    Set-Value "steps/$([IO.Path]::GetFileName($step)).done" true
-    Invoke-Optional Update-Network
+    Set-Value "$Folder/$([IO.Path]::GetFileName($step)).done" true
+    if ($Folder -ne 'early') { Invoke-Optional Update-Network }
     if ([IO.File]::Exists("$step.reboot")) { Suspend-Boot }
   }
 }
@@ -130,20 +130,22 @@ function Invoke-Boot {
   Invoke-Optional Join-Cluster
   Find-Secrets
   if (Test-Value set-hostname) { Set-ComputerName }
-  if (Test-Value guard-addresses) {
-    Enter-Stage metadata-guard
-    Protect-Metadata
-  }
   if ((Test-Value files) -and -not (Test-Value prepared)) {
     Enter-Stage files
     Write-Files
     Set-Value prepared true
   }
+  Invoke-Steps early
+  if (Test-Value failed) { return }
+  if (Test-Value guard-addresses) {
+    Enter-Stage metadata-guard
+    Protect-Metadata
+  }
   if (Test-Value shares) {
     Enter-Stage mounts
     Mount-Shares
   }
-  Invoke-Steps
+  Invoke-Steps steps
 }
 
 function Start-Node {

@@ -47,7 +47,7 @@ function Write-Note($Text) {
 }
 
 # Calls a function of a part that the pool may not use.
-function Invoke-Optional($Name) { if (Test-Path "function:$Name") { & $Name } }
+function Invoke-Optional($Name) { if (Test-Path "function:$Name") { & $Name @args } }
 
 # Windows PowerShell would take a program's first line on standard error for a failure.
 function Invoke-Program($Name, $Arguments) {

@@ -84,13 +84,19 @@ function Send-Heartbeat($Members) {
   $reply
 }
 
+function Get-EncodedTail([string]$Text) {
+  [Convert]::ToBase64String($utf8.GetBytes($Text.Substring([Math]::Max(0, $Text.Length - 4096))))
+}
+
 # The boot goes on whether or not Muster hears.
-function Send-Progress { if (Test-Value node-id) { $null = Send-Heartbeat @{ status = 'booting'; step = $stage } } }
+function Send-Progress($Output) {
+  if (Test-Value node-id) { $null = Send-Heartbeat @{ status = 'booting'; step = $stage; output = Get-EncodedTail $Output } }
+}
 
 function Send-Failure {
   if (-not (Test-Value node-id) -or (Test-Value reported)) { return }
   $code, $step, $output = (Get-Value failed) -split "`n", 3
-  $members = @{ status = 'failed'; step = $step; exitCode = [int]$code; output = [Convert]::ToBase64String($utf8.GetBytes($output)) }
+  $members = @{ status = 'failed'; step = $step; exitCode = [int]$code; output = Get-EncodedTail $output }
   while (-not ($reply = Send-Heartbeat $members).Heard -and $reply.Status -notin 400, 401, 403) {
     Start-Sleep -Milliseconds (Get-BackOff 15000)
   }

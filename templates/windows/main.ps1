@@ -1,5 +1,5 @@
 if ($args[0] -eq 'wait-idle') {
-  while (-not (Test-Idle)) { Start-Sleep -Seconds 2 }
+  while ((Invoke-BusyCheck)[0] -ne 1) { Start-Sleep -Seconds 2 }
   exit 0
 }
 try { Start-Node } catch {

@@ -1,12 +1,12 @@
 # Runs the user's scripts, each in a process of its own. Their output stays in memory until it is masked.
 $secrets = @()
 
-function Get-ScriptVariables {
+function Get-ScriptVariables($Path) {
   $variables = @{
     MUSTER_NODE_ID = Get-Value node-id
     MUSTER_NODE_NAME = Get-Value node-name
     MUSTER_ZONE = Get-Value zone
-    MUSTER_CREDENTIALS = $credentials
+    MUSTER_CREDENTIALS = if ($Path -match 'early.\d+$') { '' } else { $credentials }
     MUSTER_WAIT_IDLE = Join-Path $state wait-idle.ps1
     MUSTER_SHARED_FS = if (Test-Value shared-fs) { Get-MountPoint (Get-Value shared-fs) } else { '' }
   }
@@ -14,8 +14,8 @@ function Get-ScriptVariables {
   foreach ($name in 'http', 'https', 'no') {
     if (Test-Value "$name-proxy") { $variables["${name}_proxy"] = Get-Value "$name-proxy" }
   }
-  foreach ($path in Get-Numbered "$state/env") {
-    $name, $value = [IO.File]::ReadAllText($path) -split '=', 2
+  foreach ($file in Get-Numbered "$state/env") {
+    $name, $value = [IO.File]::ReadAllText($file) -split '=', 2
     $variables[$name] = $value
   }
   $variables
@@ -36,7 +36,7 @@ function Start-Script($Path) {
   # A step may have installed a program that the next one calls.
   $machinePath = [Environment]::GetEnvironmentVariable('PATH', 'Machine')
   if ($machinePath) { $start.EnvironmentVariables['PATH'] = $machinePath }
-  foreach ($pair in (Get-ScriptVariables).GetEnumerator()) { $start.EnvironmentVariables[$pair.Key] = $pair.Value }
+  foreach ($pair in (Get-ScriptVariables $Path).GetEnumerator()) { $start.EnvironmentVariables[$pair.Key] = $pair.Value }
   $process = [Diagnostics.Process]::Start($start)
   $process.StandardInput.Close()
   $streams = foreach ($reader in $process.StandardOutput, $process.StandardError) {
@@ -72,6 +72,8 @@ function Wait-Script($Job, $Milliseconds) {
   }
   $watch.Restart()
   while ($watch.ElapsedMilliseconds -lt 2000 -and (Read-Output $Job)) { }
+  # What is left running would block once nobody reads.
+  foreach ($stream in $Job.Streams) { if ($stream.Reading) { $null = $stream.Reader.BaseStream.CopyToAsync([IO.Stream]::Null) } }
   $true
 }
 
@@ -88,21 +90,26 @@ function Hide-Secrets($Text) {
 }
 
 function Get-Output($Job) {
-  # A line that was cut may start in the middle of a secret.
-  $texts = foreach ($stream in $Job.Streams) { if ($stream.Cut) { $stream.Text -replace '^.*\n?' } else { $stream.Text } }
-  ($texts | ForEach-Object { Hide-Secrets $_ }) -join ''
+  $texts = foreach ($stream in $Job.Streams) {
+    $text = $stream.Text
+    # A line that was cut may start in the middle of a secret, and one that is still being written may stop there.
+    if ($stream.Cut) { $text = $text -replace '^.*\n?' }
+    if (-not $Job.Process.HasExited) { $text = $text.Substring(0, $text.LastIndexOf("`n") + 1) }
+    Hide-Secrets $text
+  }
+  $texts -join ''
 }
 
-# Only a clear "no work" is idle: a check that breaks or hangs must not cost anyone a job.
-function Test-Idle {
-  if (-not (Test-Value busy-check)) { return $true }
+# Gives the exit code and the output. Only a 1 is idle: a check that breaks or hangs must not cost anyone a job.
+function Invoke-BusyCheck {
+  if (-not (Test-Value busy-check)) { return 1, '' }
   $job = $null
   try {
     $job = Start-Script "$state/busy-check"
-    if (Wait-Script $job 20000) { return $job.Process.ExitCode -eq 1 }
+    if (Wait-Script $job 20000) { return $job.Process.ExitCode, (Get-Output $job) }
     Invoke-Program taskkill.exe @('/F', '/T', '/PID', $job.Process.Id)
-  } catch { Write-Note "busyCheck: $_" } finally { if ($job) { $job.Process.Dispose() } }
-  $false
+    124, (Get-Output $job)
+  } catch { 2, "$_" } finally { if ($job) { $job.Process.Dispose() } }
 }
 
 # Nothing goes on until the boot id has changed, however long the shutdown takes.

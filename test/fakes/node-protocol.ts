@@ -31,6 +31,8 @@ export class FakeMuster {
   readonly beats: Heartbeat[] = [];
   /** What the next calls get in place of their answers. */
   readonly faults: (number | 'drop' | 'cut')[] = [];
+  /** The status that a heartbeat gets in place of its answer, once it is recorded. */
+  faultFor?: (beat: Heartbeat) => number | undefined;
   credentials: Record<string, string | Buffer> = {};
   setHostname = false;
   drain = 0;
@@ -47,6 +49,8 @@ export class FakeMuster {
         if (typeof fault === 'number') return void response.writeHead(fault).end('{"code":"fault"}');
         const fields = muster.#answer(request, JSON.parse(body));
         if (!fields) return void response.writeHead(401).end('{"code":"unauthenticated"}');
+        const status = request.url === '/v1/heartbeat' && muster.faultFor?.(JSON.parse(body));
+        if (status) return void response.writeHead(status).end('{"code":"fault"}');
         const reply = Object.entries(fields).map(([path, value]) => `${path} ${base64(String(value))}\n`);
         if (fault === 'drop') request.socket.destroy();
         else if (!fault) response.end(reply.join(''));

@@ -1,4 +1,4 @@
-import { mkdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { describe, expect, it } from 'vitest';
 import { FakeMuster, listen } from '../fakes/node-protocol.js';
 import { inputFor, Sandbox, type Setup, TOKEN } from '../support/bootstrap.js';
@@ -90,6 +90,95 @@ describe.each(['join', 'inline'])('a boot in %s mode', (mode) => {
     const { output = '' } = await muster.beat({ status: 'failed', step: 'step-1', exitCode });
     expect(Buffer.from(output, 'base64').toString()).toMatch(/^got \*{8}, \*{8}!/);
     expect(muster.joins).toHaveLength(1);
+  });
+});
+
+describe.each(['join', 'inline'])('early steps in %s mode', (mode) => {
+  it('run first, before the mounts and without credentials, which later steps still get', async () => {
+    const look = (name: string) => `echo ${name} $(ls "$MUSTER_CREDENTIALS") $(ls etc) >>order`;
+    const { input, node } = await prepare(
+      {
+        mode,
+        steps: [
+          { name: 'late', run: look('late') },
+          { name: 'early', run: look('early'), early: true, reboot: true },
+          { name: 'end', run: 'false' },
+        ],
+      },
+      { provisioner: { sharedFs: SHARED_FS, steps: [{ name: 'own', run: look('provisioner') }] } },
+    );
+    await node.run(input);
+    expect(node.read('order')).toBe('early\nprovisioner depot fstab\nlate depot fstab\n');
+  });
+
+  it('leave no secret when they fail', async () => {
+    const { input, node } = await prepare({ mode, steps: [{ name: 'early', run: 'exit 4', early: true }] });
+    expect(await node.run(input)).toBe(1);
+    expect(node.console).toContain('"early" failed with exit code 4');
+    expectNoCanary(node.everything());
+  });
+});
+
+describe("a step's output", () => {
+  /** What the service is told when the last of these steps fails. */
+  async function failureOf(...runs: string[]) {
+    const { muster, input, node } = await prepare({ steps: steps(...runs) });
+    void node.run(input);
+    return { output: atob((await muster.beat({ status: 'failed' })).output ?? '') };
+  }
+
+  it('is reported while the step runs, masked, and without a line that may stop inside a secret', async () => {
+    const hang = 'secret=$(cat "$MUSTER_CREDENTIALS/depot"); printf "got %s\\n%.12s" "$secret" "$secret"; sleep 600';
+    const { muster, input, node } = await prepare({ steps: steps(hang) });
+    void node.run(input);
+    const beat = await waitFor('output', () => muster.beats.find(({ output }) => output));
+    expect(beat).toMatchObject({ status: 'booting', step: 'step-1', output: btoa('got ********\n') });
+  });
+
+  it('is masked too when the boot resumes with a stage before it has its credentials', async () => {
+    const hang = '[ ! -e once ] || { cat "$MUSTER_CREDENTIALS/depot"; echo; }; touch once; sleep 600';
+    const { muster, input, node } = await prepare(
+      { caBundle: { env: 'CA' }, steps: steps(hang) },
+      { secrets: { DEPOT: CANARY, CA: (await makeCa()).cert } },
+    );
+    const first = node.run(input);
+    await waitFor('the step', () => node.has('once'));
+    node.signal('SIGTERM');
+    await first;
+    void node.run(input);
+    const { output } = await waitFor('output', () =>
+      muster.beats.find((beat) => beat.step === 'step-1' && beat.output),
+    );
+    expect(output).toBe(btoa('********\n'));
+  });
+
+  it('keeps what came before a write to /dev/stderr', async () => {
+    const { output } = await failureOf('echo the cause; echo giving up >/dev/stderr; exit 1');
+    expect(output).toBe('the cause\ngiving up');
+  });
+
+  it('keeps the end of one very long line', async () => {
+    const { output } = await failureOf('head -c 200000 /dev/zero | tr "\\0" .; printf "the cause"; exit 1');
+    expect(output).toMatch(/^\.+the cause$/);
+  });
+
+  it('shows no part of a secret at the start of what is kept', async () => {
+    // The last 32 KB start five bytes into the secret, and all that follows it is dropped from the report.
+    const pad = 32_768 - (CANARY.length - 5) - 'end muster-end-\n'.length;
+    const run = `cat "$MUSTER_CREDENTIALS/depot"; head -c ${pad - 5} /dev/zero; printf "\\nend"; exit 1`;
+    expect((await failureOf(run)).output).toBe('\nend');
+  });
+
+  it('takes little room however much there is', async () => {
+    const { output } = await failureOf('yes | head -c 20000000; echo; cat run/muster-node/output* | wc -c; exit 1');
+    expect(Number(output.split('\n').at(-1))).toBeLessThan(400_000);
+  });
+
+  it('may be held by a daemon, which neither hangs the boot nor dies, and whose output takes no room', async () => {
+    const daemon = `(until [ -e go ]; do sleep 0.1; done
+      head -c 20000000 /dev/zero >&2; [ -p /dev/stderr ] && touch alive; sleep 600) &`;
+    const later = 'touch go; until [ -e alive ]; do sleep 0.1; done; cat run/muster-node/output* | wc -c; exit 1';
+    expect(Number((await failureOf(daemon, later)).output)).toBe(0);
   });
 });
 
@@ -190,6 +279,41 @@ describe('the agent', () => {
       writeFileSync(node.path('code'), code);
       await muster.beat({ status: 'ready', busy }, muster.beats.length);
     }
+  });
+
+  const hookFailures = (muster: FakeMuster) => muster.beats.flatMap(({ hookFailure }) => hookFailure ?? []);
+
+  it('reports a busyCheck that stays broken once, and again when it breaks anew', async () => {
+    const { muster, input, node } = await prepare({ busyCheck: 'echo no queue; exit "$(cat code)"' });
+    const exitWith = async (code: string, busy: boolean) => {
+      writeFileSync(node.path('code.new'), code);
+      renameSync(node.path('code.new'), node.path('code'));
+      await muster.beat({ busy }, muster.beats.length + 2);
+    };
+    const first = exitWith('5', true);
+    void node.run(input);
+    await first;
+    await exitWith('1', false);
+    await exitWith('5', true);
+    expect(hookFailures(muster)).toEqual(Array(2).fill({ hook: 'busyCheck', exitCode: 5, output: btoa('no queue') }));
+  });
+
+  it('reports a failed onDrain with drainDone, until it is heard', async () => {
+    const { muster, input, node } = await prepare({ onDrain: 'echo no room >&2; exit 3' });
+    void node.run(input);
+    await muster.beat({ status: 'ready' });
+    muster.faultFor = ({ hookFailure }) => (hookFailure && hookFailures(muster).length < 3 ? 503 : undefined);
+    muster.drain = 1;
+    await muster.beat({ drainDone: 1, hookFailure: undefined });
+    expect(hookFailures(muster)).toEqual(Array(3).fill({ hook: 'onDrain', exitCode: 3, output: btoa('no room') }));
+    expect(muster.beats.at(-1)).not.toHaveProperty('hookFailure');
+  });
+
+  it('goes on reporting to a service that refuses a failed hook', async () => {
+    const { muster, input, node } = await prepare({ busyCheck: 'exit 5' });
+    muster.faultFor = ({ hookFailure }) => hookFailure && 400;
+    void node.run(input);
+    expect(await muster.beat({ status: 'ready', hookFailure: undefined })).toMatchObject({ busy: true });
   });
 
   it('runs onDrain once for each drain, while its heartbeats go on', async () => {

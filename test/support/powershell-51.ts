@@ -59,7 +59,7 @@ const TYPES = words(`
   bool byte[] char[] int long string uri ref regex hashtable scriptblock pscredential NullString
   BitConverter Console Convert DateTime Environment Math TimeSpan Text.Encoding Text.UTF8Encoding
   Diagnostics.Process Diagnostics.ProcessStartInfo Diagnostics.Stopwatch Threading.Tasks.Task Threading.Tasks.Task[]
-  IO.Directory IO.File IO.FileInfo IO.MemoryStream IO.Path IO.StreamReader
+  IO.Directory IO.File IO.FileInfo IO.MemoryStream IO.Path IO.Stream IO.StreamReader
   IO.Compression.CompressionMode IO.Compression.GZipStream
   Net.Dns Net.IPAddress Net.ServicePointManager Net.WebException Net.WebProxy Net.WebRequest
   Security.SecureString Security.Cryptography.RandomNumberGenerator Security.Cryptography.SHA256
@@ -67,7 +67,7 @@ const TYPES = words(`
 
 /** With the number of arguments, since newer versions add overloads. */
 const METHODS = words(`
-  Add/2 AddMinutes/1 AppendChar/1 Close/0 ComputeHash/1 CopyTo/1 Dispose/0 EndsWith/1 EndsWith/2 Flush/1
+  Add/2 AddMinutes/1 AppendChar/1 Close/0 ComputeHash/1 CopyTo/1 CopyToAsync/1 Dispose/0 EndsWith/1 EndsWith/2 Flush/1
   GetAddressBytes/0 GetBaseException/0 GetBytes/1 GetEnumerator/0 GetPreamble/0 GetRequestStream/0 GetResponse/0
   GetResponseStream/0 GetString/1 LastIndexOf/1 PadLeft/2 ReadAsync/3 ReadToEnd/0 Replace/2 Restart/0 StartsWith/1
   Substring/1 Substring/2 ToArray/0 ToCharArray/0 ToFileTimeUtc/0 ToLower/0 ToLowerInvariant/0 ToString/1 Trim/0

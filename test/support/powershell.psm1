@@ -55,6 +55,7 @@ function Set-NetFirewallRule([Parameter(Mandatory)]$Name, [ValidateSet('True', '
 
 function Get-SmbGlobalMapping([Parameter()]$RemotePath) { Read-Fact "mappings/$($RemotePath -replace '\\', '_')" }
 function New-SmbGlobalMapping([Parameter(Mandatory)]$RemotePath, [Parameter(Mandatory)][pscredential]$Credential, [bool]$Persistent, [bool]$RequirePrivacy) {
+  if ($Credential.UserName -notmatch '[\\@]') { throw 'A specified logon session does not exist.' }
   $hash = [Convert]::ToHexString([Security.Cryptography.SHA256]::HashData([Text.Encoding]::UTF8.GetBytes($Credential.GetNetworkCredential().Password)))
   Save-Fact "mappings/$($RemotePath -replace '\\', '_')" @{ user = $Credential.UserName; passwordHash = $hash.ToLower(); persistent = $Persistent }
 }

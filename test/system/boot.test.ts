@@ -5,22 +5,22 @@ import { requirePrograms } from '../support/programs.js';
 import { waitFor } from '../support/wait.js';
 import { canariesOf } from './rig/canary.js';
 import type { Container } from './rig/container.js';
-import { METADATA_ADDRESS, PATIENCE_MS, ROUTED, SERVICE_URL } from './rig/layout.js';
+import { type Base, PATIENCE_MS, SERVICE_URL } from './rig/layout.js';
 import type { CloudName, Instance } from './rig/metadata.js';
+import { AS_USER, REACH, SETTLED } from './rig/probes.js';
 import type { Service } from './rig/service.js';
 import { openSite, type Remote, type Site } from './rig/site.js';
 
 const SECRET = `canary-${randomBytes(16).toString('hex')}`;
 const CREDENTIAL = '/run/muster-node/credentials/depot';
-const AS_USER = 'setpriv --reuid nobody --regid nogroup --clear-groups';
 
 /** Boots are slow, so the clouds share out what doesn't depend on the cloud. */
-const CLOUDS: { cloud: CloudName; rebootsIn?: string; twin: 'clone' | 'stranger' }[] = [
-  { cloud: 'aws', rebootsIn: 'join', twin: 'clone' },
-  { cloud: 'azure', rebootsIn: 'inline', twin: 'stranger' },
-  { cloud: 'gcp', rebootsIn: 'inline', twin: 'clone' },
-  { cloud: 'oci', twin: 'stranger' },
-  { cloud: 'ovh', twin: 'clone' },
+const CLOUDS: { cloud: CloudName; base: Base; rebootsIn?: string; twin: 'clone' | 'stranger' }[] = [
+  { cloud: 'aws', base: 'debian-12', rebootsIn: 'join', twin: 'clone' },
+  { cloud: 'azure', base: 'debian-13-mixed', rebootsIn: 'inline', twin: 'stranger' },
+  { cloud: 'gcp', base: 'debian-12', rebootsIn: 'inline', twin: 'clone' },
+  { cloud: 'oci', base: 'debian-13-mixed', twin: 'stranger' },
+  { cloud: 'ovh', base: 'debian-12', twin: 'clone' },
 ];
 
 /** Each step prints the credential, as a careless installer would. */
@@ -67,32 +67,12 @@ function poolsFor(rebootsIn?: string) {
 
 const HELD = 'test -e /run/held || test -e /var/lib/muster-node/failed';
 
-/** systemd has nothing left to start, and the bootstrap has ended. */
-const SETTLED = `systemctl is-system-running | grep -qx -e running -e degraded
-  [ -z "$(systemctl list-jobs --no-legend)" ]
-  systemctl show -P SubState muster-boot | grep -qx -e exited -e failed`;
-
 /** All that the bootstrap is meant to do only once. */
 const FINGERPRINT = `hostname
   findmnt -n /data/shared
   cat /var/tmp/ran /etc/hostname /etc/fstab /var/log/muster-bootstrap.log
   find /var/lib/muster-node /etc/systemd/system/muster-* /etc/ssl/certs/ca-certificates.crt -type f | sort | xargs sha256sum`;
 
-/** Who reaches metadata. The last line shows that the routed namespace does have a way out. */
-const REACH = `if [ ! -e /run/netns/job ]; then
-    ip netns add job
-    ip link add near type veth peer name far netns job
-    ip address add ${ROUTED}.1/24 dev near && ip link set near up
-    ip -n job address add ${ROUTED}.2/24 dev far && ip -n job link set far up
-    ip -n job route add default via ${ROUTED}.1
-    echo 1 >/proc/sys/net/ipv4/ip_forward
-  fi
-  try() { name=$1 url=$2; shift 2; if "$@" curl -so /dev/null -m 60 "$url"; then echo "$name"; fi; }
-  try root ${METADATA_ADDRESS} env
-  try allowed-user ${METADATA_ADDRESS} setpriv --reuid daemon
-  try user ${METADATA_ADDRESS} ${AS_USER}
-  try container ${METADATA_ADDRESS} nsenter --net=/run/netns/job
-  try container-elsewhere ${SERVICE_URL}/healthz nsenter --net=/run/netns/job`;
 const GUARDED = ['root', 'allowed-user', 'container-elsewhere'];
 
 let site: Site;
@@ -102,7 +82,7 @@ beforeAll(() => {
 });
 afterAll(() => site?.close());
 
-describe.each(CLOUDS)('on $cloud', ({ cloud, rebootsIn, twin }) => {
+describe.each(CLOUDS)('on $cloud with $base', ({ cloud, base, rebootsIn, twin }) => {
   let service: Remote<Service>;
   let guest: Remote<Container>;
   let nodeId: string;
@@ -121,7 +101,7 @@ describe.each(CLOUDS)('on $cloud', ({ cloud, rebootsIn, twin }) => {
   async function boot(pool: string) {
     ({ nodeId, instance } = await service.launch(pool, `${pool}-1`));
     canaries = canariesOf(instance.userData, SECRET);
-    guest = await site.make('container', instance, { cloudInit: cloud !== 'gcp' || pool.startsWith('inline') });
+    guest = await site.make('container', instance, { base, cloudInit: cloud !== 'gcp' || pool.startsWith('inline') });
     await guest.powerOn();
     return () => guest.destroy();
   }
@@ -157,7 +137,7 @@ describe.each(CLOUDS)('on $cloud', ({ cloud, rebootsIn, twin }) => {
     if (cloud !== 'gcp' && cloud !== 'oci') {
       it("has user data that cloud-init's schema accepts", async () => {
         const check = 'zcat -f /var/lib/cloud/seed/nocloud/user-data | cloud-init schema --config-file /dev/stdin';
-        expect(await guest.exec(check)).toContain('Valid cloud-config');
+        expect(await guest.exec(check)).toMatch(/^Valid (cloud-config|schema)/m);
       });
     }
 

@@ -101,7 +101,10 @@ test('the overview says why a node is not here: a pause, a cloud that refuses, a
   await textOf(missing).toMatch(/gpu-1.*waiting to register/s);
 
   await report({ status: 'booting', step: 'mount-scratch' });
-  await report({ status: 'booting', step: 'install-driver' });
+  await report({ status: 'booting', step: 'install-driver', output: base64('building\n') });
+  await missing.getByRole('link', { name: 'gpu-1' }).click();
+  await textOf(region(page, 'Last lines of the step').locator('pre')).toContain('building');
+  await page.goBack();
   await report({ status: 'failed', step: 'install-driver', exitCode: 7, output: base64('\x1b[31mno headers\x1b[0m') });
   await textOf(missing).toContain('The step install-driver failed with exit code 7');
 

@@ -10,7 +10,12 @@ import { requirePrograms } from '../support/programs.js';
 beforeAll(() => requirePrograms('shellcheck'));
 
 function expectClean(files: string[], input?: string) {
-  const { status, stdout, stderr } = spawnSync('shellcheck', ['-f', 'gcc', ...files], { input, encoding: 'utf8' });
+  // Rendering drops the comments that excuse these in the templates.
+  const excused = input ? ['-e', 'SC2016,SC2046'] : [];
+  const { status, stdout, stderr } = spawnSync('shellcheck', ['-f', 'gcc', ...excused, ...files], {
+    input,
+    encoding: 'utf8',
+  });
   expect({ status, output: stdout + stderr }).toEqual({ status: 0, output: '' });
 }
 
@@ -30,12 +35,15 @@ function withEverything(cloud: string, mode: string) {
       mode,
       caBundle: { env: 'CA' },
       credentials: { depot: { env: 'DEPOT' } },
+      packages: ['nfs-common'],
+      ...(mode === 'join' && { busyCheck: 'false', onDrain: 'true' }),
       proxy: { http: 'http://proxy:3128' },
       files: [{ path: '/etc/motd', content: "~/it's $HOME\\" }],
       steps: [{ name: 'install', run: 'install --token-file "$MUSTER_CREDENTIALS/depot"', reboot: true }],
     },
   });
   everything.pool.bootstrap.ecrRegistries = ['111122223333.dkr.ecr.us-east-1.amazonaws.com'];
+  if (mode === 'join') everything.pool.bootstrap.attestation = 'required';
   return everything;
 }
 
@@ -45,7 +53,7 @@ const MODES = ['join', 'inline'];
 it.each(['local', 'aws', 'azure', 'gcp', 'oci', 'ovh'])(
   'passes the installers and the least program on %s',
   (cloud) => {
-    for (const mode of MODES) expectClean(['-'], scriptOf(withEverything(cloud, mode)));
+    for (const mode of MODES) expectClean(['-'], scriptOf({ ...withEverything(cloud, mode), masked: true }));
     expectClean(['-'], renderProgram(inputFor({ cloud, bootstrap: { mode: 'inline' } })));
   },
 );

@@ -113,6 +113,20 @@ it('configures, survives restarts, gives back all that it took, and configures a
   expect([await remove(), await driver.stateOf(next.ref)]).toEqual(['gone', 'running']);
 });
 
+it("mounts the share over a host's own volume, and uncovers that again", async () => {
+  const top = 'findmnt -no SOURCE /mnt/shared | tail -n 1';
+  await first.run('mkdir -p /mnt/shared && mount -t tmpfs own-volume /mnt/shared');
+  onTestFinished(async () => void (await first.run('umount /mnt/shared; rmdir /mnt/shared')));
+  const driver = await start(open([first.entry]), {
+    provisioner: { sharedFs: { uri: 'scratch', type: 'tmpfs', opts: 'size=1m' } },
+  });
+  const [{ ref }] = await driver.launch();
+  await driver.running(ref);
+  expect(await first.run(top)).toBe('scratch\n');
+  await driver.removeAll([ref]);
+  expect(await first.run(top)).toBe('own-volume\n');
+});
+
 it('gives each host to one of the launches that replicas race with', async () => {
   const replicas = await Promise.all([1, 2, 3, 4].map(() => start(open())));
   const outcomes = await Promise.all(replicas.map((driver) => driver.attempt(driver.prepare(driver.spec()))));

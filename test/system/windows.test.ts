@@ -72,7 +72,7 @@ it('joins the real service, resumes after reboots, drains, and leaves no canary'
   box.setFact('users/worker', { SID: 'S-1-5-21-1-2-3-1001' });
   const name = 'a-name-longer-than-fifteen';
   const pool = {
-    sharedFs: { uri: '//files/team', type: 'cifs', opts: 'domain=lab,username=ci,credentials=depot' },
+    sharedFs: { uri: '//files/team', type: 'cifs', opts: 'username=ci,credentials=depot' },
     bootstrap: {
       credentials: DEPOT,
       env: { ODD: ODD_TEXT },
@@ -118,7 +118,7 @@ it('joins the real service, resumes after reboots, drains, and leaves no canary'
     limit: '00:00:00',
   });
   const passwordHash = createHash('sha256').update(CANARY).digest('hex');
-  expect(box.fact('mappings/__files_team')).toEqual({ user: 'lab\\ci', passwordHash, persistent: true });
+  expect(box.fact('mappings/__files_team')).toEqual({ user: 'AZURE\\ci', passwordHash, persistent: true });
   expect(box.fact('rules/muster-guard')).toMatchObject({
     Action: 'Block',
     RemoteAddress: ['127.0.0.1'],
@@ -246,4 +246,44 @@ it('boots inline on Azure, keeps binary credentials across a reboot, and then re
   expect(box.logs()).toContain(`${createHash('sha256').update(secret).digest('hex')}cpu-inline`);
   expect(box.read('windows/calls')).toContain('wevtutil.exe cl Microsoft-Windows-PowerShell/Operational');
   for (const canary of [CANARY, secret.toString('base64')]) expect(box.everything()).not.toContain(canary);
+});
+
+it('runs early steps first, shows a running step, keeps a daemon going, and reports hooks that fail', async (context) => {
+  const box = newBox(context);
+  const muster = await FakeMuster.start();
+  muster.credentials = { depot: CANARY };
+  // It inherits the step's output, and prints more than a pipe holds once the step has ended.
+  const daemon = `$start = [Diagnostics.ProcessStartInfo]::new('sh')
+    '-c', 'until [ -e go ]; do sleep 0.1; done; head -c 1000000 /dev/zero && touch printed' | ForEach-Object { $start.ArgumentList.Add($_) }
+    $null = [Diagnostics.Process]::Start($start)`;
+  const hang = `$secret = Get-Content "$env:MUSTER_CREDENTIALS/depot"
+    Add-Content $env:SystemDrive/order late
+    "token $secret"; [Console]::Out.Write($secret.Substring(0, 12))
+    while (-not (Test-Path $env:SystemDrive/go)) { Start-Sleep -Milliseconds 100 }`;
+  const steps = [
+    { name: 'daemon', run: daemon },
+    { name: 'hang', run: hang },
+    { name: 'early', run: 'Add-Content $env:SystemDrive/order "early [$env:MUSTER_CREDENTIALS]"', early: true },
+  ];
+  await box.runUserData(
+    userDataFor({
+      cloud: 'gcp',
+      url: muster.url,
+      provisioner: { metadataAddress: await metadata('metadata-flavor', { '/computeMetadata/v1/instance/id': '1' }) },
+      bootstrap: { steps, busyCheck: "'no queue'; exit 5", onDrain: "'no room'; exit 3" },
+    }),
+  );
+  await muster.beat({ step: 'hang', output: btoa('token ********\n') });
+  await muster.beat({ step: 'hang', output: btoa('token ********\n') }, muster.beats.length);
+  expect(box.read('C:/order')).toBe('early []\nlate\n');
+
+  box.write('C:/go', '');
+  await muster.beat({ status: 'ready', busy: true });
+  await waitFor('the daemon to print', () => box.has('C:/printed'));
+  muster.drain = 1;
+  await muster.beat({ drainDone: 1, hookFailure: undefined });
+  expect(muster.beats.flatMap(({ hookFailure }) => hookFailure ?? [])).toEqual([
+    { hook: 'busyCheck', exitCode: 5, output: btoa('no queue\n') },
+    { hook: 'onDrain', exitCode: 3, output: btoa('no room\n') },
+  ]);
 });

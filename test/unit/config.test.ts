@@ -108,7 +108,7 @@ describe('defaults and overrides', () => {
       ...pool({ bootstrap: { env: { B: 2 }, metadataGuard: { allow: { users: [1000] } } } }),
     });
     expect(bootstrap.env).toEqual({ B: '2' });
-    expect(bootstrap.steps).toEqual([{ name: 'a', run: 'one\ntwo\n', reboot: false }]);
+    expect(bootstrap.steps).toEqual([{ name: 'a', run: 'one\ntwo\n', reboot: false, early: false }]);
     expect(bootstrap.metadataGuard).toEqual({ enabled: true, allow: { users: ['1000'], networks: [] } });
   });
 

@@ -175,6 +175,16 @@ describe('flex-start', () => {
 });
 
 describe('Windows', () => {
+  it('gets the package for SSH along with a key', async () => {
+    const vm = await launched({ pool: { os: 'windows' }, provisioner: { sshPublicKey: 'ssh-ed25519 AAAA' } });
+    expect(vm.metadata.items).toEqual(
+      expect.arrayContaining([
+        { key: 'enable-windows-ssh', value: 'TRUE' },
+        { key: 'sysprep-specialize-script-cmd', value: 'googet -noconfirm=true install google-compute-engine-ssh' },
+      ]),
+    );
+  });
+
   it('gets a PowerShell startup script, and names that differ within 15 characters', async () => {
     const { fake, driver } = await start({ pool: { os: 'windows' } });
     const { owner } = driver.spec();

@@ -64,6 +64,15 @@ describe('a Windows pool', () => {
     expect(faultsOf({ ...share('vers=3.1.1,username=ci,credentials=depot,seal'), bootstrap })).toEqual([]);
   });
 
+  it.each([
+    ['username=ci', 'AZURE\\ci'],
+    ['username=ci,domain=lab', 'lab\\ci'],
+    ['username=ci@lab.example.org', 'ci@lab.example.org'],
+  ])('signs in to a share with %s as %s', (opts, user) => {
+    const shown = renderUserData({ ...windows(share(`${opts},credentials=depot`)), masked: true });
+    expect(shown).toContain(`/mnt/shared ${user} depot'`);
+  });
+
   it.each<[string, Setup]>([
     ['not a share', share('defaults', 'files:/team')],
     ['these opts: uid, password', share('uid=1000,password=hunter2')],
@@ -80,6 +89,7 @@ describe('a Windows pool', () => {
     ['numeric id', { bootstrap: { metadataGuard: { allow: { users: ['1000'] } } } }],
     ['over https', { bootstrap: { proxy: { https: 'https://proxy.example.org' } } }],
     ['only on Linux', { bootstrap: { ecrRegistries: ['111122223333.dkr.ecr.us-east-1.amazonaws.com'] } }],
+    ['packages: works only on Linux', { bootstrap: { packages: ['git'] } }],
     ['aws takes at most 16384', step(randomBytes(6000).toString('hex'))],
   ])('is refused with: %s', (message, setup) => {
     expect(faultsOf(setup)).toEqual([expect.stringContaining(message)]);

@@ -93,6 +93,13 @@ export function checkWindows(pool: Pool): Fault[] {
     ),
     ...checkFiles(at('files'), pool),
     ...faults(
+      at('packages'),
+      bootstrap.packages.length > 0 && [
+        'works only on Linux',
+        'Give this pool "packages: []", and install what it needs in an early step',
+      ],
+    ),
+    ...faults(
       at('ecrRegistries'),
       bootstrap.ecrRegistries.length > 0 && [
         'works only on Linux',

@@ -2,6 +2,7 @@ import { gzipSync } from 'node:zlib';
 import { mountsOf } from '../fstab.js';
 import { installationOf, type RenderInput } from '../input.js';
 import { inlineCredentials, metadataPlace, nodeSettings, type Setting } from '../settings.js';
+import { shortenPowerShell } from '../shorten.js';
 import { optionalTemplate, template } from '../templates.js';
 import { powerShellQuote } from './quote.js';
 import { shareLine } from './shares.js';
@@ -60,17 +61,18 @@ function windowsSettings(input: RenderInput): Setting[] {
 /** Stores the program and these settings on the node, and starts it. Its caller may pass it a table of further ones. */
 function renderInstaller(input: RenderInput, settings: Setting[]): string {
   const { identity, masked } = input;
+  const code = (text: string): string => (masked ? text : shortenPowerShell(text));
   return [
-    ...['common', 'stop', 'install'].map((name) => template(`windows/${name}.ps1`)),
+    ...['common', 'stop', 'install'].map((name) => code(template(`windows/${name}.ps1`))),
     '$values = @{',
     ...settings.flatMap(([path, value]) =>
       value === undefined ? [] : [`${powerShellQuote(path)} = ${powerShellQuote(value, masked)}`],
     ),
     `'run.ps1' = @'\n${template('windows/run.ps1')}\n'@`,
-    `'node.ps1' = @'\n${renderWindowsProgram(input)}\n'@`,
+    `'node.ps1' = @'\n${code(renderWindowsProgram(input))}\n'@`,
     '}',
     'if ($args -and $args[0] -is [hashtable]) { $values += $args[0] }',
-    `Install-Node ${powerShellQuote(installationOf(identity))} $values`,
+    `${code('Install-Node')} ${powerShellQuote(installationOf(identity))} $values`,
   ].join('\n');
 }
 

@@ -15,6 +15,13 @@ export interface Share {
   unknown: string[];
 }
 
+/** A mapping needs a domain. Azure Files asks for this one, and other servers take an unknown one as their own. */
+const STAND_IN_DOMAIN = 'AZURE';
+
+function qualified(user: string, domain?: string): string {
+  return !domain && user.includes('@') ? user : `${domain ?? STAND_IN_DOMAIN}\\${user}`;
+}
+
 export function readShare({ uri, opts }: Mount): Share {
   const known = new Map<string, string>();
   const unknown: string[] = [];
@@ -26,7 +33,7 @@ export function readShare({ uri, opts }: Mount): Share {
   const [user, domain] = [known.get('username'), known.get('domain')];
   return {
     remote: SHARE.test(uri) ? uri.replace(/\/$/, '').replaceAll('/', '\\') : undefined,
-    user: user && domain ? `${domain}\\${user}` : user,
+    user: user && qualified(user, domain),
     credential: known.get('credentials'),
     seal: known.has('seal'),
     unknown: domain && !user ? [...unknown, 'domain'] : unknown,

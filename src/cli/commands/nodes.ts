@@ -92,7 +92,7 @@ function describeNode(node: NodeView, events: EventView[]): string {
     Expires: node.expiresAt,
     Ended: past(node.endedAt),
   });
-  const { failure } = node;
+  const { failure, progress } = node;
   const { POOL: _pool, ...timelineColumns } = EVENT_COLUMNS;
   return paragraphs(
     summary,
@@ -102,6 +102,7 @@ function describeNode(node: NodeView, events: EventView[]): string {
         `Step ${failure.step} failed with exit code ${failure.exitCode}`,
         plainOutput(failure.output) || '(no output)',
       ),
+    progress && section(`Last lines of the step ${progress.step}`, plainOutput(progress.output) || '(no output)'),
     section('Timeline', table(events, timelineColumns)),
   );
 }

@@ -88,7 +88,13 @@ function metadata(
   const values = { ...settings.metadata, [SCRIPT_KEYS[os]]: userData } as Record<string, string>;
   if (settings.sshPublicKey) {
     values['ssh-keys'] = `${settings.adminUsername ?? 'muster'}:${readText(settings.sshPublicKey, secrets).trim()}`;
-    if (os === 'windows') values['enable-windows-ssh'] = 'TRUE';
+    if (os === 'windows') {
+      values['enable-windows-ssh'] = 'TRUE';
+      // Google's images lack the package that the flag turns on.
+      const install = 'googet -noconfirm=true install google-compute-engine-ssh';
+      const own = values['sysprep-specialize-script-cmd'];
+      values['sysprep-specialize-script-cmd'] = own ? `${install}\r\n${own}` : install;
+    }
   }
   return { items: Object.entries(values).map(([key, value]) => ({ key, value })) };
 }

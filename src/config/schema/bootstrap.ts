@@ -24,15 +24,23 @@ export function distinct<K extends string>(key: K): (items: Record<K, unknown>[]
 
 const script = z.string().regex(/\S/, 'is empty. Write a command').transform(toLf);
 
-export const steps = z
-  .array(
-    z.strictObject({
-      name: safeName,
-      run: script.describe('A shell script, or PowerShell on Windows.'),
-      reboot: flag.default(false).describe('Reboot after this step, and resume with the next.'),
-    }),
-  )
-  .superRefine(distinct('name'));
+const step = z.strictObject({
+  name: safeName,
+  run: script.describe('A shell script, or PowerShell on Windows.'),
+  reboot: flag.default(false).describe('Reboot after this step, and resume with the next.'),
+});
+
+const early = flag.default(false).describe('Run before the metadata guard and the mounts, without credentials.');
+
+export const steps = z.array(step.extend({ early })).superRefine(distinct('name'));
+
+/** To apt, a "-" at the end means "remove". */
+const packageName = z
+  .string()
+  .regex(
+    /^[A-Za-z0-9](?:[\w.+:~=-]*[\w+~])?$/,
+    'is not a package. Write one name, such as nfs-common, with a version after it if you need one',
+  );
 
 const nodePath = z
   .string()
@@ -100,8 +108,9 @@ export const bootstrapSchema = z
     attestation: choice(['required', 'none']).describe("Whether joining needs the cloud's signed proof."),
     caBundle: file.describe('PEM certificates that nodes trust before anything else.'),
     credentials: z.record(safeName, secret).describe('Root-only files in $MUSTER_CREDENTIALS while steps run.'),
+    packages: z.array(packageName).describe('Installed with apt or dnf, before the mounts and any step.'),
     steps: steps.describe('Run in order, as root.'),
-    teardown: steps.describe('Run when a host that you own is given back.'),
+    teardown: z.array(step).superRefine(distinct('name')).describe('Run when a host that you own is given back.'),
     files: z.array(nodeFile).superRefine(distinct('path')).describe('Written before the steps. Not for secrets.'),
     env: z.record(envName, stringMap.valueType).describe('Variables for the steps. Not for secrets.'),
     proxy: z.strictObject({ http: httpUrl.optional(), https: httpUrl.optional(), noProxy: noProxy.prefault([]) }),
@@ -120,6 +129,7 @@ export function resolveBootstrap(shared: WrittenBootstrap, own: WrittenBootstrap
     batch: true,
     attestation: 'none',
     credentials: {},
+    packages: [],
     steps: [],
     teardown: [],
     files: [],

@@ -8,12 +8,14 @@ const SYSTEM_TREES = [
   ...['/lib32', '/lib64', '/libx32', '/var/run', '/var/lock'],
 ];
 
-const fstabField = z
-  .string()
-  .regex(
-    /^[A-Za-z0-9=,_./:@][A-Za-z0-9=,_./:@-]*$/,
-    'is not safe in an fstab line. Use only ASCII letters, digits and =,_./:@- with no spaces and no "-" at the start',
-  );
+const BRACKETED_IPV6 = /\[[\da-f]*:[\da-f:.]*(%\w+)?\]/i;
+
+const fstabField = z.string().regex(/^[A-Za-z0-9=,_./:@][A-Za-z0-9=,_./:@-]*$/, {
+  error: ({ input }) =>
+    BRACKETED_IPV6.test(String(input))
+      ? "holds an IPv6 address, whose brackets Muster won't write to fstab. Use a host name that resolves to it"
+      : 'is not safe in an fstab line. Use only ASCII letters, digits and =,_./:@- with no spaces and no "-" at the start',
+});
 
 const destination = fstabField.transform((written, context) => {
   if (!written.startsWith('/')) return refuse(context, 'is not an absolute path. Start it with "/"');

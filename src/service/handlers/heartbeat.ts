@@ -14,10 +14,26 @@ import type { NodeInput, NodeOutput } from '../operations/node-protocol.js';
 
 type Report = NodeInput<'heartbeat'>;
 
+function outputOf(core: Core, { output = '' }: { output?: string }): string {
+  return storable(core, Buffer.from(output, 'base64').toString());
+}
+
+function hookEvent(core: Core, node: Node, failure: NonNullable<Report['hookFailure']>): NewEvent {
+  const { exitCode } = failure;
+  const hook = storable(core, failure.hook);
+  const output = outputOf(core, failure);
+  const lastLine = output.trim().split('\n').at(-1)?.slice(-200);
+  return {
+    type: 'node.hook_failed',
+    message: `${node.name}: ${hook} failed with exit code ${exitCode}${lastLine ? `: ${lastLine}` : ''}`,
+    details: { hook, exitCode, output },
+  };
+}
+
 async function recordFailure(core: Core, tx: Tx, pool: Pool, node: Node, report: Report): Promise<void> {
   const step = storable(core, report.step ?? node.step ?? 'bootstrap');
   const exitCode = report.exitCode ?? 1;
-  const output = storable(core, Buffer.from(report.output ?? '', 'base64').toString());
+  const output = outputOf(core, report);
   const message = `The step ${step} failed with exit code ${exitCode}`;
   const patch: NodePatch = {
     boot: 'failed',
@@ -36,10 +52,17 @@ async function recordFailure(core: Core, tx: Tx, pool: Pool, node: Node, report:
 function progressOf(core: Core, node: Node, report: Report): { patch: NodePatch; event?: NewEvent } {
   if (node.boot !== 'booting') return { patch: {} };
   if (report.status === 'ready')
-    return { patch: { boot: 'ready', step: null }, event: { type: 'node.ready', message: `${node.name} has booted` } };
+    return {
+      patch: { boot: 'ready', step: null, failure: null },
+      event: { type: 'node.ready', message: `${node.name} has booted` },
+    };
   const step = report.step === undefined ? node.step : storable(core, report.step);
-  if (step === node.step) return { patch: {} };
-  return { patch: { step }, event: { type: 'node.step', message: `${node.name} runs ${step}`, details: { step } } };
+  const failure = step === null ? null : JSON.stringify({ step, output: outputOf(core, report) });
+  if (step === node.step) return { patch: report.output === undefined ? {} : { failure } };
+  return {
+    patch: { step, failure },
+    event: { type: 'node.step', message: `${node.name} runs ${step}`, details: { step } },
+  };
 }
 
 function healthOf(node: Node, report: Report): NodePatch {
@@ -90,6 +113,7 @@ export function heartbeat(core: Core, key: string, report: Report): Promise<Node
     if (!node || !pool || node.keyHash !== sha256(key))
       throw new MusterError('unauthenticated', 'No live node has this id and key');
 
+    if (report.hookFailure) await changeNode(tx, node, {}, hookEvent(core, node, report.hookFailure));
     if (report.status === 'failed' && node.boot === 'booting') await recordFailure(core, tx, pool, node, report);
     else if (node.state !== 'terminating') await recordHealth(core, tx, pool, node, report);
 

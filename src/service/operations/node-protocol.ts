@@ -6,6 +6,13 @@ const drainNumber = z
   .min(0)
   .max(2 ** 31 - 1);
 
+const exitCode = z
+  .int()
+  .min(-(2 ** 31))
+  .max(2 ** 31 - 1);
+
+const output = z.string().max(32_768);
+
 /**
  * What nodes call, over HTTP only. The bearer token is the launch's token for `join`, and the node's own key after
  * that. With `Accept: text/plain`, a reply is one `path base64(value)` line for each value, which a shell can read.
@@ -34,12 +41,12 @@ export const NODE_OPERATIONS = {
       nodeId: identifier,
       status: z.enum(['booting', 'ready', 'failed']),
       step: plainText(255).optional().describe('The step that is starting, or that failed'),
-      exitCode: z
-        .int()
-        .min(-(2 ** 31))
-        .max(2 ** 31 - 1)
-        .optional(),
-      output: z.string().max(32_768).optional().describe("The tail of the failed step's output, in base64"),
+      exitCode: exitCode.optional(),
+      output: output.optional().describe("The tail of the running or failed step's output, in base64"),
+      hookFailure: z
+        .strictObject({ hook: plainText(64), exitCode, output: output.describe('Its tail, in base64') })
+        .optional()
+        .describe('A hook such as onDrain or busyCheck failed. Sent until a heartbeat with it is answered'),
       guard: z.enum(['on', 'off', 'failed']).optional(),
       busy: z.boolean().optional(),
       drainSeen: drainNumber.optional().describe('The `drain` that the node knew of before it checked `busy`'),

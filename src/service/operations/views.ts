@@ -27,6 +27,10 @@ export const nodeView = z.object({
   drifted: z.boolean().optional(),
   metadataGuard: z.string().optional().describe('on, off or failed, as the node reported it'),
   failure: z.object({ step: z.string(), exitCode: z.int(), output: z.string() }).optional(),
+  progress: z
+    .object({ step: z.string(), output: z.string() })
+    .optional()
+    .describe('The step that it runs, or ran when it was given up, and its last lines'),
   createdAt: time,
   launchedAt: time.optional(),
   registeredAt: time.optional(),

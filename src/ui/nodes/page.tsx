@@ -53,7 +53,7 @@ function WhyPending({ node }: { node: NodeView }): JSX.Element {
 }
 
 function Details({ node, route }: { node: NodeView; route: Route }): JSX.Element {
-  const { failure, annotations } = node;
+  const { failure, progress, annotations } = node;
   const why = whyOf(node);
   return (
     <>
@@ -65,6 +65,11 @@ function Details({ node, route }: { node: NodeView; route: Route }): JSX.Element
       {failure && (
         <Card title="Output of the failed step" aside={<code>{`${failure.step}, exit code ${failure.exitCode}`}</code>}>
           <pre>{failure.output.replace(TERMINAL_CODES, '') || 'It printed nothing.'}</pre>
+        </Card>
+      )}
+      {progress && (
+        <Card title="Last lines of the step" aside={<code>{progress.step}</code>}>
+          <pre>{progress.output.replace(TERMINAL_CODES, '') || 'It has printed nothing.'}</pre>
         </Card>
       )}
       <div class="columns">

@@ -14,7 +14,7 @@ function Entry({ event, later }: { event: EventView; later: EventView[] }): JSX.
   const { type, time, actor, message, details } = event;
   const step = type === 'node.step' ? details?.step : undefined;
   const end = step && later.find((next) => STEP_ENDS.has(next.type));
-  const failed = (end || event).type === 'node.boot_failed';
+  const failed = (end || event).type === 'node.boot_failed' || type === 'node.hook_failed';
   return (
     <li class={failed ? 'failed' : step ? 'step' : undefined}>
       <p>

@@ -83,7 +83,7 @@ export async function makeContainer(folder: string, instance: Instance, image?: 
       await waitFor('the guest to end', () => !running || pullPlug());
       // A killed systemd-nspawn leaves these, and the kernel removes them only later.
       await sh('ip link delete vb-guest 2>/dev/null || :; rm -rf /run/systemd/nspawn');
-      await sh('umount "$1/root" && rm -r "$1"', folder);
+      await sh('umount -R "$1/root" && rm -r "$1"', folder);
     },
   };
 }

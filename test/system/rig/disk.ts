@@ -1,12 +1,19 @@
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { GUEST, METADATA_ADDRESS, rootfs } from './layout.js';
+import { type Base, GUEST, METADATA_ADDRESS, rootfs } from './layout.js';
 import type { Instance } from './metadata.js';
 import { run, sh } from './shell.js';
 
 export interface Image {
   /** Google's images of Debian and Rocky have none, while those of Ubuntu do. */
   cloudInit?: boolean;
+  base?: Base;
+  /** By their paths from the root. One that starts with #! is a program. */
+  files?: Record<string, string>;
+  /** A script that is run in the image before its first boot. */
+  prepare?: string;
+  /** Folders that are volumes of their own, from which no program runs. */
+  noexec?: string[];
 }
 
 const IMAGE = {
@@ -76,25 +83,29 @@ function seedFor({ cloud, id, userData }: Instance) {
 function writeAll(folder: string, files: Record<string, string | Buffer>) {
   for (const [path, content] of Object.entries(files)) {
     mkdirSync(dirname(join(folder, path)), { recursive: true });
-    writeFileSync(join(folder, path), content);
+    writeFileSync(join(folder, path), content, { mode: content.toString().startsWith('#!') ? 0o755 : 0o644 });
   }
 }
 
 /** `root` is the machine's disk and `changes` all that was ever written to it. The seed is no part of either. */
-export async function makeDisk(folder: string, instance: Instance, { cloudInit = true }: Image = {}) {
+export async function makeDisk(folder: string, instance: Instance, image: Image = {}) {
+  const { cloudInit = true, base, files = {}, prepare = '', noexec = [] } = image;
   const { cloud } = instance;
   const disk = { root: join(folder, 'root'), changes: join(folder, 'changes'), seed: join(folder, 'seed') };
   await sh(
     `mkdir -p "$1" && cd "$1" && mkdir root changes work && mkdir -m 700 seed
     mount -t overlay -o "lowerdir=$2,upperdir=$1/changes,workdir=$1/work" none root`,
     folder,
-    rootfs(),
+    rootfs(base),
   );
   writeAll(disk.root, { ...IMAGE, ...(cloud === 'gcp' && GCP_IMAGE) });
   if (cloud === 'azure') writeAll(disk.root, azureCopies(instance.userData));
   if (!cloudInit) writeAll(disk.root, { 'etc/cloud/cloud-init.disabled': '' });
   const units = ['systemd-networkd', ...(cloud === 'gcp' ? ['google-startup-scripts'] : [])];
   await run('chroot', [disk.root, 'systemctl', 'enable', ...units]);
+  writeAll(disk.root, files);
+  await run('chroot', [disk.root, 'sh', '-ec', prepare]);
+  for (const path of noexec) await sh('mount --bind "$1" "$1" && mount -o remount,bind,noexec "$1"', disk.root + path);
   writeAll(disk.seed, seedFor(instance));
   return disk;
 }

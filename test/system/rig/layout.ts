@@ -17,9 +17,13 @@ export const NFS_EXPORT = '/export';
 /** For anything that waits on a guest: an emulated machine on a busy host is very slow. */
 export const PATIENCE_MS = 540_000;
 
-export function rootfs() {
+/** The images of scripts/build-rootfs.sh. */
+export type Base = 'debian-12' | 'debian-13' | 'debian-13-mixed';
+
+export function rootfs(base: Base = 'debian-12', ...packages: string[]) {
   const script = fileURLToPath(new URL('../../../scripts/build-rootfs.sh', import.meta.url));
-  const path = execFileSync('sh', [script, '--path'], { encoding: 'utf8' }).trim();
-  if (!existsSync(path)) throw new Error(`${path} is missing. scripts/build-rootfs.sh builds it.`);
+  const image = [base, ...packages];
+  const path = execFileSync('sh', [script, '--path', ...image], { encoding: 'utf8' }).trim();
+  if (!existsSync(path)) throw new Error(`${path} is missing. "scripts/build-rootfs.sh ${image.join(' ')}" builds it.`);
   return path;
 }

@@ -24,10 +24,11 @@ export interface Setup {
   secret: string;
   /** Each gets the fake cloud's machine. */
   pools: Record<string, object>;
+  heartbeat?: string;
 }
 
 /** The service on a fake cloud, behind a private CA. */
-export async function serve(dir: string, { cloud, secret, pools }: Setup) {
+export async function serve(dir: string, { cloud, secret, pools, heartbeat = '1s' }: Setup) {
   mkdirSync(dir, { recursive: true });
   const [fake, ca] = await Promise.all([FAKES[cloud](), makeCa()]);
   const { cert, key } = await ca.server(SERVER);
@@ -45,7 +46,7 @@ export async function serve(dir: string, { cloud, secret, pools }: Setup) {
         publicUrl: SERVICE_URL,
         tls: { certFile: 'cert.pem', keyFile: 'key.pem' },
       },
-      timing: { heartbeat: '1s', poll: '2s' },
+      timing: { heartbeat, poll: '2s' },
       bootstrap: { caBundle: { file: 'ca.pem' }, credentials: { depot: { env: 'DEPOT' } } },
       provisioners: { main: { ...fake.provisioner, metadataAddress: METADATA_ADDRESS } },
       pools: Object.fromEntries(Object.entries(pools).map(([name, pool]) => [name, { ...common, ...pool }])),

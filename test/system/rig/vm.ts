@@ -6,12 +6,15 @@ import { BRIDGE, NFS_EXPORT, WORK } from './layout.js';
 import type { Instance } from './metadata.js';
 import { launch, sh } from './shell.js';
 
+/** The real policy is loaded, but not enforced. No file has a label until something restores it. */
+const SELINUX = 'security=selinux enforcing=0 audit=0';
+
 /** A whole machine with a kernel of its own, which can mount NFS. It is emulated, so it needs no KVM. */
 export async function startVm(folder: string, instance: Instance) {
   const { root } = await makeDisk(folder, instance);
   await sh(
     `cd "$1"
-    mkfs.ext4 -q -d root disk.img 768M
+    mkfs.ext4 -q -d root disk.img 900M
     genisoimage -quiet -output seed.iso -volid cidata -joliet -rock seed
     ip tuntap add vm mode tap && ip link set vm master ${BRIDGE} up`,
     folder,
@@ -21,7 +24,7 @@ export async function startVm(folder: string, instance: Instance) {
     ...['-accel', 'tcg', '-m', '768', '-nodefaults', '-display', 'none', '-serial', 'stdio', '-no-reboot'],
     ...['-kernel', join(root, 'vmlinuz'), '-initrd', join(root, 'initrd.img')],
     // On a busy host, an emulated machine misses the kernel's and systemd's own deadlines.
-    ...['-append', 'root=/dev/vda rw console=ttyS0 no_timer_check systemd.default_timeout_start_sec=900'],
+    ...['-append', `root=/dev/vda rw console=ttyS0 no_timer_check systemd.default_timeout_start_sec=900 ${SELINUX}`],
     ...['-drive', `file=${image},format=raw,if=virtio`],
     ...['-drive', `file=${join(folder, 'seed.iso')},format=raw,if=virtio,readonly=on`],
     ...['-netdev', 'tap,id=net,ifname=vm,script=no,downscript=no', '-device', 'virtio-net-pci,netdev=net,romfile='],

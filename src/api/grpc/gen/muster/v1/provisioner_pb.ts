@@ -10,7 +10,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file muster/v1/provisioner.proto.
  */
 export const file_muster_v1_provisioner: GenFile = /*@__PURE__*/
-  fileDesc("ChttdXN0ZXIvdjEvcHJvdmlzaW9uZXIucHJvdG8SCW11c3Rlci52MSLnAgoMU2NhbGVSZXF1ZXN0EgwKBHBvb2wYASABKAkSDQoFY291bnQYAiABKAUSHAoPaWRlbXBvdGVuY3lfa2V5GAMgASgJSACIAQESGwoOYWxsX29yX25vdGhpbmcYBCABKAhIAYgBARIRCgRnYW5nGAUgASgISAKIAQESFAoHZHJ5X3J1bhgGIAEoCEgDiAEBEhAKA3R0bBgHIAEoCUgEiAEBEg0KBW5hbWVzGAggAygJEj0KC2Fubm90YXRpb25zGAkgAygLMigubXVzdGVyLnYxLlNjYWxlUmVxdWVzdC5Bbm5vdGF0aW9uc0VudHJ5GjIKEEFubm90YXRpb25zRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUISChBfaWRlbXBvdGVuY3lfa2V5QhEKD19hbGxfb3Jfbm90aGluZ0IHCgVfZ2FuZ0IKCghfZHJ5X3J1bkIGCgRfdHRsIvoBCgVHcmFudBIKCgJpZBgBIAEoCRIMCgRwb29sGAIgASgJEg0KBXN0YXRlGAMgASgJEhEKCXJlcXVlc3RlZBgEIAEoBRIPCgdncmFudGVkGAUgASgFEhcKCmxpbWl0ZWRfYnkYBiABKAlIAIgBARIeCgVub2RlcxgHIAMoCzIPLm11c3Rlci52MS5Ob2RlEhQKB2RyeV9ydW4YCCABKAhIAYgBARImCgtleHBsYW5hdGlvbhgJIAMoCzIRLm11c3Rlci52MS5DaG9pY2USEgoKY3JlYXRlZF9hdBgKIAEoCUINCgtfbGltaXRlZF9ieUIKCghfZHJ5X3J1biLpBwoETm9kZRIKCgJpZBgBIAEoCRIMCgRuYW1lGAIgASgJEgwKBHBvb2wYAyABKAkSDQoFc3RhdGUYBCABKAkSEwoGcmVhc29uGAUgASgJSACIAQESFAoHbWVzc2FnZRgGIAEoCUgBiAEBEhgKC3Byb3Zpc2lvbmVyGAcgASgJSAKIAQESEQoEdHlwZRgIIAEoCUgDiAEBEhMKBm1hcmtldBgJIAEoCUgEiAEBEhEKBHpvbmUYCiABKAlIBYgBARIYCgtpbnN0YW5jZV9pZBgLIAEoCUgGiAEBEhgKC3Byb3ZpZGVyX2lkGAwgASgJSAeIAQESFAoHYWRkcmVzcxgNIAEoCUgIiAEBEhoKDWNvc3RfcGVyX2hvdXIYDiABKAFICYgBARIXCgpyZXF1ZXN0X2lkGA8gASgJSAqIAQESFgoJcmVxdWVzdGVyGBAgASgJSAuIAQESNQoLYW5ub3RhdGlvbnMYESADKAsyIC5tdXN0ZXIudjEuTm9kZS5Bbm5vdGF0aW9uc0VudHJ5Eg4KBmNsYWltcxgSIAMoCRIRCgRidXN5GBMgASgISAyIAQESFAoHZHJpZnRlZBgUIAEoCEgNiAEBEhsKDm1ldGFkYXRhX2d1YXJkGBUgASgJSA6IAQESJwoHZmFpbHVyZRgWIAEoCzIWLm11c3Rlci52MS5Cb290RmFpbHVyZRISCgpjcmVhdGVkX2F0GBcgASgJEhgKC2xhdW5jaGVkX2F0GBggASgJSA+IAQESGgoNcmVnaXN0ZXJlZF9hdBgZIAEoCUgQiAEBEhkKDGhlYXJ0YmVhdF9hdBgaIAEoCUgRiAEBEhcKCmV4cGlyZXNfYXQYGyABKAlIEogBARIVCghlbmRlZF9hdBgcIAEoCUgTiAEBGjIKEEFubm90YXRpb25zRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIJCgdfcmVhc29uQgoKCF9tZXNzYWdlQg4KDF9wcm92aXNpb25lckIHCgVfdHlwZUIJCgdfbWFya2V0QgcKBV96b25lQg4KDF9pbnN0YW5jZV9pZEIOCgxfcHJvdmlkZXJfaWRCCgoIX2FkZHJlc3NCEAoOX2Nvc3RfcGVyX2hvdXJCDQoLX3JlcXVlc3RfaWRCDAoKX3JlcXVlc3RlckIHCgVfYnVzeUIKCghfZHJpZnRlZEIRCg9fbWV0YWRhdGFfZ3VhcmRCDgoMX2xhdW5jaGVkX2F0QhAKDl9yZWdpc3RlcmVkX2F0Qg8KDV9oZWFydGJlYXRfYXRCDQoLX2V4cGlyZXNfYXRCCwoJX2VuZGVkX2F0Ij4KC0Jvb3RGYWlsdXJlEgwKBHN0ZXAYASABKAkSEQoJZXhpdF9jb2RlGAIgASgFEg4KBm91dHB1dBgDIAEoCSLJAQoGQ2hvaWNlEgwKBHBvb2wYASABKAkSGAoLcHJvdmlzaW9uZXIYAiABKAlIAIgBARIRCgR0eXBlGAMgASgJSAGIAQESEwoGbWFya2V0GAQgASgJSAKIAQESDQoFbm9kZXMYBSABKAUSGgoNY29zdF9wZXJfaG91chgGIAEoAUgDiAEBEg4KBnJlYXNvbhgHIAEoCUIOCgxfcHJvdmlzaW9uZXJCBwoFX3R5cGVCCQoHX21hcmtldEIQCg5fY29zdF9wZXJfaG91ciJiCg5TZXRTaXplUmVxdWVzdBIMCgRwb29sGAEgASgJEhQKB2Rlc2lyZWQYAiABKAVIAIgBARIUCgdkcnlfcnVuGAMgASgISAGIAQFCCgoIX2Rlc2lyZWRCCgoIX2RyeV9ydW4ijQMKBFBvb2wSDAoEbmFtZRgBIAEoCRIRCgltaW5fbm9kZXMYAiABKAUSEQoJbWF4X25vZGVzGAMgASgFEg8KB2Rlc2lyZWQYBCABKAUSEAoIaGVhZHJvb20YBSABKAUSJQoGY291bnRzGAYgASgLMhUubXVzdGVyLnYxLk5vZGVDb3VudHMSJAoIcHJvYmxlbXMYByADKAsyEi5tdXN0ZXIudjEuUHJvYmxlbRIXCgpsaW1pdGVkX2J5GAggASgJSACIAQESEQoJcmVxdWVzdGVkGAkgASgFEgwKBGhlbGQYCiABKAUSDwoHb3JwaGFucxgLIAEoBRIOCgZwYXVzZWQYDCABKAgSEgoFb3duZXIYDSABKAlIAYgBARIVCg1jb3N0X3Blcl9ob3VyGA4gASgBEhwKBGNhcHMYDyADKAsyDi5tdXN0ZXIudjEuQ2FwEiQKCG1hY2hpbmVzGBAgAygLMhIubXVzdGVyLnYxLk1hY2hpbmVCDQoLX2xpbWl0ZWRfYnlCCAoGX293bmVyIlgKCk5vZGVDb3VudHMSDwoHcGVuZGluZxgBIAEoBRISCgpyZWdpc3RlcmVkGAIgASgFEhAKCGRyYWluaW5nGAMgASgFEhMKC3Rlcm1pbmF0aW5nGAQgASgFImIKB1Byb2JsZW0SDAoEY29kZRgBIAEoCRIPCgdtZXNzYWdlGAIgASgJEg4KBnJlbWVkeRgDIAEoCRIYCgtwcm92aXNpb25lchgEIAEoCUgAiAEBQg4KDF9wcm92aXNpb25lciI+CgNDYXASDAoEcGF0aBgBIAEoCRIMCgR1bml0GAIgASgJEg0KBWxpbWl0GAMgASgBEgwKBHVzZWQYBCABKAEilQIKB01hY2hpbmUSEwoLcHJvdmlzaW9uZXIYASABKAkSDQoFY2xvdWQYAiABKAkSDAoEdHlwZRgDIAEoCRIOCgZtYXJrZXQYBCABKAkSEAoDY3B1GAUgASgBSACIAQESFwoKbWVtb3J5X21pYhgGIAEoBUgBiAEBEhUKCGRpc2tfbWliGAcgASgFSAKIAQESEAoDZ3B1GAggASgFSAOIAQESEQoEYXJjaBgJIAEoCUgEiAEBEhoKDWNvc3RfcGVyX2hvdXIYCiABKAFIBYgBAUIGCgRfY3B1Qg0KC19tZW1vcnlfbWliQgsKCV9kaXNrX21pYkIGCgRfZ3B1QgcKBV9hcmNoQhAKDl9jb3N0X3Blcl9ob3VyImAKEExpc3RQb29sc1JlcXVlc3QSFgoJcGFnZV9zaXplGAEgASgFSACIAQESFwoKcGFnZV90b2tlbhgCIAEoCUgBiAEBQgwKCl9wYWdlX3NpemVCDQoLX3BhZ2VfdG9rZW4iZQoRTGlzdFBvb2xzUmVzcG9uc2USHgoFcG9vbHMYASADKAsyDy5tdXN0ZXIudjEuUG9vbBIcCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAlIAIgBAUISChBfbmV4dF9wYWdlX3Rva2VuIh4KDkdldFBvb2xSZXF1ZXN0EgwKBHBvb2wYASABKAkiHwoRR2V0UmVxdWVzdFJlcXVlc3QSCgoCaWQYASABKAki3gEKEExpc3ROb2Rlc1JlcXVlc3QSEQoEcG9vbBgBIAEoCUgAiAEBEhIKBXN0YXRlGAIgASgJSAGIAQESEwoGc2VhcmNoGAMgASgJSAKIAQESFQoIb3JkZXJfYnkYBCABKAlIA4gBARIWCglwYWdlX3NpemUYBSABKAVIBIgBARIXCgpwYWdlX3Rva2VuGAYgASgJSAWIAQFCBwoFX3Bvb2xCCAoGX3N0YXRlQgkKB19zZWFyY2hCCwoJX29yZGVyX2J5QgwKCl9wYWdlX3NpemVCDQoLX3BhZ2VfdG9rZW4iZQoRTGlzdE5vZGVzUmVzcG9uc2USHgoFbm9kZXMYASADKAsyDy5tdXN0ZXIudjEuTm9kZRIcCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAlIAIgBAUISChBfbmV4dF9wYWdlX3Rva2VuIhwKDkdldE5vZGVSZXF1ZXN0EgoKAmlkGAEgASgJInEKFUxpc3ROb2RlRXZlbnRzUmVxdWVzdBIKCgJpZBgBIAEoCRIWCglwYWdlX3NpemUYAiABKAVIAIgBARIXCgpwYWdlX3Rva2VuGAMgASgJSAGIAQFCDAoKX3BhZ2Vfc2l6ZUINCgtfcGFnZV90b2tlbiJsChZMaXN0Tm9kZUV2ZW50c1Jlc3BvbnNlEiAKBmV2ZW50cxgBIAMoCzIQLm11c3Rlci52MS5FdmVudBIcCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAlIAIgBAUISChBfbmV4dF9wYWdlX3Rva2VuIpUCCgVFdmVudBIKCgJpZBgBIAEoCRIMCgR0aW1lGAIgASgJEgwKBHR5cGUYAyABKAkSDQoFYWN0b3IYBCABKAkSDwoHbWVzc2FnZRgFIAEoCRIRCgRwb29sGAYgASgJSACIAQESFAoHbm9kZV9pZBgHIAEoCUgBiAEBEhcKCnJlcXVlc3RfaWQYCCABKAlIAogBARIuCgdkZXRhaWxzGAkgAygLMh0ubXVzdGVyLnYxLkV2ZW50LkRldGFpbHNFbnRyeRouCgxEZXRhaWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIHCgVfcG9vbEIKCghfbm9kZV9pZEINCgtfcmVxdWVzdF9pZCIhChNSZWdpc3Rlck5vZGVSZXF1ZXN0EgoKAmlkGAEgASgJIl8KEURlbGV0ZU5vZGVSZXF1ZXN0EgoKAmlkGAEgASgJEhIKBWZvcmNlGAIgASgISACIAQESFAoHcmVwbGFjZRgDIAEoCEgBiAEBQggKBl9mb3JjZUIKCghfcmVwbGFjZSIeChBEcmFpbk5vZGVSZXF1ZXN0EgoKAmlkGAEgASgJIiAKElVuZHJhaW5Ob2RlUmVxdWVzdBIKCgJpZBgBIAEoCSJHChBDbGFpbU5vZGVSZXF1ZXN0EgoKAmlkGAEgASgJEg0KBWNsYWltGAIgASgJEhAKA3R0bBgDIAEoCUgAiAEBQgYKBF90dGwiMAoTUmVsZWFzZUNsYWltUmVxdWVzdBIKCgJpZBgBIAEoCRINCgVjbGFpbRgCIAEoCSIfChFGb3JnZXROb2RlUmVxdWVzdBIKCgJpZBgBIAEoCSIfChFHZXRDb25zb2xlUmVxdWVzdBIKCgJpZBgBIAEoCSIkChJHZXRDb25zb2xlUmVzcG9uc2USDgoGb3V0cHV0GAEgASgJIn4KEFB1dERlbWFuZFJlcXVlc3QSDgoGc291cmNlGAEgASgJEh4KBXRhc2tzGAIgAygLMg8ubXVzdGVyLnYxLlRhc2sSEAoDdHRsGAMgASgJSACIAQESFAoHZHJ5X3J1bhgEIAEoCEgBiAEBQgYKBF90dGxCCgoIX2RyeV9ydW4iigIKBFRhc2sSDQoFY291bnQYASABKAUSCwoDY3B1GAIgASgBEg4KBm1lbW9yeRgDIAEoCRIRCgRkaXNrGAQgASgJSACIAQESEAoDZ3B1GAUgASgFSAGIAQESKwoGbGFiZWxzGAYgAygLMhsubXVzdGVyLnYxLlRhc2suTGFiZWxzRW50cnkSGAoLcHJlZW1wdGlibGUYByABKAhIAogBARIRCgRnYW5nGAggASgISAOIAQEaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIHCgVfZGlza0IGCgRfZ3B1Qg4KDF9wcmVlbXB0aWJsZUIHCgVfZ2FuZyKkAQoRUHV0RGVtYW5kUmVzcG9uc2USJQoEcGxhbhgBIAMoCzIXLm11c3Rlci52MS5QbGFubmVkTm9kZXMSFQoNY29zdF9wZXJfaG91chgCIAEoARIpCgh1bnBsYWNlZBgDIAMoCzIXLm11c3Rlci52MS5VbnBsYWNlZFRhc2sSJgoLZXhwbGFuYXRpb24YBCADKAsyES5tdXN0ZXIudjEuQ2hvaWNlIisKDFBsYW5uZWROb2RlcxIMCgRwb29sGAEgASgJEg0KBW5vZGVzGAIgASgFIjsKDFVucGxhY2VkVGFzaxIMCgR0YXNrGAEgASgFEg0KBWNvdW50GAIgASgFEg4KBnJlYXNvbhgDIAEoCSIuCg5HZXRDb3N0UmVxdWVzdBISCgVzaW5jZRgBIAEoCUgAiAEBQggKBl9zaW5jZSK+AQoPR2V0Q29zdFJlc3BvbnNlEhUKDWNvc3RfcGVyX2hvdXIYASABKAESDQoFc3BlbnQYAiABKAESFgoOdW5wcmljZWRfbm9kZXMYAyABKAUSIQoHYnlfcG9vbBgEIAMoCzIQLm11c3Rlci52MS5TcGVuZBIiCghieV9jbG91ZBgFIAMoCzIQLm11c3Rlci52MS5TcGVuZBImCgxieV9yZXF1ZXN0ZXIYBiADKAsyEC5tdXN0ZXIudjEuU3BlbmQiSgoFU3BlbmQSDAoEbmFtZRgBIAEoCRINCgVub2RlcxgCIAEoBRIVCg1jb3N0X3Blcl9ob3VyGAMgASgBEg0KBXNwZW50GAQgASgBIk0KEUdldEhpc3RvcnlSZXF1ZXN0EhEKBHBvb2wYASABKAlIAIgBARISCgVzaW5jZRgCIAEoCUgBiAEBQgcKBV9wb29sQggKBl9zaW5jZSI9ChJHZXRIaXN0b3J5UmVzcG9uc2USJwoGcG9pbnRzGAEgAygLMhcubXVzdGVyLnYxLkhpc3RvcnlQb2ludCJCCgxIaXN0b3J5UG9pbnQSDAoEdGltZRgBIAEoCRINCgVub2RlcxgCIAEoBRIVCg1jb3N0X3Blcl9ob3VyGAMgASgBIg8KDVdob0FtSVJlcXVlc3QiTAoOV2hvQW1JUmVzcG9uc2USDAoEbmFtZRgBIAEoCRIMCgRyb2xlGAIgASgJEg0KBXBvb2xzGAMgAygJEg8KB2NsdXN0ZXIYBCABKAkiVAoMUGF1c2VSZXF1ZXN0EhEKBHBvb2wYASABKAlIAIgBARIYCgtwcm92aXNpb25lchgCIAEoCUgBiAEBQgcKBV9wb29sQg4KDF9wcm92aXNpb25lciIYCgZQYXVzZXMSDgoGcGF1c2VkGAEgAygJIlUKDVJlc3VtZVJlcXVlc3QSEQoEcG9vbBgBIAEoCUgAiAEBEhgKC3Byb3Zpc2lvbmVyGAIgASgJSAGIAQFCBwoFX3Bvb2xCDgoMX3Byb3Zpc2lvbmVyIhIKEEdldENvbmZpZ1JlcXVlc3QiRQoRR2V0Q29uZmlnUmVzcG9uc2USEAoIcmV2aXNpb24YASABKAUSDAoEeWFtbBgCIAEoCRIQCgh3YXJuaW5ncxgDIAMoCSIVChNSZWxvYWRDb25maWdSZXF1ZXN0IksKFFJlbG9hZENvbmZpZ1Jlc3BvbnNlEhAKCHJldmlzaW9uGAEgASgFEg8KB2NoYW5nZWQYAiABKAgSEAoId2FybmluZ3MYAyADKAkiFwoVR2V0RGlhZ25vc3RpY3NSZXF1ZXN0Im4KFkdldERpYWdub3N0aWNzUmVzcG9uc2USDwoHdmVyc2lvbhgBIAEoCRIUCgxub2RlX3ZlcnNpb24YAiABKAkSEAoIZGF0YWJhc2UYAyABKAkSDAoEbG9ncxgEIAMoCRINCgVzdGF0ZRgFIAEoCSKkAQoQTGlzdEF1ZGl0UmVxdWVzdBITCgZmaWx0ZXIYASABKAlIAIgBARIVCghvcmRlcl9ieRgCIAEoCUgBiAEBEhYKCXBhZ2Vfc2l6ZRgDIAEoBUgCiAEBEhcKCnBhZ2VfdG9rZW4YBCABKAlIA4gBAUIJCgdfZmlsdGVyQgsKCV9vcmRlcl9ieUIMCgpfcGFnZV9zaXplQg0KC19wYWdlX3Rva2VuImcKEUxpc3RBdWRpdFJlc3BvbnNlEiAKBmV2ZW50cxgBIAMoCzIQLm11c3Rlci52MS5FdmVudBIcCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAlIAIgBAUISChBfbmV4dF9wYWdlX3Rva2VuImIKEkxpc3RPcnBoYW5zUmVxdWVzdBIWCglwYWdlX3NpemUYASABKAVIAIgBARIXCgpwYWdlX3Rva2VuGAIgASgJSAGIAQFCDAoKX3BhZ2Vfc2l6ZUINCgtfcGFnZV90b2tlbiJrChNMaXN0T3JwaGFuc1Jlc3BvbnNlEiIKB29ycGhhbnMYASADKAsyES5tdXN0ZXIudjEuT3JwaGFuEhwKD25leHRfcGFnZV90b2tlbhgCIAEoCUgAiAEBQhIKEF9uZXh0X3BhZ2VfdG9rZW4i0QEKBk9ycGhhbhITCgtwcm92aXNpb25lchgBIAEoCRITCgtpbnN0YW5jZV9pZBgCIAEoCRIMCgRwb29sGAMgASgJEgwKBGtpbmQYBCABKAkSEQoEdHlwZRgFIAEoCUgAiAEBEhEKBHpvbmUYBiABKAlIAYgBARIUCgdhZGRyZXNzGAcgASgJSAKIAQESEAoIZGVsZXRpbmcYCCABKAgSFQoNZmlyc3Rfc2Vlbl9hdBgJIAEoCUIHCgVfdHlwZUIHCgVfem9uZUIKCghfYWRkcmVzcyIpChJBZG9wdE9ycGhhblJlcXVlc3QSEwoLaW5zdGFuY2VfaWQYASABKAkiKgoTRGVsZXRlT3JwaGFuUmVxdWVzdBITCgtpbnN0YW5jZV9pZBgBIAEoCSJOChJXYXRjaEV2ZW50c1JlcXVlc3QSEgoFYWZ0ZXIYASABKAlIAIgBARIRCgRwb29sGAIgASgJSAGIAQFCCAoGX2FmdGVyQgcKBV9wb29sMtEPCgtQcm92aXNpb25lchIyCgVTY2FsZRIXLm11c3Rlci52MS5TY2FsZVJlcXVlc3QaEC5tdXN0ZXIudjEuR3JhbnQSNQoHU2V0U2l6ZRIZLm11c3Rlci52MS5TZXRTaXplUmVxdWVzdBoPLm11c3Rlci52MS5Qb29sEkYKCUxpc3RQb29scxIbLm11c3Rlci52MS5MaXN0UG9vbHNSZXF1ZXN0GhwubXVzdGVyLnYxLkxpc3RQb29sc1Jlc3BvbnNlEjUKB0dldFBvb2wSGS5tdXN0ZXIudjEuR2V0UG9vbFJlcXVlc3QaDy5tdXN0ZXIudjEuUG9vbBI8CgpHZXRSZXF1ZXN0EhwubXVzdGVyLnYxLkdldFJlcXVlc3RSZXF1ZXN0GhAubXVzdGVyLnYxLkdyYW50EkYKCUxpc3ROb2RlcxIbLm11c3Rlci52MS5MaXN0Tm9kZXNSZXF1ZXN0GhwubXVzdGVyLnYxLkxpc3ROb2Rlc1Jlc3BvbnNlEjUKB0dldE5vZGUSGS5tdXN0ZXIudjEuR2V0Tm9kZVJlcXVlc3QaDy5tdXN0ZXIudjEuTm9kZRJVCg5MaXN0Tm9kZUV2ZW50cxIgLm11c3Rlci52MS5MaXN0Tm9kZUV2ZW50c1JlcXVlc3QaIS5tdXN0ZXIudjEuTGlzdE5vZGVFdmVudHNSZXNwb25zZRI/CgxSZWdpc3Rlck5vZGUSHi5tdXN0ZXIudjEuUmVnaXN0ZXJOb2RlUmVxdWVzdBoPLm11c3Rlci52MS5Ob2RlEjsKCkRlbGV0ZU5vZGUSHC5tdXN0ZXIudjEuRGVsZXRlTm9kZVJlcXVlc3QaDy5tdXN0ZXIudjEuTm9kZRI5CglEcmFpbk5vZGUSGy5tdXN0ZXIudjEuRHJhaW5Ob2RlUmVxdWVzdBoPLm11c3Rlci52MS5Ob2RlEj0KC1VuZHJhaW5Ob2RlEh0ubXVzdGVyLnYxLlVuZHJhaW5Ob2RlUmVxdWVzdBoPLm11c3Rlci52MS5Ob2RlEjkKCUNsYWltTm9kZRIbLm11c3Rlci52MS5DbGFpbU5vZGVSZXF1ZXN0Gg8ubXVzdGVyLnYxLk5vZGUSPwoMUmVsZWFzZUNsYWltEh4ubXVzdGVyLnYxLlJlbGVhc2VDbGFpbVJlcXVlc3QaDy5tdXN0ZXIudjEuTm9kZRI7CgpGb3JnZXROb2RlEhwubXVzdGVyLnYxLkZvcmdldE5vZGVSZXF1ZXN0Gg8ubXVzdGVyLnYxLk5vZGUSSQoKR2V0Q29uc29sZRIcLm11c3Rlci52MS5HZXRDb25zb2xlUmVxdWVzdBodLm11c3Rlci52MS5HZXRDb25zb2xlUmVzcG9uc2USRgoJUHV0RGVtYW5kEhsubXVzdGVyLnYxLlB1dERlbWFuZFJlcXVlc3QaHC5tdXN0ZXIudjEuUHV0RGVtYW5kUmVzcG9uc2USQAoHR2V0Q29zdBIZLm11c3Rlci52MS5HZXRDb3N0UmVxdWVzdBoaLm11c3Rlci52MS5HZXRDb3N0UmVzcG9uc2USSQoKR2V0SGlzdG9yeRIcLm11c3Rlci52MS5HZXRIaXN0b3J5UmVxdWVzdBodLm11c3Rlci52MS5HZXRIaXN0b3J5UmVzcG9uc2USPQoGV2hvQW1JEhgubXVzdGVyLnYxLldob0FtSVJlcXVlc3QaGS5tdXN0ZXIudjEuV2hvQW1JUmVzcG9uc2USMwoFUGF1c2USFy5tdXN0ZXIudjEuUGF1c2VSZXF1ZXN0GhEubXVzdGVyLnYxLlBhdXNlcxI1CgZSZXN1bWUSGC5tdXN0ZXIudjEuUmVzdW1lUmVxdWVzdBoRLm11c3Rlci52MS5QYXVzZXMSRgoJR2V0Q29uZmlnEhsubXVzdGVyLnYxLkdldENvbmZpZ1JlcXVlc3QaHC5tdXN0ZXIudjEuR2V0Q29uZmlnUmVzcG9uc2USTwoMUmVsb2FkQ29uZmlnEh4ubXVzdGVyLnYxLlJlbG9hZENvbmZpZ1JlcXVlc3QaHy5tdXN0ZXIudjEuUmVsb2FkQ29uZmlnUmVzcG9uc2USVQoOR2V0RGlhZ25vc3RpY3MSIC5tdXN0ZXIudjEuR2V0RGlhZ25vc3RpY3NSZXF1ZXN0GiEubXVzdGVyLnYxLkdldERpYWdub3N0aWNzUmVzcG9uc2USRgoJTGlzdEF1ZGl0EhsubXVzdGVyLnYxLkxpc3RBdWRpdFJlcXVlc3QaHC5tdXN0ZXIudjEuTGlzdEF1ZGl0UmVzcG9uc2USTAoLTGlzdE9ycGhhbnMSHS5tdXN0ZXIudjEuTGlzdE9ycGhhbnNSZXF1ZXN0Gh4ubXVzdGVyLnYxLkxpc3RPcnBoYW5zUmVzcG9uc2USPQoLQWRvcHRPcnBoYW4SHS5tdXN0ZXIudjEuQWRvcHRPcnBoYW5SZXF1ZXN0Gg8ubXVzdGVyLnYxLk5vZGUSQQoMRGVsZXRlT3JwaGFuEh4ubXVzdGVyLnYxLkRlbGV0ZU9ycGhhblJlcXVlc3QaES5tdXN0ZXIudjEuT3JwaGFuEkAKC1dhdGNoRXZlbnRzEh0ubXVzdGVyLnYxLldhdGNoRXZlbnRzUmVxdWVzdBoQLm11c3Rlci52MS5FdmVudDABYgZwcm90bzM");
+  fileDesc("ChttdXN0ZXIvdjEvcHJvdmlzaW9uZXIucHJvdG8SCW11c3Rlci52MSLnAgoMU2NhbGVSZXF1ZXN0EgwKBHBvb2wYASABKAkSDQoFY291bnQYAiABKAUSHAoPaWRlbXBvdGVuY3lfa2V5GAMgASgJSACIAQESGwoOYWxsX29yX25vdGhpbmcYBCABKAhIAYgBARIRCgRnYW5nGAUgASgISAKIAQESFAoHZHJ5X3J1bhgGIAEoCEgDiAEBEhAKA3R0bBgHIAEoCUgEiAEBEg0KBW5hbWVzGAggAygJEj0KC2Fubm90YXRpb25zGAkgAygLMigubXVzdGVyLnYxLlNjYWxlUmVxdWVzdC5Bbm5vdGF0aW9uc0VudHJ5GjIKEEFubm90YXRpb25zRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUISChBfaWRlbXBvdGVuY3lfa2V5QhEKD19hbGxfb3Jfbm90aGluZ0IHCgVfZ2FuZ0IKCghfZHJ5X3J1bkIGCgRfdHRsIvoBCgVHcmFudBIKCgJpZBgBIAEoCRIMCgRwb29sGAIgASgJEg0KBXN0YXRlGAMgASgJEhEKCXJlcXVlc3RlZBgEIAEoBRIPCgdncmFudGVkGAUgASgFEhcKCmxpbWl0ZWRfYnkYBiABKAlIAIgBARIeCgVub2RlcxgHIAMoCzIPLm11c3Rlci52MS5Ob2RlEhQKB2RyeV9ydW4YCCABKAhIAYgBARImCgtleHBsYW5hdGlvbhgJIAMoCzIRLm11c3Rlci52MS5DaG9pY2USEgoKY3JlYXRlZF9hdBgKIAEoCUINCgtfbGltaXRlZF9ieUIKCghfZHJ5X3J1biKUCAoETm9kZRIKCgJpZBgBIAEoCRIMCgRuYW1lGAIgASgJEgwKBHBvb2wYAyABKAkSDQoFc3RhdGUYBCABKAkSEwoGcmVhc29uGAUgASgJSACIAQESFAoHbWVzc2FnZRgGIAEoCUgBiAEBEhgKC3Byb3Zpc2lvbmVyGAcgASgJSAKIAQESEQoEdHlwZRgIIAEoCUgDiAEBEhMKBm1hcmtldBgJIAEoCUgEiAEBEhEKBHpvbmUYCiABKAlIBYgBARIYCgtpbnN0YW5jZV9pZBgLIAEoCUgGiAEBEhgKC3Byb3ZpZGVyX2lkGAwgASgJSAeIAQESFAoHYWRkcmVzcxgNIAEoCUgIiAEBEhoKDWNvc3RfcGVyX2hvdXIYDiABKAFICYgBARIXCgpyZXF1ZXN0X2lkGA8gASgJSAqIAQESFgoJcmVxdWVzdGVyGBAgASgJSAuIAQESNQoLYW5ub3RhdGlvbnMYESADKAsyIC5tdXN0ZXIudjEuTm9kZS5Bbm5vdGF0aW9uc0VudHJ5Eg4KBmNsYWltcxgSIAMoCRIRCgRidXN5GBMgASgISAyIAQESFAoHZHJpZnRlZBgUIAEoCEgNiAEBEhsKDm1ldGFkYXRhX2d1YXJkGBUgASgJSA6IAQESJwoHZmFpbHVyZRgWIAEoCzIWLm11c3Rlci52MS5Cb290RmFpbHVyZRISCgpjcmVhdGVkX2F0GBcgASgJEhgKC2xhdW5jaGVkX2F0GBggASgJSA+IAQESGgoNcmVnaXN0ZXJlZF9hdBgZIAEoCUgQiAEBEhkKDGhlYXJ0YmVhdF9hdBgaIAEoCUgRiAEBEhcKCmV4cGlyZXNfYXQYGyABKAlIEogBARIVCghlbmRlZF9hdBgcIAEoCUgTiAEBEikKCHByb2dyZXNzGCggASgLMhcubXVzdGVyLnYxLkJvb3RQcm9ncmVzcxoyChBBbm5vdGF0aW9uc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCCQoHX3JlYXNvbkIKCghfbWVzc2FnZUIOCgxfcHJvdmlzaW9uZXJCBwoFX3R5cGVCCQoHX21hcmtldEIHCgVfem9uZUIOCgxfaW5zdGFuY2VfaWRCDgoMX3Byb3ZpZGVyX2lkQgoKCF9hZGRyZXNzQhAKDl9jb3N0X3Blcl9ob3VyQg0KC19yZXF1ZXN0X2lkQgwKCl9yZXF1ZXN0ZXJCBwoFX2J1c3lCCgoIX2RyaWZ0ZWRCEQoPX21ldGFkYXRhX2d1YXJkQg4KDF9sYXVuY2hlZF9hdEIQCg5fcmVnaXN0ZXJlZF9hdEIPCg1faGVhcnRiZWF0X2F0Qg0KC19leHBpcmVzX2F0QgsKCV9lbmRlZF9hdCIsCgxCb290UHJvZ3Jlc3MSDAoEc3RlcBgBIAEoCRIOCgZvdXRwdXQYAiABKAkiPgoLQm9vdEZhaWx1cmUSDAoEc3RlcBgBIAEoCRIRCglleGl0X2NvZGUYAiABKAUSDgoGb3V0cHV0GAMgASgJIskBCgZDaG9pY2USDAoEcG9vbBgBIAEoCRIYCgtwcm92aXNpb25lchgCIAEoCUgAiAEBEhEKBHR5cGUYAyABKAlIAYgBARITCgZtYXJrZXQYBCABKAlIAogBARINCgVub2RlcxgFIAEoBRIaCg1jb3N0X3Blcl9ob3VyGAYgASgBSAOIAQESDgoGcmVhc29uGAcgASgJQg4KDF9wcm92aXNpb25lckIHCgVfdHlwZUIJCgdfbWFya2V0QhAKDl9jb3N0X3Blcl9ob3VyImIKDlNldFNpemVSZXF1ZXN0EgwKBHBvb2wYASABKAkSFAoHZGVzaXJlZBgCIAEoBUgAiAEBEhQKB2RyeV9ydW4YAyABKAhIAYgBAUIKCghfZGVzaXJlZEIKCghfZHJ5X3J1biKNAwoEUG9vbBIMCgRuYW1lGAEgASgJEhEKCW1pbl9ub2RlcxgCIAEoBRIRCgltYXhfbm9kZXMYAyABKAUSDwoHZGVzaXJlZBgEIAEoBRIQCghoZWFkcm9vbRgFIAEoBRIlCgZjb3VudHMYBiABKAsyFS5tdXN0ZXIudjEuTm9kZUNvdW50cxIkCghwcm9ibGVtcxgHIAMoCzISLm11c3Rlci52MS5Qcm9ibGVtEhcKCmxpbWl0ZWRfYnkYCCABKAlIAIgBARIRCglyZXF1ZXN0ZWQYCSABKAUSDAoEaGVsZBgKIAEoBRIPCgdvcnBoYW5zGAsgASgFEg4KBnBhdXNlZBgMIAEoCBISCgVvd25lchgNIAEoCUgBiAEBEhUKDWNvc3RfcGVyX2hvdXIYDiABKAESHAoEY2FwcxgPIAMoCzIOLm11c3Rlci52MS5DYXASJAoIbWFjaGluZXMYECADKAsyEi5tdXN0ZXIudjEuTWFjaGluZUINCgtfbGltaXRlZF9ieUIICgZfb3duZXIiWAoKTm9kZUNvdW50cxIPCgdwZW5kaW5nGAEgASgFEhIKCnJlZ2lzdGVyZWQYAiABKAUSEAoIZHJhaW5pbmcYAyABKAUSEwoLdGVybWluYXRpbmcYBCABKAUiYgoHUHJvYmxlbRIMCgRjb2RlGAEgASgJEg8KB21lc3NhZ2UYAiABKAkSDgoGcmVtZWR5GAMgASgJEhgKC3Byb3Zpc2lvbmVyGAQgASgJSACIAQFCDgoMX3Byb3Zpc2lvbmVyIj4KA0NhcBIMCgRwYXRoGAEgASgJEgwKBHVuaXQYAiABKAkSDQoFbGltaXQYAyABKAESDAoEdXNlZBgEIAEoASKVAgoHTWFjaGluZRITCgtwcm92aXNpb25lchgBIAEoCRINCgVjbG91ZBgCIAEoCRIMCgR0eXBlGAMgASgJEg4KBm1hcmtldBgEIAEoCRIQCgNjcHUYBSABKAFIAIgBARIXCgptZW1vcnlfbWliGAYgASgFSAGIAQESFQoIZGlza19taWIYByABKAVIAogBARIQCgNncHUYCCABKAVIA4gBARIRCgRhcmNoGAkgASgJSASIAQESGgoNY29zdF9wZXJfaG91chgKIAEoAUgFiAEBQgYKBF9jcHVCDQoLX21lbW9yeV9taWJCCwoJX2Rpc2tfbWliQgYKBF9ncHVCBwoFX2FyY2hCEAoOX2Nvc3RfcGVyX2hvdXIiYAoQTGlzdFBvb2xzUmVxdWVzdBIWCglwYWdlX3NpemUYASABKAVIAIgBARIXCgpwYWdlX3Rva2VuGAIgASgJSAGIAQFCDAoKX3BhZ2Vfc2l6ZUINCgtfcGFnZV90b2tlbiJlChFMaXN0UG9vbHNSZXNwb25zZRIeCgVwb29scxgBIAMoCzIPLm11c3Rlci52MS5Qb29sEhwKD25leHRfcGFnZV90b2tlbhgCIAEoCUgAiAEBQhIKEF9uZXh0X3BhZ2VfdG9rZW4iHgoOR2V0UG9vbFJlcXVlc3QSDAoEcG9vbBgBIAEoCSIfChFHZXRSZXF1ZXN0UmVxdWVzdBIKCgJpZBgBIAEoCSLeAQoQTGlzdE5vZGVzUmVxdWVzdBIRCgRwb29sGAEgASgJSACIAQESEgoFc3RhdGUYAiABKAlIAYgBARITCgZzZWFyY2gYAyABKAlIAogBARIVCghvcmRlcl9ieRgEIAEoCUgDiAEBEhYKCXBhZ2Vfc2l6ZRgFIAEoBUgEiAEBEhcKCnBhZ2VfdG9rZW4YBiABKAlIBYgBAUIHCgVfcG9vbEIICgZfc3RhdGVCCQoHX3NlYXJjaEILCglfb3JkZXJfYnlCDAoKX3BhZ2Vfc2l6ZUINCgtfcGFnZV90b2tlbiJlChFMaXN0Tm9kZXNSZXNwb25zZRIeCgVub2RlcxgBIAMoCzIPLm11c3Rlci52MS5Ob2RlEhwKD25leHRfcGFnZV90b2tlbhgCIAEoCUgAiAEBQhIKEF9uZXh0X3BhZ2VfdG9rZW4iHAoOR2V0Tm9kZVJlcXVlc3QSCgoCaWQYASABKAkicQoVTGlzdE5vZGVFdmVudHNSZXF1ZXN0EgoKAmlkGAEgASgJEhYKCXBhZ2Vfc2l6ZRgCIAEoBUgAiAEBEhcKCnBhZ2VfdG9rZW4YAyABKAlIAYgBAUIMCgpfcGFnZV9zaXplQg0KC19wYWdlX3Rva2VuImwKFkxpc3ROb2RlRXZlbnRzUmVzcG9uc2USIAoGZXZlbnRzGAEgAygLMhAubXVzdGVyLnYxLkV2ZW50EhwKD25leHRfcGFnZV90b2tlbhgCIAEoCUgAiAEBQhIKEF9uZXh0X3BhZ2VfdG9rZW4ilQIKBUV2ZW50EgoKAmlkGAEgASgJEgwKBHRpbWUYAiABKAkSDAoEdHlwZRgDIAEoCRINCgVhY3RvchgEIAEoCRIPCgdtZXNzYWdlGAUgASgJEhEKBHBvb2wYBiABKAlIAIgBARIUCgdub2RlX2lkGAcgASgJSAGIAQESFwoKcmVxdWVzdF9pZBgIIAEoCUgCiAEBEi4KB2RldGFpbHMYCSADKAsyHS5tdXN0ZXIudjEuRXZlbnQuRGV0YWlsc0VudHJ5Gi4KDERldGFpbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQgcKBV9wb29sQgoKCF9ub2RlX2lkQg0KC19yZXF1ZXN0X2lkIiEKE1JlZ2lzdGVyTm9kZVJlcXVlc3QSCgoCaWQYASABKAkiXwoRRGVsZXRlTm9kZVJlcXVlc3QSCgoCaWQYASABKAkSEgoFZm9yY2UYAiABKAhIAIgBARIUCgdyZXBsYWNlGAMgASgISAGIAQFCCAoGX2ZvcmNlQgoKCF9yZXBsYWNlIh4KEERyYWluTm9kZVJlcXVlc3QSCgoCaWQYASABKAkiIAoSVW5kcmFpbk5vZGVSZXF1ZXN0EgoKAmlkGAEgASgJIkcKEENsYWltTm9kZVJlcXVlc3QSCgoCaWQYASABKAkSDQoFY2xhaW0YAiABKAkSEAoDdHRsGAMgASgJSACIAQFCBgoEX3R0bCIwChNSZWxlYXNlQ2xhaW1SZXF1ZXN0EgoKAmlkGAEgASgJEg0KBWNsYWltGAIgASgJIh8KEUZvcmdldE5vZGVSZXF1ZXN0EgoKAmlkGAEgASgJIh8KEUdldENvbnNvbGVSZXF1ZXN0EgoKAmlkGAEgASgJIiQKEkdldENvbnNvbGVSZXNwb25zZRIOCgZvdXRwdXQYASABKAkifgoQUHV0RGVtYW5kUmVxdWVzdBIOCgZzb3VyY2UYASABKAkSHgoFdGFza3MYAiADKAsyDy5tdXN0ZXIudjEuVGFzaxIQCgN0dGwYAyABKAlIAIgBARIUCgdkcnlfcnVuGAQgASgISAGIAQFCBgoEX3R0bEIKCghfZHJ5X3J1biKKAgoEVGFzaxINCgVjb3VudBgBIAEoBRILCgNjcHUYAiABKAESDgoGbWVtb3J5GAMgASgJEhEKBGRpc2sYBCABKAlIAIgBARIQCgNncHUYBSABKAVIAYgBARIrCgZsYWJlbHMYBiADKAsyGy5tdXN0ZXIudjEuVGFzay5MYWJlbHNFbnRyeRIYCgtwcmVlbXB0aWJsZRgHIAEoCEgCiAEBEhEKBGdhbmcYCCABKAhIA4gBARotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQgcKBV9kaXNrQgYKBF9ncHVCDgoMX3ByZWVtcHRpYmxlQgcKBV9nYW5nIqQBChFQdXREZW1hbmRSZXNwb25zZRIlCgRwbGFuGAEgAygLMhcubXVzdGVyLnYxLlBsYW5uZWROb2RlcxIVCg1jb3N0X3Blcl9ob3VyGAIgASgBEikKCHVucGxhY2VkGAMgAygLMhcubXVzdGVyLnYxLlVucGxhY2VkVGFzaxImCgtleHBsYW5hdGlvbhgEIAMoCzIRLm11c3Rlci52MS5DaG9pY2UiKwoMUGxhbm5lZE5vZGVzEgwKBHBvb2wYASABKAkSDQoFbm9kZXMYAiABKAUiOwoMVW5wbGFjZWRUYXNrEgwKBHRhc2sYASABKAUSDQoFY291bnQYAiABKAUSDgoGcmVhc29uGAMgASgJIi4KDkdldENvc3RSZXF1ZXN0EhIKBXNpbmNlGAEgASgJSACIAQFCCAoGX3NpbmNlIr4BCg9HZXRDb3N0UmVzcG9uc2USFQoNY29zdF9wZXJfaG91chgBIAEoARINCgVzcGVudBgCIAEoARIWCg51bnByaWNlZF9ub2RlcxgDIAEoBRIhCgdieV9wb29sGAQgAygLMhAubXVzdGVyLnYxLlNwZW5kEiIKCGJ5X2Nsb3VkGAUgAygLMhAubXVzdGVyLnYxLlNwZW5kEiYKDGJ5X3JlcXVlc3RlchgGIAMoCzIQLm11c3Rlci52MS5TcGVuZCJKCgVTcGVuZBIMCgRuYW1lGAEgASgJEg0KBW5vZGVzGAIgASgFEhUKDWNvc3RfcGVyX2hvdXIYAyABKAESDQoFc3BlbnQYBCABKAEiTQoRR2V0SGlzdG9yeVJlcXVlc3QSEQoEcG9vbBgBIAEoCUgAiAEBEhIKBXNpbmNlGAIgASgJSAGIAQFCBwoFX3Bvb2xCCAoGX3NpbmNlIj0KEkdldEhpc3RvcnlSZXNwb25zZRInCgZwb2ludHMYASADKAsyFy5tdXN0ZXIudjEuSGlzdG9yeVBvaW50IkIKDEhpc3RvcnlQb2ludBIMCgR0aW1lGAEgASgJEg0KBW5vZGVzGAIgASgFEhUKDWNvc3RfcGVyX2hvdXIYAyABKAEiDwoNV2hvQW1JUmVxdWVzdCJMCg5XaG9BbUlSZXNwb25zZRIMCgRuYW1lGAEgASgJEgwKBHJvbGUYAiABKAkSDQoFcG9vbHMYAyADKAkSDwoHY2x1c3RlchgEIAEoCSJUCgxQYXVzZVJlcXVlc3QSEQoEcG9vbBgBIAEoCUgAiAEBEhgKC3Byb3Zpc2lvbmVyGAIgASgJSAGIAQFCBwoFX3Bvb2xCDgoMX3Byb3Zpc2lvbmVyIhgKBlBhdXNlcxIOCgZwYXVzZWQYASADKAkiVQoNUmVzdW1lUmVxdWVzdBIRCgRwb29sGAEgASgJSACIAQESGAoLcHJvdmlzaW9uZXIYAiABKAlIAYgBAUIHCgVfcG9vbEIOCgxfcHJvdmlzaW9uZXIiEgoQR2V0Q29uZmlnUmVxdWVzdCJFChFHZXRDb25maWdSZXNwb25zZRIQCghyZXZpc2lvbhgBIAEoBRIMCgR5YW1sGAIgASgJEhAKCHdhcm5pbmdzGAMgAygJIhUKE1JlbG9hZENvbmZpZ1JlcXVlc3QiSwoUUmVsb2FkQ29uZmlnUmVzcG9uc2USEAoIcmV2aXNpb24YASABKAUSDwoHY2hhbmdlZBgCIAEoCBIQCgh3YXJuaW5ncxgDIAMoCSIXChVHZXREaWFnbm9zdGljc1JlcXVlc3QibgoWR2V0RGlhZ25vc3RpY3NSZXNwb25zZRIPCgd2ZXJzaW9uGAEgASgJEhQKDG5vZGVfdmVyc2lvbhgCIAEoCRIQCghkYXRhYmFzZRgDIAEoCRIMCgRsb2dzGAQgAygJEg0KBXN0YXRlGAUgASgJIqQBChBMaXN0QXVkaXRSZXF1ZXN0EhMKBmZpbHRlchgBIAEoCUgAiAEBEhUKCG9yZGVyX2J5GAIgASgJSAGIAQESFgoJcGFnZV9zaXplGAMgASgFSAKIAQESFwoKcGFnZV90b2tlbhgEIAEoCUgDiAEBQgkKB19maWx0ZXJCCwoJX29yZGVyX2J5QgwKCl9wYWdlX3NpemVCDQoLX3BhZ2VfdG9rZW4iZwoRTGlzdEF1ZGl0UmVzcG9uc2USIAoGZXZlbnRzGAEgAygLMhAubXVzdGVyLnYxLkV2ZW50EhwKD25leHRfcGFnZV90b2tlbhgCIAEoCUgAiAEBQhIKEF9uZXh0X3BhZ2VfdG9rZW4iYgoSTGlzdE9ycGhhbnNSZXF1ZXN0EhYKCXBhZ2Vfc2l6ZRgBIAEoBUgAiAEBEhcKCnBhZ2VfdG9rZW4YAiABKAlIAYgBAUIMCgpfcGFnZV9zaXplQg0KC19wYWdlX3Rva2VuImsKE0xpc3RPcnBoYW5zUmVzcG9uc2USIgoHb3JwaGFucxgBIAMoCzIRLm11c3Rlci52MS5PcnBoYW4SHAoPbmV4dF9wYWdlX3Rva2VuGAIgASgJSACIAQFCEgoQX25leHRfcGFnZV90b2tlbiLRAQoGT3JwaGFuEhMKC3Byb3Zpc2lvbmVyGAEgASgJEhMKC2luc3RhbmNlX2lkGAIgASgJEgwKBHBvb2wYAyABKAkSDAoEa2luZBgEIAEoCRIRCgR0eXBlGAUgASgJSACIAQESEQoEem9uZRgGIAEoCUgBiAEBEhQKB2FkZHJlc3MYByABKAlIAogBARIQCghkZWxldGluZxgIIAEoCBIVCg1maXJzdF9zZWVuX2F0GAkgASgJQgcKBV90eXBlQgcKBV96b25lQgoKCF9hZGRyZXNzIikKEkFkb3B0T3JwaGFuUmVxdWVzdBITCgtpbnN0YW5jZV9pZBgBIAEoCSIqChNEZWxldGVPcnBoYW5SZXF1ZXN0EhMKC2luc3RhbmNlX2lkGAEgASgJIk4KEldhdGNoRXZlbnRzUmVxdWVzdBISCgVhZnRlchgBIAEoCUgAiAEBEhEKBHBvb2wYAiABKAlIAYgBAUIICgZfYWZ0ZXJCBwoFX3Bvb2wy0Q8KC1Byb3Zpc2lvbmVyEjIKBVNjYWxlEhcubXVzdGVyLnYxLlNjYWxlUmVxdWVzdBoQLm11c3Rlci52MS5HcmFudBI1CgdTZXRTaXplEhkubXVzdGVyLnYxLlNldFNpemVSZXF1ZXN0Gg8ubXVzdGVyLnYxLlBvb2wSRgoJTGlzdFBvb2xzEhsubXVzdGVyLnYxLkxpc3RQb29sc1JlcXVlc3QaHC5tdXN0ZXIudjEuTGlzdFBvb2xzUmVzcG9uc2USNQoHR2V0UG9vbBIZLm11c3Rlci52MS5HZXRQb29sUmVxdWVzdBoPLm11c3Rlci52MS5Qb29sEjwKCkdldFJlcXVlc3QSHC5tdXN0ZXIudjEuR2V0UmVxdWVzdFJlcXVlc3QaEC5tdXN0ZXIudjEuR3JhbnQSRgoJTGlzdE5vZGVzEhsubXVzdGVyLnYxLkxpc3ROb2Rlc1JlcXVlc3QaHC5tdXN0ZXIudjEuTGlzdE5vZGVzUmVzcG9uc2USNQoHR2V0Tm9kZRIZLm11c3Rlci52MS5HZXROb2RlUmVxdWVzdBoPLm11c3Rlci52MS5Ob2RlElUKDkxpc3ROb2RlRXZlbnRzEiAubXVzdGVyLnYxLkxpc3ROb2RlRXZlbnRzUmVxdWVzdBohLm11c3Rlci52MS5MaXN0Tm9kZUV2ZW50c1Jlc3BvbnNlEj8KDFJlZ2lzdGVyTm9kZRIeLm11c3Rlci52MS5SZWdpc3Rlck5vZGVSZXF1ZXN0Gg8ubXVzdGVyLnYxLk5vZGUSOwoKRGVsZXRlTm9kZRIcLm11c3Rlci52MS5EZWxldGVOb2RlUmVxdWVzdBoPLm11c3Rlci52MS5Ob2RlEjkKCURyYWluTm9kZRIbLm11c3Rlci52MS5EcmFpbk5vZGVSZXF1ZXN0Gg8ubXVzdGVyLnYxLk5vZGUSPQoLVW5kcmFpbk5vZGUSHS5tdXN0ZXIudjEuVW5kcmFpbk5vZGVSZXF1ZXN0Gg8ubXVzdGVyLnYxLk5vZGUSOQoJQ2xhaW1Ob2RlEhsubXVzdGVyLnYxLkNsYWltTm9kZVJlcXVlc3QaDy5tdXN0ZXIudjEuTm9kZRI/CgxSZWxlYXNlQ2xhaW0SHi5tdXN0ZXIudjEuUmVsZWFzZUNsYWltUmVxdWVzdBoPLm11c3Rlci52MS5Ob2RlEjsKCkZvcmdldE5vZGUSHC5tdXN0ZXIudjEuRm9yZ2V0Tm9kZVJlcXVlc3QaDy5tdXN0ZXIudjEuTm9kZRJJCgpHZXRDb25zb2xlEhwubXVzdGVyLnYxLkdldENvbnNvbGVSZXF1ZXN0Gh0ubXVzdGVyLnYxLkdldENvbnNvbGVSZXNwb25zZRJGCglQdXREZW1hbmQSGy5tdXN0ZXIudjEuUHV0RGVtYW5kUmVxdWVzdBocLm11c3Rlci52MS5QdXREZW1hbmRSZXNwb25zZRJACgdHZXRDb3N0EhkubXVzdGVyLnYxLkdldENvc3RSZXF1ZXN0GhoubXVzdGVyLnYxLkdldENvc3RSZXNwb25zZRJJCgpHZXRIaXN0b3J5EhwubXVzdGVyLnYxLkdldEhpc3RvcnlSZXF1ZXN0Gh0ubXVzdGVyLnYxLkdldEhpc3RvcnlSZXNwb25zZRI9CgZXaG9BbUkSGC5tdXN0ZXIudjEuV2hvQW1JUmVxdWVzdBoZLm11c3Rlci52MS5XaG9BbUlSZXNwb25zZRIzCgVQYXVzZRIXLm11c3Rlci52MS5QYXVzZVJlcXVlc3QaES5tdXN0ZXIudjEuUGF1c2VzEjUKBlJlc3VtZRIYLm11c3Rlci52MS5SZXN1bWVSZXF1ZXN0GhEubXVzdGVyLnYxLlBhdXNlcxJGCglHZXRDb25maWcSGy5tdXN0ZXIudjEuR2V0Q29uZmlnUmVxdWVzdBocLm11c3Rlci52MS5HZXRDb25maWdSZXNwb25zZRJPCgxSZWxvYWRDb25maWcSHi5tdXN0ZXIudjEuUmVsb2FkQ29uZmlnUmVxdWVzdBofLm11c3Rlci52MS5SZWxvYWRDb25maWdSZXNwb25zZRJVCg5HZXREaWFnbm9zdGljcxIgLm11c3Rlci52MS5HZXREaWFnbm9zdGljc1JlcXVlc3QaIS5tdXN0ZXIudjEuR2V0RGlhZ25vc3RpY3NSZXNwb25zZRJGCglMaXN0QXVkaXQSGy5tdXN0ZXIudjEuTGlzdEF1ZGl0UmVxdWVzdBocLm11c3Rlci52MS5MaXN0QXVkaXRSZXNwb25zZRJMCgtMaXN0T3JwaGFucxIdLm11c3Rlci52MS5MaXN0T3JwaGFuc1JlcXVlc3QaHi5tdXN0ZXIudjEuTGlzdE9ycGhhbnNSZXNwb25zZRI9CgtBZG9wdE9ycGhhbhIdLm11c3Rlci52MS5BZG9wdE9ycGhhblJlcXVlc3QaDy5tdXN0ZXIudjEuTm9kZRJBCgxEZWxldGVPcnBoYW4SHi5tdXN0ZXIudjEuRGVsZXRlT3JwaGFuUmVxdWVzdBoRLm11c3Rlci52MS5PcnBoYW4SQAoLV2F0Y2hFdmVudHMSHS5tdXN0ZXIudjEuV2F0Y2hFdmVudHNSZXF1ZXN0GhAubXVzdGVyLnYxLkV2ZW50MAFiBnByb3RvMw");
 
 /**
  * @generated from message muster.v1.ScaleRequest
@@ -312,6 +312,13 @@ export type Node = Message<"muster.v1.Node"> & {
    * @generated from field: optional string ended_at = 28;
    */
   endedAt?: string | undefined;
+
+  /**
+   * The step that it runs, or ran when it was given up, and its last lines.
+   *
+   * @generated from field: muster.v1.BootProgress progress = 40;
+   */
+  progress?: BootProgress | undefined;
 };
 
 /**
@@ -320,6 +327,28 @@ export type Node = Message<"muster.v1.Node"> & {
  */
 export const NodeSchema: GenMessage<Node> = /*@__PURE__*/
   messageDesc(file_muster_v1_provisioner, 2);
+
+/**
+ * @generated from message muster.v1.BootProgress
+ */
+export type BootProgress = Message<"muster.v1.BootProgress"> & {
+  /**
+   * @generated from field: string step = 1;
+   */
+  step: string;
+
+  /**
+   * @generated from field: string output = 2;
+   */
+  output: string;
+};
+
+/**
+ * Describes the message muster.v1.BootProgress.
+ * Use `create(BootProgressSchema)` to create a new message.
+ */
+export const BootProgressSchema: GenMessage<BootProgress> = /*@__PURE__*/
+  messageDesc(file_muster_v1_provisioner, 3);
 
 /**
  * @generated from message muster.v1.BootFailure
@@ -346,7 +375,7 @@ export type BootFailure = Message<"muster.v1.BootFailure"> & {
  * Use `create(BootFailureSchema)` to create a new message.
  */
 export const BootFailureSchema: GenMessage<BootFailure> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 3);
+  messageDesc(file_muster_v1_provisioner, 4);
 
 /**
  * @generated from message muster.v1.Choice
@@ -397,7 +426,7 @@ export type Choice = Message<"muster.v1.Choice"> & {
  * Use `create(ChoiceSchema)` to create a new message.
  */
 export const ChoiceSchema: GenMessage<Choice> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 4);
+  messageDesc(file_muster_v1_provisioner, 5);
 
 /**
  * @generated from message muster.v1.SetSizeRequest
@@ -426,7 +455,7 @@ export type SetSizeRequest = Message<"muster.v1.SetSizeRequest"> & {
  * Use `create(SetSizeRequestSchema)` to create a new message.
  */
 export const SetSizeRequestSchema: GenMessage<SetSizeRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 5);
+  messageDesc(file_muster_v1_provisioner, 6);
 
 /**
  * @generated from message muster.v1.Pool
@@ -524,7 +553,7 @@ export type Pool = Message<"muster.v1.Pool"> & {
  * Use `create(PoolSchema)` to create a new message.
  */
 export const PoolSchema: GenMessage<Pool> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 6);
+  messageDesc(file_muster_v1_provisioner, 7);
 
 /**
  * @generated from message muster.v1.NodeCounts
@@ -556,7 +585,7 @@ export type NodeCounts = Message<"muster.v1.NodeCounts"> & {
  * Use `create(NodeCountsSchema)` to create a new message.
  */
 export const NodeCountsSchema: GenMessage<NodeCounts> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 7);
+  messageDesc(file_muster_v1_provisioner, 8);
 
 /**
  * @generated from message muster.v1.Problem
@@ -588,7 +617,7 @@ export type Problem = Message<"muster.v1.Problem"> & {
  * Use `create(ProblemSchema)` to create a new message.
  */
 export const ProblemSchema: GenMessage<Problem> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 8);
+  messageDesc(file_muster_v1_provisioner, 9);
 
 /**
  * @generated from message muster.v1.Cap
@@ -620,7 +649,7 @@ export type Cap = Message<"muster.v1.Cap"> & {
  * Use `create(CapSchema)` to create a new message.
  */
 export const CapSchema: GenMessage<Cap> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 9);
+  messageDesc(file_muster_v1_provisioner, 10);
 
 /**
  * @generated from message muster.v1.Machine
@@ -684,7 +713,7 @@ export type Machine = Message<"muster.v1.Machine"> & {
  * Use `create(MachineSchema)` to create a new message.
  */
 export const MachineSchema: GenMessage<Machine> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 10);
+  messageDesc(file_muster_v1_provisioner, 11);
 
 /**
  * @generated from message muster.v1.ListPoolsRequest
@@ -708,7 +737,7 @@ export type ListPoolsRequest = Message<"muster.v1.ListPoolsRequest"> & {
  * Use `create(ListPoolsRequestSchema)` to create a new message.
  */
 export const ListPoolsRequestSchema: GenMessage<ListPoolsRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 11);
+  messageDesc(file_muster_v1_provisioner, 12);
 
 /**
  * @generated from message muster.v1.ListPoolsResponse
@@ -730,7 +759,7 @@ export type ListPoolsResponse = Message<"muster.v1.ListPoolsResponse"> & {
  * Use `create(ListPoolsResponseSchema)` to create a new message.
  */
 export const ListPoolsResponseSchema: GenMessage<ListPoolsResponse> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 12);
+  messageDesc(file_muster_v1_provisioner, 13);
 
 /**
  * @generated from message muster.v1.GetPoolRequest
@@ -747,7 +776,7 @@ export type GetPoolRequest = Message<"muster.v1.GetPoolRequest"> & {
  * Use `create(GetPoolRequestSchema)` to create a new message.
  */
 export const GetPoolRequestSchema: GenMessage<GetPoolRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 13);
+  messageDesc(file_muster_v1_provisioner, 14);
 
 /**
  * @generated from message muster.v1.GetRequestRequest
@@ -764,7 +793,7 @@ export type GetRequestRequest = Message<"muster.v1.GetRequestRequest"> & {
  * Use `create(GetRequestRequestSchema)` to create a new message.
  */
 export const GetRequestRequestSchema: GenMessage<GetRequestRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 14);
+  messageDesc(file_muster_v1_provisioner, 15);
 
 /**
  * @generated from message muster.v1.ListNodesRequest
@@ -814,7 +843,7 @@ export type ListNodesRequest = Message<"muster.v1.ListNodesRequest"> & {
  * Use `create(ListNodesRequestSchema)` to create a new message.
  */
 export const ListNodesRequestSchema: GenMessage<ListNodesRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 15);
+  messageDesc(file_muster_v1_provisioner, 16);
 
 /**
  * @generated from message muster.v1.ListNodesResponse
@@ -836,7 +865,7 @@ export type ListNodesResponse = Message<"muster.v1.ListNodesResponse"> & {
  * Use `create(ListNodesResponseSchema)` to create a new message.
  */
 export const ListNodesResponseSchema: GenMessage<ListNodesResponse> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 16);
+  messageDesc(file_muster_v1_provisioner, 17);
 
 /**
  * @generated from message muster.v1.GetNodeRequest
@@ -855,7 +884,7 @@ export type GetNodeRequest = Message<"muster.v1.GetNodeRequest"> & {
  * Use `create(GetNodeRequestSchema)` to create a new message.
  */
 export const GetNodeRequestSchema: GenMessage<GetNodeRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 17);
+  messageDesc(file_muster_v1_provisioner, 18);
 
 /**
  * @generated from message muster.v1.ListNodeEventsRequest
@@ -886,7 +915,7 @@ export type ListNodeEventsRequest = Message<"muster.v1.ListNodeEventsRequest"> &
  * Use `create(ListNodeEventsRequestSchema)` to create a new message.
  */
 export const ListNodeEventsRequestSchema: GenMessage<ListNodeEventsRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 18);
+  messageDesc(file_muster_v1_provisioner, 19);
 
 /**
  * @generated from message muster.v1.ListNodeEventsResponse
@@ -908,7 +937,7 @@ export type ListNodeEventsResponse = Message<"muster.v1.ListNodeEventsResponse">
  * Use `create(ListNodeEventsResponseSchema)` to create a new message.
  */
 export const ListNodeEventsResponseSchema: GenMessage<ListNodeEventsResponse> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 19);
+  messageDesc(file_muster_v1_provisioner, 20);
 
 /**
  * @generated from message muster.v1.Event
@@ -971,7 +1000,7 @@ export type Event = Message<"muster.v1.Event"> & {
  * Use `create(EventSchema)` to create a new message.
  */
 export const EventSchema: GenMessage<Event> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 20);
+  messageDesc(file_muster_v1_provisioner, 21);
 
 /**
  * @generated from message muster.v1.RegisterNodeRequest
@@ -990,7 +1019,7 @@ export type RegisterNodeRequest = Message<"muster.v1.RegisterNodeRequest"> & {
  * Use `create(RegisterNodeRequestSchema)` to create a new message.
  */
 export const RegisterNodeRequestSchema: GenMessage<RegisterNodeRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 21);
+  messageDesc(file_muster_v1_provisioner, 22);
 
 /**
  * @generated from message muster.v1.DeleteNodeRequest
@@ -1021,7 +1050,7 @@ export type DeleteNodeRequest = Message<"muster.v1.DeleteNodeRequest"> & {
  * Use `create(DeleteNodeRequestSchema)` to create a new message.
  */
 export const DeleteNodeRequestSchema: GenMessage<DeleteNodeRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 22);
+  messageDesc(file_muster_v1_provisioner, 23);
 
 /**
  * @generated from message muster.v1.DrainNodeRequest
@@ -1040,7 +1069,7 @@ export type DrainNodeRequest = Message<"muster.v1.DrainNodeRequest"> & {
  * Use `create(DrainNodeRequestSchema)` to create a new message.
  */
 export const DrainNodeRequestSchema: GenMessage<DrainNodeRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 23);
+  messageDesc(file_muster_v1_provisioner, 24);
 
 /**
  * @generated from message muster.v1.UndrainNodeRequest
@@ -1059,7 +1088,7 @@ export type UndrainNodeRequest = Message<"muster.v1.UndrainNodeRequest"> & {
  * Use `create(UndrainNodeRequestSchema)` to create a new message.
  */
 export const UndrainNodeRequestSchema: GenMessage<UndrainNodeRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 24);
+  messageDesc(file_muster_v1_provisioner, 25);
 
 /**
  * @generated from message muster.v1.ClaimNodeRequest
@@ -1088,7 +1117,7 @@ export type ClaimNodeRequest = Message<"muster.v1.ClaimNodeRequest"> & {
  * Use `create(ClaimNodeRequestSchema)` to create a new message.
  */
 export const ClaimNodeRequestSchema: GenMessage<ClaimNodeRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 25);
+  messageDesc(file_muster_v1_provisioner, 26);
 
 /**
  * @generated from message muster.v1.ReleaseClaimRequest
@@ -1112,7 +1141,7 @@ export type ReleaseClaimRequest = Message<"muster.v1.ReleaseClaimRequest"> & {
  * Use `create(ReleaseClaimRequestSchema)` to create a new message.
  */
 export const ReleaseClaimRequestSchema: GenMessage<ReleaseClaimRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 26);
+  messageDesc(file_muster_v1_provisioner, 27);
 
 /**
  * @generated from message muster.v1.ForgetNodeRequest
@@ -1131,7 +1160,7 @@ export type ForgetNodeRequest = Message<"muster.v1.ForgetNodeRequest"> & {
  * Use `create(ForgetNodeRequestSchema)` to create a new message.
  */
 export const ForgetNodeRequestSchema: GenMessage<ForgetNodeRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 27);
+  messageDesc(file_muster_v1_provisioner, 28);
 
 /**
  * @generated from message muster.v1.GetConsoleRequest
@@ -1150,7 +1179,7 @@ export type GetConsoleRequest = Message<"muster.v1.GetConsoleRequest"> & {
  * Use `create(GetConsoleRequestSchema)` to create a new message.
  */
 export const GetConsoleRequestSchema: GenMessage<GetConsoleRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 28);
+  messageDesc(file_muster_v1_provisioner, 29);
 
 /**
  * @generated from message muster.v1.GetConsoleResponse
@@ -1167,7 +1196,7 @@ export type GetConsoleResponse = Message<"muster.v1.GetConsoleResponse"> & {
  * Use `create(GetConsoleResponseSchema)` to create a new message.
  */
 export const GetConsoleResponseSchema: GenMessage<GetConsoleResponse> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 29);
+  messageDesc(file_muster_v1_provisioner, 30);
 
 /**
  * @generated from message muster.v1.PutDemandRequest
@@ -1201,7 +1230,7 @@ export type PutDemandRequest = Message<"muster.v1.PutDemandRequest"> & {
  * Use `create(PutDemandRequestSchema)` to create a new message.
  */
 export const PutDemandRequestSchema: GenMessage<PutDemandRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 30);
+  messageDesc(file_muster_v1_provisioner, 31);
 
 /**
  * @generated from message muster.v1.Task
@@ -1255,7 +1284,7 @@ export type Task = Message<"muster.v1.Task"> & {
  * Use `create(TaskSchema)` to create a new message.
  */
 export const TaskSchema: GenMessage<Task> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 31);
+  messageDesc(file_muster_v1_provisioner, 32);
 
 /**
  * @generated from message muster.v1.PutDemandResponse
@@ -1287,7 +1316,7 @@ export type PutDemandResponse = Message<"muster.v1.PutDemandResponse"> & {
  * Use `create(PutDemandResponseSchema)` to create a new message.
  */
 export const PutDemandResponseSchema: GenMessage<PutDemandResponse> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 32);
+  messageDesc(file_muster_v1_provisioner, 33);
 
 /**
  * @generated from message muster.v1.PlannedNodes
@@ -1309,7 +1338,7 @@ export type PlannedNodes = Message<"muster.v1.PlannedNodes"> & {
  * Use `create(PlannedNodesSchema)` to create a new message.
  */
 export const PlannedNodesSchema: GenMessage<PlannedNodes> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 33);
+  messageDesc(file_muster_v1_provisioner, 34);
 
 /**
  * @generated from message muster.v1.UnplacedTask
@@ -1338,7 +1367,7 @@ export type UnplacedTask = Message<"muster.v1.UnplacedTask"> & {
  * Use `create(UnplacedTaskSchema)` to create a new message.
  */
 export const UnplacedTaskSchema: GenMessage<UnplacedTask> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 34);
+  messageDesc(file_muster_v1_provisioner, 35);
 
 /**
  * @generated from message muster.v1.GetCostRequest
@@ -1357,7 +1386,7 @@ export type GetCostRequest = Message<"muster.v1.GetCostRequest"> & {
  * Use `create(GetCostRequestSchema)` to create a new message.
  */
 export const GetCostRequestSchema: GenMessage<GetCostRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 35);
+  messageDesc(file_muster_v1_provisioner, 36);
 
 /**
  * @generated from message muster.v1.GetCostResponse
@@ -1399,7 +1428,7 @@ export type GetCostResponse = Message<"muster.v1.GetCostResponse"> & {
  * Use `create(GetCostResponseSchema)` to create a new message.
  */
 export const GetCostResponseSchema: GenMessage<GetCostResponse> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 36);
+  messageDesc(file_muster_v1_provisioner, 37);
 
 /**
  * @generated from message muster.v1.Spend
@@ -1431,7 +1460,7 @@ export type Spend = Message<"muster.v1.Spend"> & {
  * Use `create(SpendSchema)` to create a new message.
  */
 export const SpendSchema: GenMessage<Spend> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 37);
+  messageDesc(file_muster_v1_provisioner, 38);
 
 /**
  * @generated from message muster.v1.GetHistoryRequest
@@ -1455,7 +1484,7 @@ export type GetHistoryRequest = Message<"muster.v1.GetHistoryRequest"> & {
  * Use `create(GetHistoryRequestSchema)` to create a new message.
  */
 export const GetHistoryRequestSchema: GenMessage<GetHistoryRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 38);
+  messageDesc(file_muster_v1_provisioner, 39);
 
 /**
  * @generated from message muster.v1.GetHistoryResponse
@@ -1472,7 +1501,7 @@ export type GetHistoryResponse = Message<"muster.v1.GetHistoryResponse"> & {
  * Use `create(GetHistoryResponseSchema)` to create a new message.
  */
 export const GetHistoryResponseSchema: GenMessage<GetHistoryResponse> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 39);
+  messageDesc(file_muster_v1_provisioner, 40);
 
 /**
  * @generated from message muster.v1.HistoryPoint
@@ -1499,7 +1528,7 @@ export type HistoryPoint = Message<"muster.v1.HistoryPoint"> & {
  * Use `create(HistoryPointSchema)` to create a new message.
  */
 export const HistoryPointSchema: GenMessage<HistoryPoint> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 40);
+  messageDesc(file_muster_v1_provisioner, 41);
 
 /**
  * @generated from message muster.v1.WhoAmIRequest
@@ -1512,7 +1541,7 @@ export type WhoAmIRequest = Message<"muster.v1.WhoAmIRequest"> & {
  * Use `create(WhoAmIRequestSchema)` to create a new message.
  */
 export const WhoAmIRequestSchema: GenMessage<WhoAmIRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 41);
+  messageDesc(file_muster_v1_provisioner, 42);
 
 /**
  * @generated from message muster.v1.WhoAmIResponse
@@ -1546,7 +1575,7 @@ export type WhoAmIResponse = Message<"muster.v1.WhoAmIResponse"> & {
  * Use `create(WhoAmIResponseSchema)` to create a new message.
  */
 export const WhoAmIResponseSchema: GenMessage<WhoAmIResponse> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 42);
+  messageDesc(file_muster_v1_provisioner, 43);
 
 /**
  * @generated from message muster.v1.PauseRequest
@@ -1568,7 +1597,7 @@ export type PauseRequest = Message<"muster.v1.PauseRequest"> & {
  * Use `create(PauseRequestSchema)` to create a new message.
  */
 export const PauseRequestSchema: GenMessage<PauseRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 43);
+  messageDesc(file_muster_v1_provisioner, 44);
 
 /**
  * @generated from message muster.v1.Pauses
@@ -1587,7 +1616,7 @@ export type Pauses = Message<"muster.v1.Pauses"> & {
  * Use `create(PausesSchema)` to create a new message.
  */
 export const PausesSchema: GenMessage<Pauses> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 44);
+  messageDesc(file_muster_v1_provisioner, 45);
 
 /**
  * @generated from message muster.v1.ResumeRequest
@@ -1609,7 +1638,7 @@ export type ResumeRequest = Message<"muster.v1.ResumeRequest"> & {
  * Use `create(ResumeRequestSchema)` to create a new message.
  */
 export const ResumeRequestSchema: GenMessage<ResumeRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 45);
+  messageDesc(file_muster_v1_provisioner, 46);
 
 /**
  * @generated from message muster.v1.GetConfigRequest
@@ -1622,7 +1651,7 @@ export type GetConfigRequest = Message<"muster.v1.GetConfigRequest"> & {
  * Use `create(GetConfigRequestSchema)` to create a new message.
  */
 export const GetConfigRequestSchema: GenMessage<GetConfigRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 46);
+  messageDesc(file_muster_v1_provisioner, 47);
 
 /**
  * @generated from message muster.v1.GetConfigResponse
@@ -1649,7 +1678,7 @@ export type GetConfigResponse = Message<"muster.v1.GetConfigResponse"> & {
  * Use `create(GetConfigResponseSchema)` to create a new message.
  */
 export const GetConfigResponseSchema: GenMessage<GetConfigResponse> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 47);
+  messageDesc(file_muster_v1_provisioner, 48);
 
 /**
  * @generated from message muster.v1.ReloadConfigRequest
@@ -1662,7 +1691,7 @@ export type ReloadConfigRequest = Message<"muster.v1.ReloadConfigRequest"> & {
  * Use `create(ReloadConfigRequestSchema)` to create a new message.
  */
 export const ReloadConfigRequestSchema: GenMessage<ReloadConfigRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 48);
+  messageDesc(file_muster_v1_provisioner, 49);
 
 /**
  * @generated from message muster.v1.ReloadConfigResponse
@@ -1689,7 +1718,7 @@ export type ReloadConfigResponse = Message<"muster.v1.ReloadConfigResponse"> & {
  * Use `create(ReloadConfigResponseSchema)` to create a new message.
  */
 export const ReloadConfigResponseSchema: GenMessage<ReloadConfigResponse> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 49);
+  messageDesc(file_muster_v1_provisioner, 50);
 
 /**
  * @generated from message muster.v1.GetDiagnosticsRequest
@@ -1702,7 +1731,7 @@ export type GetDiagnosticsRequest = Message<"muster.v1.GetDiagnosticsRequest"> &
  * Use `create(GetDiagnosticsRequestSchema)` to create a new message.
  */
 export const GetDiagnosticsRequestSchema: GenMessage<GetDiagnosticsRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 50);
+  messageDesc(file_muster_v1_provisioner, 51);
 
 /**
  * @generated from message muster.v1.GetDiagnosticsResponse
@@ -1741,7 +1770,7 @@ export type GetDiagnosticsResponse = Message<"muster.v1.GetDiagnosticsResponse">
  * Use `create(GetDiagnosticsResponseSchema)` to create a new message.
  */
 export const GetDiagnosticsResponseSchema: GenMessage<GetDiagnosticsResponse> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 51);
+  messageDesc(file_muster_v1_provisioner, 52);
 
 /**
  * @generated from message muster.v1.ListAuditRequest
@@ -1777,7 +1806,7 @@ export type ListAuditRequest = Message<"muster.v1.ListAuditRequest"> & {
  * Use `create(ListAuditRequestSchema)` to create a new message.
  */
 export const ListAuditRequestSchema: GenMessage<ListAuditRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 52);
+  messageDesc(file_muster_v1_provisioner, 53);
 
 /**
  * @generated from message muster.v1.ListAuditResponse
@@ -1799,7 +1828,7 @@ export type ListAuditResponse = Message<"muster.v1.ListAuditResponse"> & {
  * Use `create(ListAuditResponseSchema)` to create a new message.
  */
 export const ListAuditResponseSchema: GenMessage<ListAuditResponse> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 53);
+  messageDesc(file_muster_v1_provisioner, 54);
 
 /**
  * @generated from message muster.v1.ListOrphansRequest
@@ -1823,7 +1852,7 @@ export type ListOrphansRequest = Message<"muster.v1.ListOrphansRequest"> & {
  * Use `create(ListOrphansRequestSchema)` to create a new message.
  */
 export const ListOrphansRequestSchema: GenMessage<ListOrphansRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 54);
+  messageDesc(file_muster_v1_provisioner, 55);
 
 /**
  * @generated from message muster.v1.ListOrphansResponse
@@ -1845,7 +1874,7 @@ export type ListOrphansResponse = Message<"muster.v1.ListOrphansResponse"> & {
  * Use `create(ListOrphansResponseSchema)` to create a new message.
  */
 export const ListOrphansResponseSchema: GenMessage<ListOrphansResponse> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 55);
+  messageDesc(file_muster_v1_provisioner, 56);
 
 /**
  * @generated from message muster.v1.Orphan
@@ -1906,7 +1935,7 @@ export type Orphan = Message<"muster.v1.Orphan"> & {
  * Use `create(OrphanSchema)` to create a new message.
  */
 export const OrphanSchema: GenMessage<Orphan> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 56);
+  messageDesc(file_muster_v1_provisioner, 57);
 
 /**
  * @generated from message muster.v1.AdoptOrphanRequest
@@ -1923,7 +1952,7 @@ export type AdoptOrphanRequest = Message<"muster.v1.AdoptOrphanRequest"> & {
  * Use `create(AdoptOrphanRequestSchema)` to create a new message.
  */
 export const AdoptOrphanRequestSchema: GenMessage<AdoptOrphanRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 57);
+  messageDesc(file_muster_v1_provisioner, 58);
 
 /**
  * @generated from message muster.v1.DeleteOrphanRequest
@@ -1940,7 +1969,7 @@ export type DeleteOrphanRequest = Message<"muster.v1.DeleteOrphanRequest"> & {
  * Use `create(DeleteOrphanRequestSchema)` to create a new message.
  */
 export const DeleteOrphanRequestSchema: GenMessage<DeleteOrphanRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 58);
+  messageDesc(file_muster_v1_provisioner, 59);
 
 /**
  * @generated from message muster.v1.WatchEventsRequest
@@ -1964,7 +1993,7 @@ export type WatchEventsRequest = Message<"muster.v1.WatchEventsRequest"> & {
  * Use `create(WatchEventsRequestSchema)` to create a new message.
  */
 export const WatchEventsRequestSchema: GenMessage<WatchEventsRequest> = /*@__PURE__*/
-  messageDesc(file_muster_v1_provisioner, 59);
+  messageDesc(file_muster_v1_provisioner, 60);
 
 /**
  * The operations of the HTTP API, with the same fields and values. Send `authorization: Bearer TOKEN` as metadata.
