@@ -2,9 +2,9 @@
 # Builds a Debian root filesystem that the tests boot, unless it is cached, and prints its path.
 # Needs root, mmdebstrap, and a Debian machine on which "apt-get update" has run.
 #
-#   build-rootfs.sh [--path] IMAGE [PACKAGE...]
+#   build-rootfs.sh [--path] IMAGE
 #
-# IMAGE is one of those below, and each PACKAGE is added to it. With --path, nothing is built.
+# IMAGE is one of those below. With --path, nothing is built.
 set -eu
 
 only_path=
@@ -16,16 +16,15 @@ fi
 packages=ca-certificates,cloud-init,curl,dbus,iproute2,nftables,systemd-sysv,udev
 case ${1:-} in
   debian-12) suite=bookworm packages=$packages,linux-image-cloud-amd64,nfs-common,selinux-policy-default ;;
-  debian-13) suite=trixie ;;
+  # With Slurm 24.11 and Open MPI 5.
+  debian-13-hpc) suite=trixie packages=curl,iproute2,munge,openmpi-bin,procps,python3-mpi4py,slurm-client,slurmctld,slurmd ;;
   # With programs that other distributions come with.
   debian-13-mixed) suite=trixie packages=$packages,createrepo-c,dnf,needrestart,rpm ;;
   *)
-    echo 'Usage: build-rootfs.sh [--path] debian-12|debian-13|debian-13-mixed [PACKAGE...]' >&2
+    echo 'Usage: build-rootfs.sh [--path] debian-12|debian-13-mixed|debian-13-hpc' >&2
     exit 2
     ;;
 esac
-shift
-for package; do packages=$packages,$package; done
 
 cache=${MUSTER_TEST_CACHE:-/var/cache/muster-test}
 rootfs=$cache/rootfs-$suite-$(printf %s "$packages" | sha256sum | cut -c 1-12)

@@ -19,11 +19,15 @@ begin_drain() {
   if has on-drain; then optional start_on_drain; else store drain-done "$drain"; fi
 }
 
+# Muster reads the cloud's notices itself, since user data has no room for a parser.
+pass_on() { ask_metadata "$1" | head -c 16384 | encode; }
+
 report_health() {
   members=",\"drainSeen\":$drain"
   # Read before the check, so that an idle report with drainDone was made after onDrain.
   if has drain-done; then members="$members,\"drainDone\":$(get drain-done)"; fi
   if [ -e "$run/preempted" ]; then members="$members,\"preempted\":true"; fi
+  if defined cloud_notices; then members="$members,\"notices\":\"$(cloud_notices)\""; fi
   optional check_busy
   optional check_guard
   # A DHCP hook may have put the cloud's name back. A domain after the node's name can stay.

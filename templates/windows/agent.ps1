@@ -34,8 +34,16 @@ function Wait-News($Milliseconds) {
   }
 }
 
+# Muster reads the cloud's notices itself, since user data has no room for a parser.
+function Get-Notices {
+  $answers = foreach ($path in Invoke-Optional Get-NoticePaths) {
+    try { [Convert]::ToBase64String($utf8.GetBytes((Get-Metadata $path))) } catch { '' }
+  }
+  $answers -join ','
+}
+
 function Send-Health {
-  $members = @{ status = 'ready'; drainSeen = $drain }
+  $members = @{ status = 'ready'; drainSeen = $drain; notices = Get-Notices }
   # Read before the check, so that an idle report with drainDone was made after onDrain.
   if (Test-Value drain-done) { $members.drainDone = [int](Get-Value drain-done) }
   if ($preempted) { $members.preempted = $true }

@@ -1,4 +1,5 @@
 // What each cloud's metadata service answers about rebalancing and maintenance, in the shapes that it documents.
+import { CLOUDS } from '../../src/clouds/registry.js';
 
 export const AWS_REBALANCE = '{"noticeTime": "2026-10-27T08:22:00Z"}';
 
@@ -28,4 +29,10 @@ export function azureEvents(...events: [type: string, vm: string, status?: strin
     DurationInSeconds: -1,
   }));
   return JSON.stringify({ DocumentIncarnation: 2, Events });
+}
+
+/** What Muster makes of a heartbeat's `notices`. */
+export function noticesOf(cloud: string, sent = '') {
+  const answers = sent.split(',').map((answer) => Buffer.from(answer, 'base64').toString().trim());
+  return CLOUDS.find(({ name }) => name === cloud)?.readNotices?.(answers);
 }

@@ -1,6 +1,7 @@
 import { mkdirSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { describe, expect, it } from 'vitest';
 import { FakeMuster, listen } from '../fakes/node-protocol.js';
+import { awsEvents, azureEvents, noticesOf } from '../fakes/notices.js';
 import { inputFor, Sandbox, type Setup, TOKEN } from '../support/bootstrap.js';
 import { findProgram } from '../support/programs.js';
 import { makeCa } from '../support/tls.js';
@@ -349,6 +350,7 @@ describe("each cloud's metadata", () => {
     paths: Record<string, string>;
     join: { instanceId: string; attestation?: string };
     notice?: [string, string];
+    maintenance?: { path: string; answer: string; text: string };
   }[] = [
     {
       cloud: 'aws',
@@ -360,6 +362,11 @@ describe("each cloud's metadata", () => {
       },
       join: { instanceId: 'i-0abc', attestation: `${Buffer.from(document).toString('base64')}.c2lnbmVk` },
       notice: ['/latest/meta-data/spot/instance-action', '{"action":"terminate"}'],
+      maintenance: {
+        path: '/latest/meta-data/events/maintenance/scheduled',
+        answer: awsEvents(['instance-stop']),
+        text: 'instance-stop from 21 Jan 2027 09:00:43 GMT',
+      },
     },
     {
       cloud: 'azure',
@@ -372,6 +379,7 @@ describe("each cloud's metadata", () => {
       },
       join: { instanceId: '02aab8a4-74ef', attestation: 'MIIL+/w==' },
       notice: [events, JSON.stringify({ Events: [event('vm-1', 'Preempt')] }, null, 2)],
+      maintenance: { path: events, answer: azureEvents(['Terminate', 'vm-1', 'Started']), text: 'Terminate from now' },
     },
     {
       cloud: 'gcp',
@@ -383,6 +391,11 @@ describe("each cloud's metadata", () => {
       },
       join: { instanceId: '4520031799277581759', attestation: 'a.b.c' },
       notice: [`${gcp}/preempted`, 'TRUE'],
+      maintenance: {
+        path: `${gcp}/maintenance-event`,
+        answer: 'TERMINATE_ON_HOST_MAINTENANCE',
+        text: 'TERMINATE_ON_HOST_MAINTENANCE',
+      },
     },
     {
       cloud: 'oci',
@@ -397,15 +410,30 @@ describe("each cloud's metadata", () => {
     },
   ];
 
+  function serveMetadata(header: [string, string] | undefined, paths: Record<string, string>, asked: string[] = []) {
+    return listen(({ url = '', method, headers }, response) => {
+      if (url === '/latest/api/token' && method === 'PUT') return void response.end('session');
+      const allowed = !header || headers[header[0]] === header[1];
+      response.writeHead(allowed ? (url in paths ? 200 : 404) : 401).end(paths[url]);
+      asked.push(url);
+    });
+  }
+
+  it.each(cases.flatMap(({ maintenance, ...rest }) => (maintenance ? [{ ...rest, ...maintenance }] : [])))(
+    "passes on $cloud's notice of maintenance",
+    async ({ cloud, header, paths, path, answer, text }) => {
+      const metadataAddress = await serveMetadata(header, { ...paths, [path]: answer });
+      const { muster, input, node } = await prepare({}, { cloud, provisioner: { metadataAddress } });
+      void node.run(input, {});
+      const { notices } = await muster.beat({ status: 'ready' });
+      expect(noticesOf(cloud, notices)).toMatchObject([{ text, ends: true }]);
+    },
+  );
+
   it('gives the id, the proof and the spot notice, and is asked without the proxy', async () => {
     const boots = cases.map(async ({ cloud, header, paths, join, notice }) => {
       const asked: string[] = [];
-      const metadataAddress = await listen(({ url = '', method, headers }, response) => {
-        if (url === '/latest/api/token' && method === 'PUT') return void response.end('session');
-        const allowed = !header || headers[header[0]] === header[1];
-        response.writeHead(allowed ? (url in paths ? 200 : 404) : 401).end(paths[url]);
-        asked.push(url);
-      });
+      const metadataAddress = await serveMetadata(header, paths, asked);
       const { muster, input, node } = await prepare(
         { proxy: { http: 'http://127.0.0.1:9' } },
         { cloud, spot: true, provisioner: { metadataAddress } },

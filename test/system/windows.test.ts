@@ -4,6 +4,7 @@ import { beforeAll, expect, it, onTestFinished, type TestContext } from 'vitest'
 import { renderUserData } from '../../src/bootstrap/render.js';
 import { startEc2 } from '../fakes/ec2.js';
 import { FakeMuster, listen } from '../fakes/node-protocol.js';
+import { noticesOf } from '../fakes/notices.js';
 import { inputFor, type Setup, TOKEN } from '../support/bootstrap.js';
 import { WindowsBox } from '../support/powershell.js';
 import { requirePrograms } from '../support/programs.js';
@@ -175,7 +176,7 @@ it('reports the step that failed to the real service, masked, and runs no more',
   for (const canary of [CANARY, token]) expect(box.everything()).not.toContain(canary);
 });
 
-it('trusts the CA, repeats a join whose reply was lost, attests, and reports preemption on GCP', async (context) => {
+it('trusts the CA, repeats a join whose reply was lost, attests, and reports notices on GCP', async (context) => {
   const box = newBox(context);
   box.setFact('firewall-off', true);
   const ca = await makeCa();
@@ -185,6 +186,7 @@ it('trusts the CA, repeats a join whose reply was lost, attests, and reports pre
   const answers = {
     [`${instance}/id`]: '4242',
     [`${instance}/preempted`]: 'FALSE',
+    [`${instance}/maintenance-event`]: 'MIGRATE_ON_HOST_MAINTENANCE',
     [`${instance}/service-accounts/default/identity?audience=muster-launch:${TOKEN.split('.')[0]}&format=full`]: 'jwt',
   };
   const userData = userDataFor({
@@ -200,7 +202,8 @@ it('trusts the CA, repeats a join whose reply was lost, attests, and reports pre
     secrets: { CA: ca.cert },
   });
   await box.runUserData(userData);
-  await muster.beat({ status: 'ready', guard: 'failed', preempted: undefined });
+  const { notices } = await muster.beat({ status: 'ready', guard: 'failed', preempted: undefined });
+  expect(noticesOf('gcp', notices)).toMatchObject([{ text: 'MIGRATE_ON_HOST_MAINTENANCE' }]);
   expect(muster.joins).toMatchObject(Array(3).fill({ instanceId: '4242', attestation: 'jwt' }));
   // GCP runs it on every boot.
   await box.runUserData(userData);

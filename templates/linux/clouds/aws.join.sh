@@ -8,3 +8,5 @@ ask_metadata() {
 metadata_instance_id() { ask_metadata meta-data/instance-id; }
 
 spot_notice() { ask_metadata meta-data/spot/instance-action >/dev/null; }
+
+cloud_notices() { echo "$(pass_on meta-data/events/recommendations/rebalance),$(pass_on meta-data/events/maintenance/scheduled)"; }

@@ -17,3 +17,5 @@ spot_notice() {
     exit 1
   }
 }
+
+cloud_notices() { echo "$(compute_field name | encode),$(pass_on 'scheduledevents?api-version=2020-07-01')"; }

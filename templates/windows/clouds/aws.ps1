@@ -12,3 +12,5 @@ function Get-Attestation {
 }
 
 function Test-SpotNotice { Get-Metadata meta-data/spot/instance-action }
+
+function Get-NoticePaths { 'meta-data/events/recommendations/rebalance', 'meta-data/events/maintenance/scheduled' }

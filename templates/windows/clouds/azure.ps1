@@ -11,3 +11,5 @@ function Test-SpotNotice {
   $events = (ConvertFrom-Json (Get-Metadata 'scheduledevents?api-version=2020-07-01')).Events
   $events | Where-Object { $_.EventType -eq 'Preempt' -and $_.Resources -contains (Get-ComputeField name) }
 }
+
+function Get-NoticePaths { 'instance/compute/name?api-version=2021-02-01&format=text', 'scheduledevents?api-version=2020-07-01' }

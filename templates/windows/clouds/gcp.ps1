@@ -6,3 +6,5 @@ function Get-InstanceId { Get-Metadata id }
 function Get-Attestation { Get-Metadata "service-accounts/default/identity?audience=muster-launch:$(Get-Value installed)&format=full" }
 
 function Test-SpotNotice { (Get-Metadata preempted) -eq 'TRUE' }
+
+function Get-NoticePaths { 'maintenance-event' }

@@ -1,8 +1,7 @@
 import { rootfs } from './layout.js';
 
 /** Debian 13, with Slurm 24.11 and Open MPI 5. */
-export const hpcRootfs = () =>
-  rootfs('debian-13', 'munge', 'openmpi-bin', 'procps', 'python3-mpi4py', 'slurm-client', 'slurmctld', 'slurmd');
+export const hpcRootfs = () => rootfs('debian-13-hpc');
 
 /**
  * Shell lines that make a throwaway copy of `image` the root of a new mount namespace. The working folder and the

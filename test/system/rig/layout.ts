@@ -18,12 +18,11 @@ export const NFS_EXPORT = '/export';
 export const PATIENCE_MS = 540_000;
 
 /** The images of scripts/build-rootfs.sh. */
-export type Base = 'debian-12' | 'debian-13' | 'debian-13-mixed';
+export type Base = 'debian-12' | 'debian-13-mixed' | 'debian-13-hpc';
 
-export function rootfs(base: Base = 'debian-12', ...packages: string[]) {
+export function rootfs(base: Base = 'debian-12') {
   const script = fileURLToPath(new URL('../../../scripts/build-rootfs.sh', import.meta.url));
-  const image = [base, ...packages];
-  const path = execFileSync('sh', [script, '--path', ...image], { encoding: 'utf8' }).trim();
-  if (!existsSync(path)) throw new Error(`${path} is missing. "scripts/build-rootfs.sh ${image.join(' ')}" builds it.`);
+  const path = execFileSync('sh', [script, '--path', base], { encoding: 'utf8' }).trim();
+  if (!existsSync(path)) throw new Error(`${path} is missing. "scripts/build-rootfs.sh ${base}" builds it.`);
   return path;
 }
