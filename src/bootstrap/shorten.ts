@@ -35,18 +35,38 @@ const shellVariable = renamer(SHELL, /\$\{?(?!\w+_proxy|nrconf)([a-z][a-z_]*)/g,
 const VARIABLES =
   /(?<=\$\{?#?)\w+|(?<=^|[ '(])\w+(?==)|(?<=\bread -r )[\w ]+|(?<=\bfor )\w+(?= in )|(?<=\$\(\().*\)\)/gm;
 
-export function shortenShell(code: string): string {
-  return code
+/** Every launch asks, and the templates combine in few ways. */
+function remembered(shorten: (code: string) => string): (code: string) => string {
+  const known = new Map<string, string>();
+  return (code) => {
+    if (!known.has(code)) known.set(code, shorten(code));
+    return known.get(code) as string;
+  };
+}
+
+export const shortenShell = remembered((code) =>
+  code
     .replace(VARIABLES, (place) => place.replace(/\w+/g, shellVariable))
     .replace(FUNCTIONS, shellFunction)
     .replace(/ (&&|\|\|?|;;)(?: |$)/gm, '$1')
     .replace(/(?<!;); (then|do|elif|else|fi|done|\})(?=[ ;\n]|$)/g, '\n$1')
     .replace(/^(then|do|else|\w+\(\) \{)\n/gm, '$1 ')
-    .replace(/\(\) \{/g, '(){');
-}
+    .replace(/\(\) \{/g, '(){'),
+);
 
-const powerShellFunction = renamer(templatesIn('windows'), /^function (\w+-\w+)/gm, (index) => `f${index}`);
+const POWERSHELL = templatesIn('windows');
 
-export function shortenPowerShell(code: string): string {
-  return code.replace(/\b[A-Z]\w+-[A-Z]\w+/g, powerShellFunction);
-}
+const powerShellFunction = renamer(POWERSHELL, /^function (\w+-\w+)/gm, (index) => `f${index}`);
+
+/** Those that the scripts assign, but for PowerShell's own. Their names ignore case. */
+const powerShellVariable = renamer(
+  POWERSHELL.toLowerCase(),
+  /\$(?!null|\w+preference)(\w+) = /g,
+  (index) => `${LETTERS[index % 26]}${Math.floor(index / 26) || ''}`,
+);
+
+export const shortenPowerShell = remembered((code) =>
+  code
+    .replace(/\b[A-Z]\w+-[A-Z]\w+/g, powerShellFunction)
+    .replace(/(?<=\$\{?|\$script:|@)\w+/g, (name) => powerShellVariable(name.toLowerCase())),
+);

@@ -165,7 +165,7 @@ describe('in simulated time', () => {
       await down('n1');
       await world.restart();
       expect(await stateAfter(30)).toBe('draining');
-      await world.call('releaseNode', { id: node.id, claim: 'backup' });
+      await world.call('releaseClaim', { id: node.id, claim: 'backup' });
       expect(await stateAfter(2)).toBe('terminated');
     });
 
@@ -189,7 +189,7 @@ describe('in simulated time', () => {
       await down('n1');
       await world.call('undrainNode', { id: node.id });
       await world.call('deleteNode', { id: node.id });
-      await world.call('releaseNode', { id: node.id, claim: 'backup' });
+      await world.call('releaseClaim', { id: node.id, claim: 'backup' });
       expect(await stateAfter(5)).toBe('draining');
     });
   });
