@@ -7,6 +7,8 @@ export interface Caller {
   role: Role;
   /** The only pools that it may see or change. */
   pools?: readonly string[];
+  /** It orders for this team, and sees no other's nodes. */
+  team?: string;
   /** Set by an integration, which may size the pools that it owns. */
   integration?: string;
 }

@@ -1,5 +1,6 @@
 import { isLoopback, isPlainHttpOffLoopback } from './addresses.js';
 import { isNearby } from './check-pool.js';
+import type { ConfigPath, Fault } from './faults.js';
 import type { Reader } from './reader.js';
 import { sqlitePathOf } from './state-files.js';
 import { suggest } from './suggest.js';
@@ -24,6 +25,13 @@ function checkServer(reader: Reader, server: ServerConfig): void {
   }
 }
 
+/** The fault of the `team` key under `path`, if it has one. */
+export function unknownTeam({ teams }: Config, path: ConfigPath, team: string | undefined): Fault[] {
+  if (team === undefined || teams.has(team)) return [];
+  const remedy = teams.size ? suggest(team, [...teams.keys()]) : 'Add it to teams';
+  return [{ path: [...path, 'team'], message: `there is no team named ${team}`, remedy }];
+}
+
 /** The rules that span several top-level keys. `poolNames` includes the pools that could not be read. */
 export function checkService(reader: Reader, config: Config, poolNames: string[]): void {
   checkServer(reader, config.server);
@@ -43,6 +51,7 @@ export function checkService(reader: Reader, config: Config, poolNames: string[]
       const path = ['auth', 'tokens', index, 'pools', position];
       reader.fault(path, `there is no pool named ${pool}`, suggest(pool, poolNames));
     }
+    if (reader.isSound(['teams'])) reader.faults.push(...unknownTeam(config, ['auth', 'tokens', index], token.team));
   }
   if (
     config.auth.tokens.length > 0 &&

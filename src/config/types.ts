@@ -15,7 +15,10 @@ export interface Config {
   secretKey: SecretRef[];
   /** With no tokens, an admin token is kept beside an SQLite ledger. */
   auth: { tokens: Token[] };
-  limits: { maxNodes?: number; maxCostPerHour?: number };
+  limits: { maxNodes?: number; maxCostPerHour?: number; budget?: Budget };
+  teams: ReadonlyMap<string, Team>;
+  /** A name in the IANA database. */
+  timeZone: string;
   timing: Timing;
   /** How long ended nodes, requests and events are kept. */
   retention: number;
@@ -53,6 +56,25 @@ export interface Token {
   /** Written as one secret or, during a rotation, a list. */
   token: SecretRef[];
   pools?: string[];
+  team?: string;
+}
+
+export interface Budget {
+  /** US dollars. */
+  amount: number;
+  per: 'day' | 'week' | 'month';
+  whenSpent: 'drain' | 'terminate';
+  /** It counts as spent once what is left pays for only this long. */
+  reserve: number;
+}
+
+/** Its caps are over all pools. */
+export interface Team {
+  maxNodes?: number;
+  maxCpus?: number;
+  maxGpus?: number;
+  maxCostPerHour?: number;
+  budget?: Budget;
 }
 
 export interface Timing {

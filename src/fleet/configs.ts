@@ -21,6 +21,7 @@ export interface Identity {
   name: string;
   role: Role;
   pools?: readonly string[];
+  team?: string;
 }
 
 export interface Active extends Loaded {

@@ -1,3 +1,4 @@
+import { IANAZone } from 'luxon';
 import { z } from 'zod';
 import { ROLES } from '../../model/states.js';
 import { parseListen } from '../addresses.js';
@@ -5,6 +6,7 @@ import {
   amount,
   choice,
   count,
+  cpus,
   duration,
   file,
   flag,
@@ -61,6 +63,27 @@ const token = z.strictObject({
   role: choice(ROLES),
   token: secrets.describe('A secret or, during a rotation, a list of them.'),
   pools: z.array(name).min(1).optional().describe('The only pools that it may see or change.'),
+  team: name.optional().describe("The team whose nodes it orders. It sees no other team's."),
+});
+
+const timeZone = parsedText(
+  (zone) => (IANAZone.isValidZone(zone) ? zone : undefined),
+  'is not a time zone. Write its name in the IANA database, such as Europe/Paris or UTC',
+);
+
+const budget = z.strictObject({
+  amount: money.describe('US dollars.'),
+  per: choice(['day', 'week', 'month']).default('month'),
+  whenSpent: choice(['drain', 'terminate']).default('drain').describe('Whether busy nodes finish their work first.'),
+  reserve: period.prefault('15m').describe('It counts as spent once what is left pays for only this long.'),
+});
+
+const team = z.strictObject({
+  maxNodes: cap.optional(),
+  maxCpus: cpus(money).optional(),
+  maxGpus: cap.optional(),
+  maxCostPerHour: money.optional(),
+  budget: budget.optional(),
 });
 
 const timing = z.strictObject({
@@ -81,9 +104,18 @@ export const serviceSchema = z.strictObject({
   secretKey: secrets.optional().describe('Encrypts launch requests and signs join tokens. A list is newest first.'),
   auth: z.strictObject({ tokens: z.array(token).superRefine(distinct('name')).prefault([]) }).prefault({}),
   limits: z
-    .strictObject({ maxNodes: cap.optional(), maxCostPerHour: money.optional() })
+    .strictObject({ maxNodes: cap.optional(), maxCostPerHour: money.optional(), budget: budget.optional() })
     .prefault({})
     .describe('Hard caps over all pools and clouds.'),
+  teams: z
+    .record(
+      name,
+      z.preprocess((value) => value ?? {}, team),
+    )
+    .prefault({})
+    .transform((teams) => new Map(Object.entries(teams)))
+    .describe('Who shares the fleet, each with hard caps over all pools.'),
+  timeZone: timeZone.prefault('UTC').describe('Where the days of budgets, timetables and costs begin.'),
   timing: timing.prefault({}),
   retention: period.prefault('90d').describe('How long ended nodes, requests and events are kept.'),
 });
