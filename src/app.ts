@@ -26,7 +26,8 @@ import { type Log, silentLog } from './runtime/log.js';
 import type { Reconciler } from './runtime/loop.js';
 import type { Random } from './runtime/random.js';
 import { noTelemetry, type Telemetry } from './runtime/telemetry.js';
-import { authenticate, call, callAsNode } from './service/dispatch.js';
+import { Authenticator } from './service/authenticate.js';
+import { call, callAsNode } from './service/dispatch.js';
 import { createHost, hostUnder } from './service/host.js';
 import { loadConfig } from './service/load-config.js';
 import type { Muster } from './service/muster.js';
@@ -88,9 +89,21 @@ export function createMuster(options: MusterOptions): Muster {
   };
   const supervisor = new Supervisor(core, work);
 
+  const authenticator = new Authenticator(core);
+
   const muster: Muster = {
     host: createHost(core),
-    authenticate: async (token) => authenticate(core, token),
+    signIn: authenticator,
+    authenticate: async (token) => authenticator.authenticate(token),
+    onAccessChange(listener) {
+      const cancels = [
+        configs.onChange(listener),
+        ledger.onWake((topics) => (topics.has('tokens') || topics.has('all')) && listener()),
+      ];
+      return () => {
+        for (const cancel of cancels) cancel();
+      };
+    },
     call: (name, caller, input) => call(name, { core, caller, readConfig, recentLogs }, input),
     callAsNode: (name, token, input) => callAsNode(name, core, token, input),
     async watchEvents(caller, input, signal) {

@@ -9,6 +9,8 @@ export interface Caller {
   pools?: readonly string[];
   /** It orders for this team, and sees no other's nodes. */
   team?: string;
+  /** Set for a token that an admin has issued. */
+  tokenHash?: string;
   /** Set by an integration, which may size the pools that it owns. */
   integration?: string;
 }

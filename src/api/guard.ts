@@ -5,6 +5,7 @@ import type { Clock } from '../runtime/clock.js';
 import { keyedRateLimiter, type RateLimiter } from '../runtime/rate-limit.js';
 import type { Caller, EventStream, Muster } from '../service/muster.js';
 import type { NodeOperationName } from '../service/operations/node-protocol.js';
+import { TokenWatch } from './token-watch.js';
 
 export interface Policy {
   maxRequestsPerSecond: number;
@@ -23,7 +24,7 @@ export class Guard {
 
   constructor(
     private readonly muster: Muster,
-    clock: Clock,
+    private readonly clock: Clock,
     public policy: Policy,
   ) {
     this.#take = keyedRateLimiter(clock);
@@ -51,6 +52,8 @@ export class Guard {
     try {
       caller = await this.muster.authenticate(bearerToken(authorization));
     } catch (error) {
+      // A person without a grant has no allowance of their own either.
+      if (error instanceof MusterError && error.code === 'forbidden') this.limitAddress(socket);
       throw this.#charged(error, socket);
     }
     this.#limit(`token ${caller.name}`, 'with this token');
@@ -74,22 +77,16 @@ export class Guard {
     }
   }
 
-  /** Events until `stream` aborts. A shutdown aborts it, and so does a reload that revokes or narrows the token. */
-  watchEvents(
+  /** Events until `stream` aborts. A shutdown aborts it, and so does the end of the token, or any change to its access. */
+  async watchEvents(
     caller: Caller,
     authorization: string | undefined,
     input: unknown,
     stream: AbortController,
   ): Promise<EventStream> {
     this.endOnClose(stream);
-    const cancel = this.muster.onConfig(() => {
-      this.muster.authenticate(bearerToken(authorization)).then(
-        (now) => String(now.pools) === String(caller.pools) || stream.abort(),
-        () => stream.abort(),
-      );
-    });
-    stream.signal.addEventListener('abort', cancel);
-    return this.muster.watchEvents(caller, input, stream.signal);
+    const watch = new TokenWatch(this.muster, this.clock, { token: bearerToken(authorization), caller, stream });
+    return watch.filter(await this.muster.watchEvents(caller, input, stream.signal));
   }
 
   /** Ties a stream to the server's life. Its owner must abort it when it ends for any other reason. */

@@ -35,6 +35,9 @@ export const ROUTES: { readonly [N in OperationName]: (typeof OPERATIONS)[N]['ro
   listOrphans: 'GET /v1/orphans',
   adoptOrphan: 'POST /v1/orphans/{instanceId}/adopt',
   deleteOrphan: 'DELETE /v1/orphans/{instanceId}',
+  createToken: 'POST /v1/tokens',
+  listTokens: 'GET /v1/tokens',
+  revokeToken: 'DELETE /v1/tokens/{name}',
 };
 
 export const EVENTS_ROUTE: (typeof WATCH_EVENTS)['route'] = 'GET /v1/events';
@@ -45,6 +48,8 @@ export const UNREPEATABLE: ReadonlySet<OperationName> = new Set([
   'adoptOrphan',
   'deleteOrphan',
   'reloadConfig',
+  'createToken',
+  'revokeToken',
 ]);
 
 /** Spreads an operation's flat input over the path, the idempotency header, and the query or body. */

@@ -45,19 +45,19 @@ export function checkService(reader: Reader, config: Config, poolNames: string[]
       reader.fault(['auth', 'tokens'], message, 'Add one, such as { name: ops, role: admin, token: { env: TOKEN } }');
     }
   }
-  for (const [index, token] of config.auth.tokens.entries()) {
-    for (const [position, pool] of (token.pools ?? []).entries()) {
+  const { tokens, oidc } = config.auth;
+  const reaches = [
+    ...tokens.map((token, index) => ({ ...token, path: ['auth', 'tokens', index] })),
+    ...(oidc?.grants ?? []).map((grant, index) => ({ ...grant, path: ['auth', 'oidc', 'grants', index] })),
+  ];
+  for (const { pools = [], team, path } of reaches) {
+    for (const [position, pool] of pools.entries()) {
       if (poolNames.includes(pool)) continue;
-      const path = ['auth', 'tokens', index, 'pools', position];
-      reader.fault(path, `there is no pool named ${pool}`, suggest(pool, poolNames));
+      reader.fault([...path, 'pools', position], `there is no pool named ${pool}`, suggest(pool, poolNames));
     }
-    if (reader.isSound(['teams'])) reader.faults.push(...unknownTeam(config, ['auth', 'tokens', index], token.team));
+    if (reader.isSound(['teams'])) reader.faults.push(...unknownTeam(config, path, team));
   }
-  if (
-    config.auth.tokens.length > 0 &&
-    reader.isSound(['auth']) &&
-    config.auth.tokens.every(({ role }) => role !== 'admin')
-  ) {
+  if (tokens.length > 0 && reader.isSound(['auth']) && reaches.every(({ role }) => role !== 'admin')) {
     const remedy = 'Add one, such as { name: ops, role: admin, token: { env: TOKEN } }';
     reader.warn(
       ['auth', 'tokens'],

@@ -14,7 +14,7 @@ export interface Config {
   /** Newest first. Empty when the key is kept beside an SQLite ledger. */
   secretKey: SecretRef[];
   /** With no tokens, an admin token is kept beside an SQLite ledger. */
-  auth: { tokens: Token[] };
+  auth: { tokens: Token[]; oidc?: Oidc };
   limits: { maxNodes?: number; maxCostPerHour?: number; budget?: Budget };
   teams: ReadonlyMap<string, Team>;
   /** A name in the IANA database. */
@@ -48,6 +48,21 @@ export interface ServerConfig {
   tls?: Tls;
   /** For each token, and for each address that has none. */
   maxRequestsPerSecond: number;
+}
+
+export interface Grant extends Pick<Token, 'role' | 'pools' | 'team'> {
+  claim: string;
+  value: string;
+}
+
+export interface Oidc {
+  issuer: string;
+  /** Also the audience of its tokens. */
+  clientId: string;
+  clientSecret?: SecretRef;
+  scopes: string[];
+  nameClaim: string;
+  grants: Grant[];
 }
 
 export interface Token {

@@ -43,6 +43,13 @@ export interface ConfigsOptions {
   fallback: { secretKey?: Secret; adminToken?: Secret };
 }
 
+const FALLBACK_ADMIN: Identity = { name: 'admin', role: 'admin' };
+
+/** The callers that a configuration has: its tokens or, without any, the admin whose token is beside the ledger. */
+export function fileCallers({ auth }: Config): readonly Identity[] {
+  return auth.tokens.length ? auth.tokens : [FALLBACK_ADMIN];
+}
+
 const OWN_SERVER_KEYS = ['listen', 'grpcListen', 'tls'];
 
 function serverKeys(document: Document, own: boolean): Document {
@@ -148,7 +155,7 @@ export class Configs {
     for (const { token, ...identity } of config.auth.tokens) {
       for (const ref of token) callers.set(sha256(secrets.get(ref).reveal()), identity);
     }
-    if (!callers.size && adminToken) callers.set(sha256(adminToken.reveal()), { name: 'admin', role: 'admin' });
+    if (!callers.size && adminToken) callers.set(sha256(adminToken.reveal()), FALLBACK_ADMIN);
     const box = new SecretBox(secretKey ? [...keys, secretKey] : keys);
     this.remember(secrets.all());
     return { revision, reloads, config, secrets, box, callers };

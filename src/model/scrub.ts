@@ -9,12 +9,15 @@ const FILTER_BITS = 18;
 
 const URL_PASSWORD = /(:\/\/[^\s:/@"\\[]{0,128}:)(?!\d+[/?#,])((?:[^\s"\\]|\\.){1,256})@/g;
 const QUERY_PASSWORD = /([?&](?:ssl)?password=)((?:[^\s"\\&]|\\.)+)/gi;
+/** Muster keeps no copy of a token that it has issued, or of a person's JWT, so these are known by their form. */
+export const ISSUED_TOKEN = /muster_[a-z\d]{40}/g;
+const JWT = /(?<![\w-])eyJ[\w-]+\.eyJ[\w-]+\.[\w-]*/g;
 
-/** Returns a function that masks these values, in every form they are likely to be printed in, and URLs' passwords. */
+/** Returns a function that masks these values, in every form they are likely to be printed in, tokens and URLs' passwords. */
 export function createScrubber(values: Buffer[]): (text: string) => string {
   const maskValues = createMasker(new Set(values.flatMap(everyForm)));
   return (text) => {
-    const masked = maskValues(text);
+    const masked = maskValues(text).replace(ISSUED_TOKEN, MASK).replace(JWT, MASK);
     if (!masked.includes('://')) return masked;
     return masked.replace(URL_PASSWORD, `$1${MASK}@`).replace(QUERY_PASSWORD, `$1${MASK}`);
   };

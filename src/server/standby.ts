@@ -21,6 +21,10 @@ export class Standby implements Muster {
     return this.#running().host;
   }
 
+  get signIn(): Muster['signIn'] {
+    return this.#running().signIn;
+  }
+
   attach(service: Muster): void {
     this.#service = service;
     service.onConfig((active) => {
@@ -29,6 +33,7 @@ export class Standby implements Muster {
   }
 
   authenticate: Muster['authenticate'] = async (token) => this.#running().authenticate(token);
+  onAccessChange: Muster['onAccessChange'] = (listener) => this.#running().onAccessChange(listener);
   call: Muster['call'] = async (name, caller, input) => this.#running().call(name, caller, input);
   callAsNode: Muster['callAsNode'] = async (name, token, input) => this.#running().callAsNode(name, token, input);
   watchEvents: Muster['watchEvents'] = async (...args) => this.#running().watchEvents(...args);

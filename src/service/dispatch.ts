@@ -1,9 +1,8 @@
 import { requireRole } from '../access/scope.js';
 import type { Core } from '../fleet/core.js';
-import { MusterError } from '../model/errors.js';
-import { sha256 } from '../model/hash.js';
 import { heartbeat } from '../nodes/heartbeat.js';
 import { join } from '../nodes/join.js';
+import { requireToken } from './authenticate.js';
 import type { Context, Handler, Handlers } from './context.js';
 import { adminHandlers } from './handlers/admin.js';
 import { nodeHandlers } from './handlers/nodes.js';
@@ -12,7 +11,7 @@ import { orphanHandlers } from './handlers/orphans.js';
 import { pauseHandlers } from './handlers/pause.js';
 import { planningHandlers } from './handlers/planning.js';
 import { poolHandlers } from './handlers/pools.js';
-import type { Caller } from './muster.js';
+import { tokenHandlers } from './handlers/tokens.js';
 import { type Input, OPERATIONS, type OperationName, type Output } from './operations/index.js';
 import {
   NODE_OPERATIONS,
@@ -30,23 +29,12 @@ const HANDLERS: Handlers = {
   ...pauseHandlers,
   ...orphanHandlers,
   ...adminHandlers,
+  ...tokenHandlers,
 };
 
 const NODE_HANDLERS: {
   [N in NodeOperationName]: (core: Core, token: string, input: NodeInput<N>) => Promise<NodeOutput<N>>;
 } = { join, heartbeat };
-
-function requireToken(token: string | undefined): string {
-  if (!token) throw new MusterError('unauthenticated', 'Send a token, as `Authorization: Bearer TOKEN`');
-  return token;
-}
-
-export function authenticate({ configs }: Core, token: string | undefined): Caller {
-  const hash = sha256(requireToken(token));
-  const caller = configs.latest.callers.get(hash);
-  if (!caller) throw new MusterError('unauthenticated', 'The token is not known');
-  return caller;
-}
 
 export async function call<N extends OperationName>(name: N, context: Context, input: unknown): Promise<Output<N>> {
   const operation = OPERATIONS[name];

@@ -1,6 +1,8 @@
 import type { Caller } from '../access/scope.js';
+import type { Bearer } from '../access/tokens.js';
 import type { Loaded } from '../fleet/configs.js';
 import type { Cancel } from '../runtime/clock.js';
+import type { SignIn } from './authenticate.js';
 import type { Host } from './host.js';
 import type { OperationName, Output } from './operations/index.js';
 import type { NodeOperationName, NodeOutput } from './operations/node-protocol.js';
@@ -23,7 +25,10 @@ export interface EventStream extends AsyncIterable<EventView> {
 export interface Muster {
   /** All that integrations may see and do. */
   readonly host: Host;
-  authenticate(token: string | undefined): Promise<Caller>;
+  readonly signIn: SignIn;
+  authenticate(token: string | undefined): Promise<Bearer>;
+  /** Called when a token may have lost its access: after a revocation on any replica, or a new configuration. */
+  onAccessChange(listener: () => void): Cancel;
   call<N extends OperationName>(name: N, caller: Caller, input: unknown): Promise<Output<N>>;
   callAsNode<N extends NodeOperationName>(name: N, token: string | undefined, input: unknown): Promise<NodeOutput<N>>;
   /** Resolves once the request is accepted. The stream ends when `signal` aborts or the service stops. */

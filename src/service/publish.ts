@@ -1,6 +1,6 @@
 import { ConfigError, type ConfigSource, type Fault } from '../config/faults.js';
 import type { Config } from '../config/types.js';
-import { type Active, type Configs, type Loaded, sharedPart } from '../fleet/configs.js';
+import { type Active, type Configs, fileCallers, type Loaded, sharedPart } from '../fleet/configs.js';
 import type { Core } from '../fleet/core.js';
 import { endRecovery } from '../fleet/recovery.js';
 import { forgiveFailures } from '../fleet/setbacks.js';
@@ -18,6 +18,7 @@ import { addPools, dropPool } from '../ledger/pools.js';
 import { allProblems, type Problem, setProblem } from '../ledger/problems.js';
 import { newestRevision, putRevision, revisionSource } from '../ledger/revisions.js';
 import { EVERY_ROW } from '../ledger/sql.js';
+import { liveTokens } from '../ledger/tokens.js';
 import { readUsage } from '../ledger/usage.js';
 import type { Scope } from '../model/caps.js';
 import { canonicalJson } from '../model/hash.js';
@@ -59,6 +60,16 @@ async function strandings(tx: Tx, before: Config, after: Config): Promise<Fault[
     else if (key) refuse(['provisioners', name, key], 'changed', rows);
   }
   return faults;
+}
+
+/** The audit log, and idempotency keys, tell callers apart by name. */
+async function takenNames(tx: Tx, config: Config): Promise<Fault[]> {
+  const issued = new Set((await liveTokens(tx, tx.now)).map(({ name }) => name));
+  return fileCallers(config).flatMap(({ name }, index): Fault | [] => {
+    const path = ['auth', 'tokens', ...(config.auth.tokens.length ? [index, 'name'] : [])];
+    const remedy = `Choose another name, or first run \`muster tokens revoke ${name}\``;
+    return issued.has(name) ? { path, message: `an issued token is already named ${name}`, remedy } : [];
+  });
 }
 
 /** For work that the configuration no longer has. It can't clear its problems, and must raise none that is under way. */
@@ -128,7 +139,7 @@ async function writeRevision({ configs }: Core, tx: Tx, { source, loaded, actor 
   const changed = !stored || canonicalJson(JSON.parse(stored.source)) !== canonicalJson(shared);
   if (newest && changed) {
     const before = await configs.earlier(tx, newest.revision);
-    const faults = await strandings(tx, before, config);
+    const faults = [...(await strandings(tx, before, config)), ...(await takenNames(tx, config))];
     if (faults.length) throw new ConfigError(faults, source);
     await forgetPlaces(tx, before, config);
   }

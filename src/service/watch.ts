@@ -7,8 +7,11 @@ import type { EventView } from './operations/views.js';
 import { presentEvent } from './present.js';
 
 const EVENTS_PER_READ = 500;
-/** A refusal quotes the configuration, which only an admin may read. */
-const NOT_FOR_ADMINS_ALONE: EventCondition[] = [{ field: 'type', operator: '!=', value: 'config.refused' }];
+/** Only an admin may read the configuration, which a refusal quotes, or list the tokens. */
+const NOT_FOR_ADMINS_ALONE: EventCondition[] = [
+  { field: 'type', operator: '!=', value: 'config.refused' },
+  { field: 'type', operator: 'not prefix', value: 'token.' },
+];
 
 /** Reads from the ledger at the reader's pace, so a slow one costs no memory and misses nothing. */
 export async function watchEvents(

@@ -11,6 +11,7 @@ import { createScrubber } from '../model/scrub.js';
 import { systemClock } from '../runtime/clock.js';
 import { inspectConfig } from '../service/load-config.js';
 import type { LoadedConfig } from '../service/muster.js';
+import { checkIssuer } from './check-issuer.js';
 import { checkProvisioner } from './check-provisioner.js';
 import { checkPublicUrl } from './check-public-url.js';
 import { REGISTRY, type Surroundings, sourceOf } from './source.js';
@@ -80,6 +81,7 @@ export async function runDoctor(configFile: string | undefined, surroundings: Su
   const tried = await Promise.all([
     isReady(['database']) ? checkLedger(loaded) : untried('database'),
     failures.some(({ path }) => path.includes('caBundle')) ? untried('server.publicUrl') : checkPublicUrl(loaded),
+    config.auth.oidc ? checkIssuer(config.auth.oidc) : [],
     [...config.pools.values()].flatMap((pool) =>
       isReady(['bootstrap'], ['pools', pool.name])
         ? measureUserData(loaded, pool)

@@ -2,8 +2,10 @@ import type { JSX } from 'preact';
 import { useEffect, useErrorBoundary, useState } from 'preact/hooks';
 import { messageOf } from '../model/errors.js';
 import { useRoute } from './route.js';
-import { browserTransport, callsOver, isSignedOut, redeemCode } from './service/http.js';
+import { browserTransport, callsOver, isForbidden, isSignedOut, redeemCode } from './service/http.js';
+import { goToIssuer, hasLapsed, isBackFromIssuer, returnFromIssuer } from './service/issuer.js';
 import type { Identity } from './service/session.js';
+import { storage } from './service/storage.js';
 import { Shell } from './shell.js';
 import { SignIn } from './sign-in.js';
 
@@ -11,15 +13,6 @@ const TOKEN_KEY = 'muster-token';
 const CODE_PREFIX = 'code=';
 
 type State = { token: string; identity: Identity } | { error?: string } | 'checking';
-
-/** The tab's own storage. A browser that blocks it still works, until a reload. */
-function storage(): Storage | undefined {
-  try {
-    return sessionStorage;
-  } catch {
-    return undefined;
-  }
-}
 
 export function App(): JSX.Element | null {
   const route = useRoute();
@@ -32,13 +25,24 @@ export function App(): JSX.Element | null {
     setState({ error });
   }
 
+  function signInAtIssuer(): void {
+    goToIssuer().catch((error) => signOut(messageOf(error)));
+  }
+
+  /** An issuer's tokens are short-lived. While it still knows the person, it sends them straight back with a new one. */
+  function refused(error: unknown, message: string): void {
+    storage()?.removeItem(TOKEN_KEY);
+    if (hasLapsed(error)) signInAtIssuer();
+    else signOut(isForbidden(error) ? messageOf(error) : message);
+  }
+
   async function signIn(token: string): Promise<void> {
     try {
       const identity = await callsOver(browserTransport(token))('whoAmI', {});
       storage()?.setItem(TOKEN_KEY, token);
       setState({ token, identity });
     } catch (error) {
-      if (isSignedOut(error)) signOut('Muster does not know this token.');
+      if (isSignedOut(error)) refused(error, 'Muster does not know this token.');
       else setState({ error: messageOf(error) });
     }
   }
@@ -50,7 +54,8 @@ export function App(): JSX.Element | null {
   }
 
   useEffect(() => {
-    if (code === undefined) resume();
+    if (isBackFromIssuer()) returnFromIssuer().then(signIn, (error) => resume(messageOf(error)));
+    else if (code === undefined) resume();
   }, []);
 
   useEffect(() => {
@@ -61,6 +66,9 @@ export function App(): JSX.Element | null {
 
   if (crash) return <p role="alert">The dashboard failed: {messageOf(crash)}. Reload the page.</p>;
   if (state === 'checking' || code !== undefined) return null;
-  if ('token' in state) return <Shell key={state.token} {...state} route={route} onSignOut={signOut} />;
-  return <SignIn error={state.error} onToken={signIn} />;
+  if ('token' in state) {
+    const onRefused = (error: unknown): void => refused(error, 'Muster no longer accepts this token.');
+    return <Shell key={state.token} {...state} route={route} onSignOut={signOut} onRefused={onRefused} />;
+  }
+  return <SignIn error={state.error} onToken={signIn} onIssuer={signInAtIssuer} />;
 }

@@ -10,9 +10,10 @@ import { Overview } from './overview/page.js';
 import { Heading } from './parts/layout.js';
 import { Empty } from './parts/status.js';
 import { href, nodeIdOf, type Route } from './route.js';
-import { browserTransport, callsOver, isSignedOut } from './service/http.js';
+import { browserTransport, callsOver, isForbidden, isSignedOut } from './service/http.js';
 import { Changes, type Connection, follow, keepFresh } from './service/live.js';
 import { type Identity, type Notice, SessionContext } from './service/session.js';
+import { Tokens } from './tokens.js';
 
 const NOTICE_MS = 10_000;
 const IDENTITY_GAP_MS = 5000;
@@ -22,7 +23,9 @@ interface Props {
   token: string;
   identity: Identity;
   route: Route;
-  onSignOut(reason?: string): void;
+  onSignOut(): void;
+  /** Muster no longer accepts the token. */
+  onRefused(error: unknown): void;
 }
 
 function useVisible(): boolean {
@@ -41,6 +44,7 @@ function Page({ route }: { route: Route }): JSX.Element {
   if (route.path === '/') return <Overview route={route} />;
   if (route.path === '/orders') return <Orders route={route} />;
   if (route.path === '/nodes') return <NodeList route={route} />;
+  if (route.path === '/tokens') return <Tokens route={route} />;
   if (route.path === '/audit') return <Audit route={route} />;
   return (
     <>
@@ -52,7 +56,7 @@ function Page({ route }: { route: Route }): JSX.Element {
   );
 }
 
-export function Shell({ token, identity: first, route, onSignOut }: Props): JSX.Element {
+export function Shell({ token, identity: first, route, onSignOut, onRefused }: Props): JSX.Element {
   const [identity, setIdentity] = useState(first);
   const [connection, setConnection] = useState<Connection>('connecting');
   const [notice, notify] = useState<Notice>();
@@ -69,11 +73,12 @@ export function Shell({ token, identity: first, route, onSignOut }: Props): JSX.
     const watch = new AbortController();
     const { signal } = watch;
     const check = (error: unknown): void => {
-      if (isSignedOut(error)) onSignOut('Muster no longer accepts this token.');
+      if (isSignedOut(error)) onRefused(error);
     };
     follow(transport, changes, setConnection, signal).catch(check);
-    // A reload may change the token's role.
-    keepFresh(() => call('whoAmI', {}, { signal }).then(setIdentity, check), changes, IDENTITY_GAP_MS, signal);
+    // A reload may change the token's role, or take a person's grant away.
+    const checkGrant = (error: unknown): void => (isForbidden(error) ? onRefused(error) : check(error));
+    keepFresh(() => call('whoAmI', {}, { signal }).then(setIdentity, checkGrant), changes, IDENTITY_GAP_MS, signal);
     return () => watch.abort();
   }, [transport, visible]);
 
@@ -89,7 +94,7 @@ export function Shell({ token, identity: first, route, onSignOut }: Props): JSX.
     '/': 'Overview',
     '/nodes': 'Nodes',
     '/orders': 'Orders',
-    ...(identity.role === 'admin' && { '/audit': 'Audit log' }),
+    ...(identity.role === 'admin' && { '/tokens': 'Tokens', '/audit': 'Audit log' }),
   };
   return (
     <SessionContext.Provider value={session}>

@@ -38,6 +38,7 @@ export async function startTransports({ service, limits, maxRequestsPerSecond, p
     callAsNode: async (_name: string, token: string, input: unknown) => checkToken(token) && input,
     checkReady: async () => {},
     onConfig: () => () => {},
+    onAccessChange: () => () => {},
     ...service,
   } as Muster;
   const lines: Record<string, unknown>[] = [];

@@ -4,6 +4,7 @@ import { fileURLToPath } from 'node:url';
 import { MusterError } from '../../model/errors.js';
 import type { SignInCodes } from './dashboard-codes.js';
 import type { HttpPlugin } from './server.js';
+import { addIssuerSignIn } from './sign-in.js';
 
 /** The same folder from src/ and from dist/. */
 const BUILT = fileURLToPath(new URL('../../../dist/ui', import.meta.url));
@@ -31,9 +32,9 @@ const HEADERS = {
   'x-content-type-options': 'nosniff',
 };
 
-/** The dashboard's files, which hold no data and need no token, and the route that trades a one-time code. */
+/** The dashboard's files, which hold no data and need no token, and the routes by which it signs in. */
 export function dashboard(codes: SignInCodes, folder = BUILT): HttpPlugin {
-  return async (app, { guard }) => {
+  return async (app, { guard, muster }) => {
     app.addHook('onRequest', async (request, reply) => {
       reply.headers(HEADERS);
       guard.limitAddress(request.socket);
@@ -61,5 +62,6 @@ export function dashboard(codes: SignInCodes, folder = BUILT): HttpPlugin {
       reply.header('cache-control', 'no-store');
       return { token: codes.redeem(code).reveal() };
     });
+    await app.register(async (scope) => addIssuerSignIn(scope, muster));
   };
 }

@@ -54,8 +54,9 @@ export const backupCommands: CommandGroup = (program, context) => {
     .argument('<file>')
     .option('--replace', 'restore over a ledger that is not empty, and keep a copy of it')
     .option('--pause', 'launch nothing, and delete nothing unasked, until `muster resume`')
+    .option('--keep-tokens', "keep the backup's issued tokens, including any that have been revoked since")
     .option('--move', 'the file is a stopped SQLite ledger, which can never be served again')
-    .action(async (file: string, flags: { replace?: boolean; pause?: boolean; move?: boolean }) => {
+    .action(async (file: string, flags: Partial<Record<'replace' | 'pause' | 'move' | 'keepTokens', boolean>>) => {
       const { source, config, database } = await findLedger(context);
       const { restore } = await import('../../ledger/backup/restore.js');
       const { lendAccess } = await import('../../ledger/backup/configured.js');
@@ -77,6 +78,8 @@ export const backupCommands: CommandGroup = (program, context) => {
         ...madeSecrets(config).map(
           (path) => !existsSync(path) && `${path} is missing. Put it back, or the next start makes a new one.`,
         ),
+        report.revokedTokens.length > 0 &&
+          `These tokens no longer work: ${report.revokedTokens.join(', ')}. Issue them again, or restore with --keep-tokens.`,
         'Once started, Muster launches and deletes nothing until it has listed every provisioner.',
         !flags.move && 'Then `muster orphans list` shows the instances that are newer than the backup.',
         onPostgres && "Replicas run the ledger's configuration until `muster config reload`.",

@@ -12,6 +12,7 @@ import { scaleCommand } from './scale.js';
 import { serveCommand } from './serve.js';
 import { setupCommands } from './setup.js';
 import { slurmCommands } from './slurm.js';
+import { tokenCommands } from './tokens.js';
 
 /** In the order of the help text. */
 export const COMMAND_GROUPS: readonly CommandGroup[] = [
@@ -23,6 +24,7 @@ export const COMMAND_GROUPS: readonly CommandGroup[] = [
   orphanCommands,
   planningCommands,
   eventCommands,
+  tokenCommands,
   slurmCommands,
   setupCommands,
   configCommands,

@@ -20,6 +20,7 @@ import {
 } from '../fields.js';
 import { DEFAULT_DATABASE, isPostgresUrl } from '../state-files.js';
 import { distinct, safeName } from './bootstrap.js';
+import { oidcSchema } from './oidc.js';
 
 export const cap = count.max(1_000_000);
 export const money = amount.max(1_000_000_000);
@@ -102,7 +103,9 @@ export const serviceSchema = z.strictObject({
   server: server.prefault({}),
   database: database.prefault(DEFAULT_DATABASE).describe('An SQLite path, a postgres:// URL, or a secret with one.'),
   secretKey: secrets.optional().describe('Encrypts launch requests and signs join tokens. A list is newest first.'),
-  auth: z.strictObject({ tokens: z.array(token).superRefine(distinct('name')).prefault([]) }).prefault({}),
+  auth: z
+    .strictObject({ tokens: z.array(token).superRefine(distinct('name')).prefault([]), oidc: oidcSchema.optional() })
+    .prefault({}),
   limits: z
     .strictObject({ maxNodes: cap.optional(), maxCostPerHour: money.optional(), budget: budget.optional() })
     .prefault({})

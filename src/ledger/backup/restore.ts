@@ -8,6 +8,7 @@ import { applyMigrations, MIGRATIONS, readFormat } from '../migrate.js';
 import { putPause } from '../pauses.js';
 import { type Db, run } from '../sql.js';
 import { lockSqlite, readSqlite, writeSqlite } from '../sqlite.js';
+import { issuedTokens, liveTokens } from '../tokens.js';
 import { rowCounts } from './backup.js';
 import { copyLedger, type Manifest } from './copy.js';
 import { type Label, readLabel } from './label.js';
@@ -25,6 +26,8 @@ export interface RestoreOptions {
   move?: boolean;
   /** Leaves everything paused, so that schedulers can claim their busy nodes again first. */
   pause?: boolean;
+  /** Keeps the backup's issued tokens, including any that have been revoked since. A move always keeps them. */
+  keepTokens?: boolean;
   /** Changes each stored configuration to suit the new database. */
   amendRevision?(document: Document): Document;
 }
@@ -35,6 +38,7 @@ export interface RestoreReport extends Installed {
   source?: string;
   takenAt?: string;
   rows: Record<string, number>;
+  revokedTokens: string[];
 }
 
 const UNCHANGED = 'Nothing was changed';
@@ -72,6 +76,17 @@ async function beginRecovery(db: Db, now: number, message: string): Promise<void
   await appendEvent({ ...db, now, wake() {}, afterCommit() {} }, { type: 'ledger.restored', message });
 }
 
+/** A backup can't know which of its tokens have been revoked since, perhaps because they leaked. */
+async function revokeTokens(db: Db, now: number): Promise<string[]> {
+  const names = (await liveTokens(db, now)).map(({ name }) => name);
+  for (const { key } of await issuedTokens.list(db)) await issuedTokens.delete(db, key);
+  for (const name of names) {
+    const event = { type: 'token.revoked', message: `The token ${name} was revoked by a restore`, details: { name } };
+    await appendEvent({ ...db, now, wake() {}, afterCommit() {} }, event);
+  }
+  return names;
+}
+
 async function amendRevisions(db: Db, amend: (document: Document) => Document): Promise<void> {
   for (const { revision, source } of await run(db, (q) => q.selectFrom('revisions').select(['revision', 'source']))) {
     const amended = JSON.stringify(amend(JSON.parse(source) as Document));
@@ -80,11 +95,12 @@ async function amendRevisions(db: Db, amend: (document: Document) => Document): 
 }
 
 async function install(options: RestoreOptions): Promise<RestoreReport> {
-  const { file, database, clock, replace = false, move, pause, amendRevision } = options;
+  const { file, database, clock, replace = false, move, pause, keepTokens, amendRevision } = options;
   const { format, label, movedTo } = await examine(options);
   const takenAt = label && new Date(label.takenAt).toISOString();
   const now = clock.now();
   let manifest: Manifest = {};
+  let revokedTokens: string[] = [];
 
   const installation: Installation = {
     replace,
@@ -101,6 +117,7 @@ async function install(options: RestoreOptions): Promise<RestoreReport> {
       refuseFaults(file, await findMiscounts(db), UNCHANGED);
       await applyMigrations(db, MIGRATIONS);
       if (amendRevision) await amendRevisions(db, amendRevision);
+      if (!move && !keepTokens) revokedTokens = await revokeTokens(db, now);
       if (pause) await putPause(db, { scope: 'all', actor: SYSTEM, since: now });
       await beginRecovery(db, now, label ? `Restored from the backup of ${takenAt}` : 'Moved from an SQLite file');
     },
@@ -113,7 +130,7 @@ async function install(options: RestoreOptions): Promise<RestoreReport> {
   const installed = await (isPostgresUrl(database)
     ? installInPostgres(database, dirname(file), installation)
     : installInFile(database, installation));
-  return { file, ...installed, source: label?.source, takenAt, rows: rowCounts(manifest) };
+  return { file, ...installed, source: label?.source, takenAt, rows: rowCounts(manifest), revokedTokens };
 }
 
 /** Puts a backup, or with `move` an SQLite ledger, into a database that nothing is serving. */

@@ -24,6 +24,7 @@ export const LIMITS = {
   count: 10_000,
   size: 1_000_000,
   pageSize: 1000,
+  tokens: 1000,
   annotations: 64,
   annotationText: 64_000_000,
   pageAnnotationText: 16_000_000,

@@ -5,6 +5,7 @@ import { nodeOperations } from './nodes.js';
 import { orderOperations } from './orders.js';
 import { planningOperations } from './planning.js';
 import { poolOperations } from './pools.js';
+import { tokenOperations } from './tokens.js';
 import { eventView } from './views.js';
 
 /** Every operation, declared once. Routes, OpenAPI, RPCs and the client's types come from here. */
@@ -14,6 +15,7 @@ export const OPERATIONS = {
   ...nodeOperations,
   ...planningOperations,
   ...adminOperations,
+  ...tokenOperations,
 } as const;
 
 /** The one operation that streams: `output` is each message. */

@@ -55,11 +55,19 @@ export function callsOver(transport: Transport): Call {
   return call as Call;
 }
 
+/** For the routes of signing in, which take no token. */
+export async function askOpenly<Answer>(route: string, input: object = {}): Promise<Answer> {
+  return (await browserTransport().json(toRequest(route, input), TIMEOUT_MS)) as Answer;
+}
+
 export async function redeemCode(code: string): Promise<string> {
-  const answer = await browserTransport().json(toRequest('POST /sign-in', { code }), TIMEOUT_MS);
-  return (answer as { token: string }).token;
+  return (await askOpenly<{ token: string }>('POST /sign-in', { code })).token;
 }
 
 export function isSignedOut(error: unknown): boolean {
   return error instanceof ClientError && error.code === 'unauthenticated';
+}
+
+export function isForbidden(error: unknown): boolean {
+  return error instanceof ClientError && error.code === 'forbidden';
 }
