@@ -10,6 +10,7 @@ import { historyReconcilers } from './fleet/history.js';
 import type { Lease } from './fleet/lease.js';
 import { Liveness } from './fleet/liveness.js';
 import { Supervisor, type Work } from './fleet/supervisor.js';
+import { timetableReconciler } from './fleet/timetables.js';
 import { catalogReconciler } from './instances/catalog.js';
 import { launchReconciler } from './instances/launch/index.js';
 import { observeReconciler } from './instances/observe/index.js';
@@ -55,7 +56,7 @@ export interface MusterOptions {
 }
 
 const PER_PROVISIONER = [launchReconciler, observeReconciler, removeReconciler, catalogReconciler];
-const PER_CLUSTER = [sizeReconcilers, drainReconciler, planReconciler, historyReconcilers];
+const PER_CLUSTER = [timetableReconciler, sizeReconcilers, drainReconciler, planReconciler, historyReconcilers];
 
 /** The whole service. It opens no socket and holds no module state, so a simulation runs it as it is. */
 export function createMuster(options: MusterOptions): Muster {

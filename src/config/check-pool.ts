@@ -1,8 +1,10 @@
+import { SIZE_KEYS } from '../model/timetable.js';
 import { isLoopbackUrl } from './addresses.js';
 import type { ConfigPath } from './faults.js';
 import { warnOfMixedFilesystems } from './filesystems.js';
 import { takesUserData } from './pools.js';
 import type { Reader } from './reader.js';
+import { MINUTES_PER_DAY } from './schema/schedule.js';
 import type { Config, Machine, Pool } from './types.js';
 import { type Mapping, valueAt } from './values.js';
 
@@ -66,13 +68,34 @@ function checkReach(reader: Reader, config: Config, pool: Pool, at: BootstrapPat
 function checkIdleness(reader: Reader, pool: Pool, at: BootstrapPath): void {
   const knowsBusy =
     pool.busyFrom || pool.bootstrap.busyCheck || !reader.isSound(['pools', pool.name, 'busyFrom'], at('busyCheck'));
-  for (const [key, used] of Object.entries({ idleTimeout: pool.idleTimeout !== undefined, minIdle: pool.minIdle })) {
-    const path = ['pools', pool.name, key];
+  const uses: [ConfigPath, unknown][] = [
+    [['idleTimeout'], pool.idleTimeout !== undefined],
+    [['minIdle'], pool.minIdle],
+    ...pool.schedule.map(({ minIdle }, index): [ConfigPath, unknown] => [['schedule', index, 'minIdle'], minIdle]),
+  ];
+  for (const [key, used] of uses) {
+    const path = ['pools', pool.name, ...key];
     if (used && pool.owner) {
       reader.fault(path, `can't be used, because ${pool.owner} alone sizes this pool`, 'Remove it');
     } else if (used && !knowsBusy) {
       const remedy = 'Set bootstrap.busyCheck, or set busyFrom to claims or kubernetes';
       reader.fault(path, 'needs a way to tell a busy node from an idle one', remedy);
+    }
+  }
+}
+
+function checkSchedule(reader: Reader, pool: Pool): void {
+  for (const [index, window] of pool.schedule.entries()) {
+    const path = ['pools', pool.name, 'schedule', index];
+    for (const key of SIZE_KEYS) {
+      const most = Math.min(pool.maxNodes, window.maxNodes ?? Infinity);
+      if ((window[key] ?? 0) <= most) continue;
+      const whose = most === pool.maxNodes ? "the pool's" : "this entry's";
+      reader.fault([...path, key], `is above ${whose} maxNodes (${most})`, `Lower it, or raise ${whose} maxNodes`);
+    }
+    // From 9:00 to 5:00 is more often a working day than twenty hours.
+    if (window.to > MINUTES_PER_DAY && window.from < MINUTES_PER_DAY / 2) {
+      reader.warn([...path, 'to'], 'is before from, so it is on the next day', 'For the afternoon, write 17:00 or 5pm');
     }
   }
 }
@@ -99,5 +122,6 @@ export function checkPool(reader: Reader, config: Config, pool: Pool, document: 
   checkAgent(reader, pool, at);
   checkReach(reader, config, pool, at);
   checkIdleness(reader, pool, at);
+  checkSchedule(reader, pool);
   warnOfMixedFilesystems(reader, pool);
 }

@@ -1,5 +1,6 @@
 import type { Json } from '../model/json.js';
 import type { Market, Role } from '../model/states.js';
+import type { Window } from '../model/timetable.js';
 import type { CloudFacts, RateLimit } from './cloud.js';
 import type { Fault } from './faults.js';
 import type { SecretRef } from './secret.js';
@@ -201,6 +202,8 @@ export interface Pool {
   busyFrom?: 'claims' | 'kubernetes';
   idleTimeout?: number;
   minIdle: number;
+  /** It overrides `minNodes`, `minIdle` and `maxNodes`. A `PoolState` has the pool with the sizes in force. */
+  schedule: Window[];
   maxAge?: number;
   /** Set to force: after this long, a draining node goes even if it is busy. */
   drainTimeout?: number;

@@ -15,6 +15,7 @@ import { capsOf } from './gate.js';
 import { type Conditions, type Obstacle, type Standing, standingOf, tierOf } from './obstacles.js';
 import { type Priced, readPriced } from './offerings.js';
 import { Pauses } from './pauses.js';
+import { type PoolInForce, poolInForce } from './timetables.js';
 
 /** A machine as it stands now. */
 export interface Option extends Priced {
@@ -28,7 +29,7 @@ export interface Option extends Priced {
 /** All that a decision about one pool needs. It is stale after any change to the pool's nodes or orders. */
 export interface PoolState extends Conditions {
   config: Config;
-  pool: Pool;
+  pool: PoolInForce;
   row: PoolRow;
   caps: Cap[];
   /** Of every pool, where a cap is shared. */
@@ -48,7 +49,8 @@ function toOption(priced: Priced, conditions: Conditions): Option {
   return Object.assign(priced, { standings, tier: best ? tierOf(best) : 2, obstacle: best?.obstacle });
 }
 
-export async function readPoolState(db: Db, config: Config, pool: Pool, now: number): Promise<PoolState> {
+export async function readPoolState(db: Db, config: Config, configured: Pool, now: number): Promise<PoolState> {
+  const pool = await poolInForce(db, config, configured);
   const caps = capsOf(config, pool);
   const shared = caps.some((cap) => !cap.scope.startsWith('pool:'));
   const usage = await readUsage(db, shared ? undefined : pool.name);

@@ -118,7 +118,7 @@ class Grants<Answer> {
     if (allocation instanceof MusterError) return this.#refuse(input, allocation);
     this.#state = withGranted(this.#state, allocation);
     const granted = this.#grant(input, key, allocation);
-    if (pool.minIdle) {
+    if (this.#state.pool.minIdle) {
       // A spare node that this grant stands in for goes before it is launched, which also makes room.
       await this.write();
       this.#state = await this.#resize();

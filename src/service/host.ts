@@ -6,6 +6,7 @@ import { type Core, storable } from '../fleet/core.js';
 import { type Lease, report } from '../fleet/lease.js';
 import { Pauses } from '../fleet/pauses.js';
 import { type PoolState, readPoolState } from '../fleet/pool-state.js';
+import { poolInForce } from '../fleet/timetables.js';
 import { claimNames } from '../ledger/claims.js';
 import { appendEvent, type EventQuery, listEvents, type NewEvent } from '../ledger/events.js';
 import { instancesByProviderId, instancesOfNodes } from '../ledger/instances.js';
@@ -195,7 +196,7 @@ export class Edit extends View {
 
   /** With `force`, they don't drain. */
   async deleteNodes(pool: Pool, nodes: readonly Node[], actor: string, force = false): Promise<void> {
-    await deleteNodes(this.tx, pool, nodes, { actor, force });
+    await deleteNodes(this.tx, await poolInForce(this.tx, this.config, pool), nodes, { actor, force });
   }
 
   /** Gives back the places of nodes that are no longer wanted. */

@@ -115,6 +115,12 @@ export async function presentPool(db: Db, state: PoolState): Promise<PoolView> {
     name: pool.name,
     minNodes: pool.minNodes,
     maxNodes: pool.maxNodes,
+    minIdle: pool.minIdle,
+    nextChange: pool.nextChange && {
+      ...pool.nextChange,
+      at: timestamp(pool.nextChange.at),
+      timeZone: state.config.timeZone,
+    },
     desired: Math.min(wanted, ceiling.nodes),
     headroom: headroomOf(state).granted,
     counts: {

@@ -4,6 +4,7 @@ import { type Active, type Configs, fileCallers, type Loaded, sharedPart } from 
 import type { Core } from '../fleet/core.js';
 import { endRecovery } from '../fleet/recovery.js';
 import { forgiveFailures } from '../fleet/setbacks.js';
+import { advanceTimetables } from '../fleet/timetables.js';
 import { bookUnknowns } from '../instances/pricing.js';
 import { dropBenches } from '../ledger/benches.js';
 import { dropCatalog } from '../ledger/catalog.js';
@@ -150,6 +151,7 @@ async function writeRevision({ configs }: Core, tx: Tx, { source, loaded, actor 
   };
   await putRevision(tx, { ...next, source: JSON.stringify(shared), actor, createdAt: tx.now });
   await keepPools(tx, config);
+  await advanceTimetables(tx, config);
   // A restart that changes nothing fixes nothing.
   if (changed || configs.lastGood) for (const pool of config.pools.keys()) await forgiveFailures(tx, pool);
   // The catalog's loop does the rest.

@@ -15,6 +15,7 @@ import { findProgram, requirePrograms } from './programs.js';
 import { freePort, startInProcess } from './service.js';
 import { waitFor } from './wait.js';
 import { JOIN_TOKEN } from './world/agent.js';
+import type { Document } from './world.js';
 
 const ROOT = fileURLToPath(new URL('../..', import.meta.url));
 const PATIENCE_MS = 60_000;
@@ -78,7 +79,7 @@ export function useDashboard() {
   });
 
   /** The pool `cpu` registers its nodes by itself, and in `gpu` the test plays their part. */
-  return async function startSite(more: object = {}) {
+  return async function startSite(more: Document = {}, env: Record<string, string> = {}) {
     const ec2 = await startEc2();
     const codes = new SignInCodes(systemClock, systemRandom());
     const dir = mkdtempSync(join(tmpdir(), 'muster-'));
@@ -99,9 +100,11 @@ export function useDashboard() {
       },
       ...more,
     };
-    const options = { dir, config, env: { ...ec2.env, ...TOKENS }, plugins: [dashboard(codes, built)] };
+    const options = { dir, config, env: { ...ec2.env, ...TOKENS, ...env }, plugins: [dashboard(codes, built)] };
     let service = await startInProcess(options);
     const { url, token, request } = service;
+    /** Where pages may send requests. */
+    const origins = [url];
     onTestFinished(async () => {
       await service.dispose();
       await ec2.close();
@@ -124,7 +127,7 @@ export function useDashboard() {
       const faults: string[] = [];
       context.setDefaultTimeout(PATIENCE_MS);
       context.on('weberror', (error) => faults.push(String(error.error())));
-      context.on('request', (sent) => sent.url().startsWith(`${url}/`) || faults.push(sent.url()));
+      context.on('request', (sent) => origins.includes(new URL(sent.url()).origin) || faults.push(sent.url()));
       await context.exposeFunction('reportBreach', (directive: string) => faults.push(directive));
       await context.addInitScript(
         "addEventListener('securitypolicyviolation', (e) => reportBreach(e.violatedDirective))",
@@ -143,6 +146,15 @@ export function useDashboard() {
       codes,
       api,
       newPage,
+      origins,
+      /** Another process with this configuration, whose database must be PostgreSQL. */
+      async addReplica() {
+        const server = { ...config.server, listen: `127.0.0.1:${await freePort()}` };
+        const replica = await startInProcess({ ...options, dir: undefined, token, config: { ...config, server } });
+        onTestFinished(() => replica.dispose());
+        origins.push(replica.url);
+        return replica;
+      },
       output: () => service.output(),
       stop: () => service.stop(),
       async start() {

@@ -1,4 +1,5 @@
 import type { PoolView } from '../../client/index.js';
+import { describeChange } from '../../client/timetable.js';
 import type { CommandGroup } from '../context.js';
 import { facts, gibibytes, money, paragraphs, section, table } from '../format.js';
 import { machineOf, poolNote, poolProblems, poolTable } from '../views.js';
@@ -33,6 +34,13 @@ export const poolCommands: CommandGroup = (program, context) => {
   }
 };
 
+/** In the timetable's own zone, as in `Mon 2030-01-07 08:00 Europe/Paris`. */
+function wallTime({ at, timeZone }: { at: string; timeZone: string }): string {
+  const day = new Date(at).toLocaleString('en', { timeZone, weekday: 'short' });
+  // Swedish writes dates as ISO 8601 does.
+  return `${day} ${new Date(at).toLocaleString('sv', { timeZone, dateStyle: 'short', timeStyle: 'short' })} ${timeZone}`;
+}
+
 function describePool(pool: PoolView): string {
   const summary = facts({
     Name: pool.name,
@@ -42,6 +50,7 @@ function describePool(pool: PoolView): string {
       .join(', '),
     Headroom: pool.headroom,
     'Cost per hour': money(pool.costPerHour),
+    'Next change': pool.nextChange && `${wallTime(pool.nextChange)}: ${describeChange(pool)}`,
     Note: poolNote(pool),
   });
   const orders = table(pool.orders ?? [], {

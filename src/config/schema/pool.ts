@@ -4,6 +4,7 @@ import { amount, choice, count, cpus, duration, name, parsedText, size, stringMa
 import type { Pool } from '../types.js';
 import { mountKeys } from './mount.js';
 import { launchKeys } from './provisioner.js';
+import { scheduleSchema } from './schedule.js';
 import { cap, money, period } from './service.js';
 
 /** A machine's own keys. It may also hold those of its cloud's keys that it overrides. */
@@ -50,6 +51,7 @@ export const poolSchema = z.strictObject({
   idleTimeout: duration.optional().describe('An idle node goes after this. Needs busyFrom or busyCheck.'),
   keepFailed: duration.optional().describe('Keeps one node that failed to boot for this long. It holds its slot.'),
   minIdle: cap.default(0).describe('Spare nodes to keep. Needs busyFrom or busyCheck.'),
+  schedule: scheduleSchema.describe('Other sizes for some hours of the week. Where entries overlap, the later wins.'),
   maxAge: period.optional().describe('A node is drained and replaced at this age.'),
   drainTimeout: duration.optional().describe('A draining node goes after this, even if it is busy.'),
   onDrift: choice(['report', 'replace']).default('report').describe('For nodes that no longer match this file.'),

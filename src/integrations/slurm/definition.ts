@@ -20,6 +20,14 @@ export const slurm: IntegrationDefinition = {
           remedy,
         });
       }
+      if (pool.schedule.length > 0) {
+        const remedy = 'Remove it, and use a reservation in Slurm';
+        faults.push({
+          path: ['pools', pool.name, 'schedule'],
+          message: "can't be used, because Slurm sizes this pool",
+          remedy,
+        });
+      }
       for (const other of pools.slice(0, index)) {
         const shared = [...nodes.names].find((name) => other.nodes.names.has(name));
         if (!shared) continue;

@@ -1,6 +1,7 @@
 import { poolFor } from '../../access/scope.js';
 import { asCloudError } from '../../clouds/errors.js';
 import type { Pool } from '../../config/types.js';
+import { poolInForce } from '../../fleet/timetables.js';
 import { claimsOf } from '../../ledger/claims.js';
 import { changeInstances, instancesOfNodes } from '../../ledger/instances.js';
 import type { Tx } from '../../ledger/ledger.js';
@@ -127,7 +128,11 @@ export const nodeHandlers = {
           `${node.name} can't be replaced: it is named, in a gang, or in a pool that has an owner`,
         );
       }
-      const [deleted = node] = await deleteNodes(tx, pool, [node], { actor: caller.name, force, replace });
+      const [deleted = node] = await deleteNodes(tx, await poolInForce(tx, config, pool), [node], {
+        actor: caller.name,
+        force,
+        replace,
+      });
       if (replace) await resize(tx, core.random, config, pool);
       return presentOne(core, tx, config, deleted);
     }),

@@ -99,6 +99,11 @@ export const poolView = z.object({
   orders: z
     .array(orderView.pick({ kind: true, source: true, count: true }))
     .describe("What holds its nodes: its orders' counts, summed by kind and source"),
+  minIdle: z.int(),
+  nextChange: z
+    .object({ at: time, timeZone: z.string(), minNodes: z.int(), minIdle: z.int(), maxNodes: z.int() })
+    .optional()
+    .describe('When its timetable next changes its sizes, and to what'),
 });
 
 /** What would be bought on one machine, or why it was passed over. */

@@ -1,10 +1,12 @@
 import type { JSX } from 'preact';
 import { describeOrders } from '../../client/orders.js';
+import { describeChange } from '../../client/timetable.js';
 import { LIVE_STATES } from '../../model/states.js';
 import type { PoolView } from '../../service/operations/views.js';
 import { money, number, problemTitle } from '../format.js';
 import { Button } from '../parts/controls.js';
 import { Card } from '../parts/layout.js';
+import { Time } from '../parts/status.js';
 import { href } from '../route.js';
 import { useRole } from '../service/session.js';
 import { PauseButton } from './pause.js';
@@ -80,6 +82,11 @@ export function PoolCard({ pool, onScale }: { pool: PoolView; onScale(): void })
       {orders && (
         <p class="muted">
           <a href={href('/orders', { pool: name })}>Orders</a>: {orders}
+        </p>
+      )}
+      {pool.nextChange && (
+        <p class="muted">
+          Next change: <Time value={pool.nextChange.at} />, {describeChange(pool)}
         </p>
       )}
       <ul class="stack tight" aria-label="Caps">
