@@ -74,7 +74,7 @@ export async function makeContainer(folder: string, instance: Instance, image?: 
       };
       return [
         ...filesWithCanary(disk.changes, '/', canaries),
-        ...['/run', '/dev/shm'].flatMap((path) => filesWithCanary(`/proc/${init()}/root`, path, canaries)),
+        ...['/run', '/dev/shm', '/tmp'].flatMap((path) => filesWithCanary(`/proc/${init()}/root`, path, canaries)),
         ...Object.entries(texts).flatMap(([name, text]) => (holdsCanary(text, canaries) ? [name] : [])),
       ];
     },
