@@ -43,8 +43,8 @@ function seed(dir: string, live: number, past: number): string[] {
     insert into events (time, type, actor, message, pool, "nodeId") select ${at}, 'node.' || state, 'muster', name, pool, id from nodes;
     insert into orders (id, kind, pool, source, requester, count, filled, "createdAt")
     values ('seeded', 'size', 'p0', '', 'bench', ${live}, ${live}, ${at});
-    insert into places values ('p0', 'size', ${live}, 0, 0);
-    insert into usage values ('p0', 'p0', 'idle', ${live}, ${live * 2000}, 0, ${live * 85_000}, 0, 0, 0);
+    insert into places values ('p0', 'size', ${live}, 0, 0, '');
+    insert into usage values ('p0', 'p0', 'idle', ${live}, ${live * 2000}, 0, ${live * 85_000}, 0, 0, 0, '');
     commit`);
   const ids = ledger.prepare('select id from nodes where "endedAt" is null order by random() limit 1000').pluck().all();
   ledger.close();

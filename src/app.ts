@@ -19,6 +19,7 @@ import { SYSTEM } from './ledger/events.js';
 import type { Ledger } from './ledger/ledger.js';
 import { MusterError } from './model/errors.js';
 import { drainReconciler } from './nodes/drain.js';
+import { budgetReconciler } from './orders/budgets.js';
 import { planReconciler } from './orders/demand/replan.js';
 import { sizeReconcilers } from './orders/size.js';
 import type { Clock } from './runtime/clock.js';
@@ -54,7 +55,7 @@ export interface MusterOptions {
 }
 
 const PER_PROVISIONER = [launchReconciler, observeReconciler, removeReconciler, catalogReconciler];
-const PER_CLUSTER = [sizeReconcilers, drainReconciler, planReconciler, historyReconcilers];
+const PER_CLUSTER = [sizeReconcilers, drainReconciler, planReconciler, budgetReconciler, historyReconcilers];
 
 /** The whole service. It opens no socket and holds no module state, so a simulation runs it as it is. */
 export function createMuster(options: MusterOptions): Muster {

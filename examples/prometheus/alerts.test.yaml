@@ -18,6 +18,8 @@ tests:
       - { series: 'muster_pool_paused{pool="cpu"}', values: 1x60 0x120 }
       - { series: 'muster_pool_hourly_cost{pool="cpu",instance="a"}', values: 60x180 }
       - { series: 'muster_pool_hourly_cost{pool="cpu",instance="c"}', values: 60x180 }
+      - { series: 'muster_budget_runs_out_timestamp_seconds{budget="limits.budget"}', values: 200000x180 }
+      - { series: 'muster_budget_is_spent{budget="limits.budget"}', values: 0x180 }
     promql_expr_test:
       - expr: count_over_time(ALERTS{alertstate="firing"}[3h])
         eval_time: 3h
@@ -38,6 +40,8 @@ tests:
       - { series: 'muster_pool_paused{pool="cpu"}', values: 1x180 }
       - { series: 'muster_pool_hourly_cost{pool="cpu"}', values: 60x180 }
       - { series: 'muster_pool_hourly_cost{pool="gpu"}', values: 60x180 }
+      - { series: 'muster_budget_runs_out_timestamp_seconds{budget="limits.budget"}', values: 50000x180 }
+      - { series: 'muster_budget_is_spent{budget="teams.a.budget"}', values: 1x180 }
     alert_rule_test:
       - alertname: MusterPoolShort
         eval_time: 31m
@@ -56,4 +60,6 @@ tests:
           - { labels: '{alertname="MusterCloudCallsFailing"}', value: 1 }
           - { labels: '{alertname="MusterOrphans"}', value: 1 }
           - { labels: '{alertname="MusterLeftPaused"}', value: 1 }
+          - { labels: '{alertname="MusterBudgetRunningOut"}', value: 1 }
+          - { labels: '{alertname="MusterBudgetSpent"}', value: 1 }
           - { labels: '{alertname="MusterCostHigh"}', value: 1 }

@@ -60,6 +60,19 @@ groups:
         annotations:
           summary: Pool {{ $labels.pool }} is still paused.
 
+      - alert: MusterBudgetRunningOut
+        expr: max by (budget) (muster_budget_runs_out_timestamp_seconds) - time() < 86400
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.budget }} will be spent within a day, at the present rate."
+
+      - alert: MusterBudgetSpent
+        expr: max by (budget) (muster_budget_is_spent) == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.budget }} is spent. Its nodes go, and none is granted."
+
       - alert: MusterCostHigh
         # Set this to what you expect to spend in an hour.
         expr: sum(max by (pool) (muster_pool_hourly_cost)) > 100

@@ -22,12 +22,27 @@ export function mayUse(caller: Caller, pool: string): boolean {
   return caller.pools?.includes(pool) ?? true;
 }
 
+/** To a team's caller, all that is not its team's does not exist. */
+export function isInTeam(caller: Caller, { team }: { team: string }): boolean {
+  return !caller.team || caller.team === team;
+}
+
+export function maySee(caller: Caller, thing: { pool: string; team: string }): boolean {
+  return mayUse(caller, thing.pool) && isInTeam(caller, thing);
+}
+
+export function requireNoTeam({ name, team }: Caller): void {
+  if (team)
+    throw new MusterError('forbidden', `The token ${name} is limited to the team ${team}, and this concerns all`);
+}
+
 export function requireAccess(caller: Caller, pool: string): void {
   if (!mayUse(caller, pool))
     throw new MusterError('forbidden', `The token ${caller.name} may not use the pool ${pool}`);
 }
 
-export function requireEveryPool(caller: Caller): void {
+export function requireWholeFleet(caller: Caller): void {
+  requireNoTeam(caller);
   if (caller.pools)
     throw new MusterError('forbidden', `The token ${caller.name} is limited to some pools, and this concerns all`);
 }

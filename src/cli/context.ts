@@ -6,7 +6,7 @@ import { formatDuration } from '../model/units.js';
 import { safeLine, safeText, toYaml } from './terminal.js';
 
 export const FORMATS = ['table', 'json', 'yaml'] as const;
-export type Format = (typeof FORMATS)[number];
+export type Format = (typeof FORMATS)[number] | 'csv';
 
 /** What `init` writes unless told otherwise. */
 export const USUAL_CONFIG_FILE = 'muster.yaml';

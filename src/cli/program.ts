@@ -53,7 +53,7 @@ export function createProgram(context: Context): Command {
 function addGlobalOptions(command: Command, context: Context): void {
   const taken = command.options.some((option) => option.long === '--output');
   const format = new Option(taken ? '-o <format>' : '-o, --output <format>', 'how to print the result').choices(
-    FORMATS,
+    command.name() === 'cost' ? [...FORMATS, 'csv'] : FORMATS,
   );
   command
     .option('-c, --config <file>', 'the configuration file')

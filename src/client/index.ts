@@ -11,6 +11,7 @@ import type { Call, CallOptions, Methods, Paginate } from './types.js';
 import { type NodesProgress, type WaitOptions, waitForNodes, waitForSize } from './wait.js';
 
 export type { Input, OperationName, Output } from '../service/operations/index.js';
+export type { BudgetView, TeamView } from '../service/operations/money.js';
 export type {
   ChoiceView,
   EventView,

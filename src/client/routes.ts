@@ -23,6 +23,7 @@ export const ROUTES: { readonly [N in OperationName]: (typeof OPERATIONS)[N]['ro
   forgetNode: 'POST /v1/nodes/{id}/forget',
   getConsole: 'GET /v1/nodes/{id}/console',
   putDemand: 'PUT /v1/demands/{source}',
+  listTeams: 'GET /v1/teams',
   getCost: 'GET /v1/cost',
   getHistory: 'GET /v1/history',
   whoAmI: 'GET /v1/whoami',

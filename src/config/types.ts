@@ -1,5 +1,5 @@
 import type { Json } from '../model/json.js';
-import type { Market, Role } from '../model/states.js';
+import type { Market, PeriodUnit, Role } from '../model/states.js';
 import type { CloudFacts, RateLimit } from './cloud.js';
 import type { Fault } from './faults.js';
 import type { SecretRef } from './secret.js';
@@ -62,7 +62,7 @@ export interface Token {
 export interface Budget {
   /** US dollars. */
   amount: number;
-  per: 'day' | 'week' | 'month';
+  per: PeriodUnit;
   whenSpent: 'drain' | 'terminate';
   /** It counts as spent once what is left pays for only this long. */
   reserve: number;

@@ -26,22 +26,32 @@ export function inUserUnits(unit: Unit, amount: number): number {
   return unit === 'cost' ? fromMicros(amount) : unit === 'cpus' ? amount / 1000 : amount;
 }
 
-/** Every cap that bears on a pool. */
-export function capsOf(config: Config, pool: Pool): Cap[] {
+const UNITS = { maxNodes: 'nodes', maxCpus: 'cpus', maxGpus: 'gpus', maxCostPerHour: 'cost' } as const;
+
+function capsUnder(path: string, scope: Scope, limits: Partial<Record<keyof typeof UNITS, number>>): Cap[] {
   const caps: Cap[] = [];
-  const add = (path: string, scope: Scope, unit: Unit, limit: number | undefined): void => {
-    if (limit !== undefined) caps.push({ path, scope, unit, limit: SCALE[unit](limit) });
-  };
-  add(`pools.${pool.name}.maxNodes`, `pool:${pool.name}`, 'nodes', pool.maxNodes);
-  add(`pools.${pool.name}.maxCostPerHour`, `pool:${pool.name}`, 'cost', pool.maxCostPerHour);
-  add('limits.maxNodes', 'all', 'nodes', config.limits.maxNodes);
-  add('limits.maxCostPerHour', 'all', 'cost', config.limits.maxCostPerHour);
-  for (const { name, maxNodes, maxCpus, maxGpus } of new Set(pool.machines.map((machine) => machine.provisioner))) {
-    add(`provisioners.${name}.maxNodes`, `provisioner:${name}`, 'nodes', maxNodes);
-    add(`provisioners.${name}.maxCpus`, `provisioner:${name}`, 'cpus', maxCpus);
-    add(`provisioners.${name}.maxGpus`, `provisioner:${name}`, 'gpus', maxGpus);
+  for (const [key, unit] of Object.entries(UNITS)) {
+    const limit = limits[key as keyof typeof UNITS];
+    if (limit !== undefined) caps.push({ path: `${path}.${key}`, scope, unit, limit: SCALE[unit](limit) });
   }
   return caps;
+}
+
+/** The caps that the configuration states for a pool, whoever orders. */
+export function capsOf(config: Config, pool: Pool): Cap[] {
+  const provisioners = [...new Set(pool.machines.map((machine) => machine.provisioner))];
+  return [
+    ...capsUnder(`pools.${pool.name}`, `pool:${pool.name}`, pool),
+    ...capsUnder('limits', 'all', config.limits),
+    ...provisioners.flatMap((each) => capsUnder(`provisioners.${each.name}`, `provisioner:${each.name}`, each)),
+  ];
+}
+
+/** A team that has left the configuration may still have orders, which get nothing. */
+export function capsOfTeam({ teams }: Config, team: string): Cap[] {
+  const [path, scope, limits] = [`teams.${team}`, `team:${team}` as const, teams.get(team)];
+  if (limits) return capsUnder(path, scope, limits);
+  return [{ path, scope, unit: 'nodes', limit: 0, why: `there is no team ${team} any more` }];
 }
 
 export interface Need {
@@ -68,6 +78,13 @@ export function withGranted(state: PoolState, { picks }: Allocation<Option>): Po
   return { ...state, usage: state.usage.concat(added) };
 }
 
+/** How many of each team's places wait for a node. */
+export function unfilledByTeam({ placeCounts }: PoolState): Map<string, number> {
+  const sums = new Map<string, number>();
+  for (const { team, unfilled } of placeCounts) if (unfilled) sums.set(team, (sums.get(team) ?? 0) + unfilled);
+  return sums;
+}
+
 export function headroomOf(state: PoolState): Allocation<Option> {
   return admit(state, { count: Number.MAX_SAFE_INTEGER });
 }
@@ -88,6 +105,7 @@ export function describeLimit({ usage }: PoolState, { cap, unknown }: Room): str
   if (unknown === 'machine') return `${cap.path} can't be kept, because the machine's ${subject} is not known`;
   if (unknown)
     return `${cap.path} can't be kept, because the ${subject} of ${uncounted(cap, usage)} running node(s) is not known`;
+  if (cap.why) return cap.why;
   const [limit, taken] = [cap.limit, used(cap, usage)].map((amount) => inUserUnits(cap.unit, amount));
   return `${cap.path} is ${limit}, with ${taken} in use`;
 }

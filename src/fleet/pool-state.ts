@@ -3,21 +3,24 @@ import { benchesOf } from '../ledger/benches.js';
 import { listedProvisioners } from '../ledger/listings.js';
 import { getMeta } from '../ledger/meta.js';
 import { pendingMember } from '../ledger/nodes.js';
-import { readPlaces } from '../ledger/orders.js';
+import { placeCounts } from '../ledger/orders.js';
 import { type PoolRow, poolRow } from '../ledger/pools.js';
 import type { Db } from '../ledger/sql.js';
 import { readUsage, type UsageRow } from '../ledger/usage.js';
 import type { Cap, Usage } from '../model/caps.js';
 import { type Counts, countsOf } from '../model/node.js';
 import type { Bench } from '../model/offering.js';
-import { baseOf, heldOf, type Places, sparesOf } from '../model/order.js';
-import { capsOf } from './gate.js';
+import { baseOf, heldOf, type PlaceCount, type Places, placesOf, sparesOf } from '../model/order.js';
+import { capOf, readBudget } from './budgets.js';
+import { capsOf, capsOfTeam } from './gate.js';
 import { type Conditions, type Obstacle, type Standing, standingOf, tierOf } from './obstacles.js';
 import { type Priced, readPriced } from './offerings.js';
 import { Pauses } from './pauses.js';
 
 /** A machine as it stands now. */
 export interface Option extends Priced {
+  /** Whom it would be bought for. */
+  team?: string;
   /** Of its offerings, the best first. */
   standings: Standing[];
   /** These two are of the best. */
@@ -35,6 +38,9 @@ export interface PoolState extends Conditions {
   usage: (Usage & Pick<UsageRow, 'phase'>)[];
   counts: Counts;
   places: Places;
+  placeCounts: PlaceCount[];
+  /** Set in one team's share of the pool, to which the counts and places are narrowed. */
+  team?: string;
   /** In the order of the pool's `strategy`, with those that are benched after the rest. */
   options: Option[];
   /** The provisioners that have been listed, and whether a restored ledger still waits for some. */
@@ -48,9 +54,14 @@ function toOption(priced: Priced, conditions: Conditions): Option {
   return Object.assign(priced, { standings, tier: best ? tierOf(best) : 2, obstacle: best?.obstacle });
 }
 
+async function budgetCaps(db: Db, config: Config, team: string, now: number): Promise<Cap[]> {
+  const budget = await readBudget(db, config, team, now);
+  return budget ? [capOf(budget, config)] : [];
+}
+
 export async function readPoolState(db: Db, config: Config, pool: Pool, now: number): Promise<PoolState> {
-  const caps = capsOf(config, pool);
-  const shared = caps.some((cap) => !cap.scope.startsWith('pool:'));
+  const caps = [...capsOf(config, pool), ...(await budgetCaps(db, config, '', now))];
+  const shared = config.teams.size > 0 || caps.some((cap) => !cap.scope.startsWith('pool:'));
   const usage = await readUsage(db, shared ? undefined : pool.name);
   const benches = await benchesOf(db, { pool: pool.name });
   const probing = new Set<Bench>();
@@ -60,6 +71,7 @@ export async function readPoolState(db: Db, config: Config, pool: Pool, now: num
 
   const price = ({ cost }: Option): number => (pool.strategy === 'cheapest' ? (cost ?? Number.MAX_SAFE_INTEGER) : 0);
   const options = (await readPriced(db, pool)).map((priced) => toOption(priced, conditions));
+  const counted = await placeCounts(db, { pool: pool.name });
   return {
     ...conditions,
     config,
@@ -68,10 +80,42 @@ export async function readPoolState(db: Db, config: Config, pool: Pool, now: num
     caps,
     usage,
     counts: countsOf(usage, pool.name),
-    places: await readPlaces(db, pool.name),
+    places: placesOf(counted),
+    placeCounts: counted,
     options: options.sort((a, b) => a.tier - b.tier || price(a) - price(b)),
     listed: await listedProvisioners(db),
     recovering: (await getMeta(db, 'recovering')) !== undefined,
+  };
+}
+
+/** The pool as the gate sees it for a team's nodes, which pass that team's caps too. */
+export async function forTeam(db: Db, state: PoolState, team: string | undefined): Promise<PoolState> {
+  if (!team) return state;
+  const { config, caps, options, now } = state;
+  return {
+    ...state,
+    caps: [...caps, ...capsOfTeam(config, team), ...(await budgetCaps(db, config, team, now))],
+    options: options.map((option) => ({ ...option, team })),
+  };
+}
+
+/** What a team's caller sees and sizes: the pool with none but that team's orders and nodes, and so with no floor. */
+export async function shareOf(db: Db, state: PoolState, team: string | undefined): Promise<PoolState> {
+  if (!team) return state;
+  const { pool, usage, row } = state;
+  const own = state.placeCounts.filter((count) => count.team === team);
+  const places = placesOf(own);
+  return {
+    ...(await forTeam(db, state, team)),
+    team,
+    pool: { ...pool, minNodes: 0, minIdle: 0 },
+    row: { ...row, planned: places.demand },
+    counts: countsOf(
+      usage.filter((each) => each.team === team),
+      pool.name,
+    ),
+    places,
+    placeCounts: own,
   };
 }
 

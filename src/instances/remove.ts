@@ -3,10 +3,12 @@ import type { Missing } from '../clouds/provider.js';
 import { type Lease, report } from '../fleet/lease.js';
 import { Pauses } from '../fleet/pauses.js';
 import { restartBenches } from '../fleet/setbacks.js';
+import { endCharges } from '../ledger/charges.js';
 import {
   changeInstances,
   dropInstances,
   type InstanceChange,
+  keyOf,
   nextRemovals,
   rereadInstances,
 } from '../ledger/instances.js';
@@ -125,7 +127,11 @@ async function remove(account: Account, removals: readonly Removal[], failing: S
   );
   // What the adapter did not get to stays first in line, unless it got to nothing.
   const answered = answers.size ? removals.filter(({ ref }) => answers.has(ref)) : removals;
-  await lease.write((tx) => recordAnswers(account, tx, answered, gone, replay === 'while-alive' ? askedAt : undefined));
+  const accepted = answered.filter(({ ref }) => answers.get(ref) === 'going' || gone.has(ref));
+  await lease.write(async (tx) => {
+    await endCharges(tx, (await rereadInstances(tx, accepted)).filter(isRemoval).map(keyOf));
+    await recordAnswers(account, tx, answered, gone, replay === 'while-alive' ? askedAt : undefined);
+  });
   const error = errorsIn(answers).find((candidate) => candidate.kind !== 'throttled');
   if (error)
     await report(

@@ -12,11 +12,13 @@ export interface NewEvent {
   pool?: string | null;
   nodeId?: string;
   requestId?: string | null;
+  /** Only the events that name its team are shown to a team's caller. */
+  team?: string;
   details?: Record<string, string | number | null | undefined>;
 }
 
 export interface EventCondition {
-  field: 'type' | 'actor' | 'pool' | 'nodeId' | 'requestId' | 'time';
+  field: 'type' | 'actor' | 'pool' | 'nodeId' | 'requestId' | 'team' | 'time';
   operator: '=' | '!=' | '<' | '<=' | '>' | '>=' | 'prefix' | 'not prefix';
   value: string | number;
 }
@@ -24,6 +26,7 @@ export interface EventCondition {
 export interface EventQuery {
   conditions?: readonly EventCondition[];
   pools?: readonly string[];
+  team?: string;
   direction: 'asc' | 'desc';
   /** The last `seq` of the page before. */
   after?: number;
@@ -43,6 +46,7 @@ export function appendEvents(tx: Tx, events: readonly NewEvent[]): Promise<void>
     pool: event.pool ?? null,
     nodeId: event.nodeId ?? null,
     requestId: event.requestId ?? null,
+    team: event.team || null,
     details: event.details ? JSON.stringify(event.details) : null,
   }));
   return insert(tx, rows);
@@ -58,12 +62,13 @@ export async function newestEventSeq(db: Db): Promise<number> {
 
 export function listEvents(
   db: Db,
-  { conditions = [], pools, direction, after, limit }: EventQuery,
+  { conditions = [], pools, team, direction, after, limit }: EventQuery,
 ): Promise<Row<'events'>[]> {
   return run(db, (q) => {
     let query = q.selectFrom('events').selectAll().orderBy('seq', direction).limit(limit);
     if (after !== undefined) query = query.where('seq', direction === 'asc' ? '>' : '<', after);
     if (pools) query = query.where('pool', 'in', ['', ...pools]);
+    if (team) query = query.where('team', '=', team);
     for (const { field, operator, value } of conditions) {
       query = query.where((e) => {
         if (operator === '!=') return e.or([e(field, 'is', null), e(field, '!=', value)]);

@@ -1,9 +1,10 @@
+import { groupBy, sumOf } from '../model/lists.js';
 import { records } from './records.js';
 import { type Db, statement } from './sql.js';
-import { readUsage } from './usage.js';
+import { readUsage, type UsageRow } from './usage.js';
 
-/** Each pool that has nodes, with their number and their price for an hour in millionths. */
-export type Sample = [pool: string, nodes: number, cost: number][];
+/** The nodes of each pool and team: their number, and their price for an hour in millionths. */
+export type Sample = [pool: string, nodes: number, cost: number, team?: string][];
 
 export const SAMPLE_EVERY_MS = 60_000;
 
@@ -26,12 +27,14 @@ const newestUpTo = statement((q, p: { key: string }) =>
 );
 
 export async function currentSample(db: Db): Promise<Sample> {
-  const byPool = new Map<string, Sample[number]>();
-  for (const { pool, phase, nodes, cost } of await readUsage(db)) {
-    const [, allNodes = 0, allCost = 0] = byPool.get(pool) ?? [];
-    if (phase !== 'orphan') byPool.set(pool, [pool, allNodes + nodes, allCost + cost]);
-  }
-  return [...byPool.values()].sort(([a], [b]) => (a < b ? -1 : 1));
+  const nodes = (await readUsage(db)).filter(({ phase }) => phase !== 'orphan');
+  return [...groupBy(nodes, ({ pool, team }) => `${pool} ${team}`)]
+    .sort(([a], [b]) => (a < b ? -1 : 1))
+    .map(([, rows]) => {
+      const { pool, team } = rows[0] as UsageRow;
+      const sums = [pool, sumOf(rows, (row) => row.nodes), sumOf(rows, (row) => row.cost)] as const;
+      return team ? [...sums, team] : [...sums];
+    });
 }
 
 /** The sample that was in force at a time. */

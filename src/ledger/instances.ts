@@ -1,6 +1,7 @@
 import { type Compilable, type SelectQueryBuilder, sql } from 'kysely';
 import { type Instance, type InstanceEvent, step } from '../model/instance.js';
 import { sizeOf, UNKNOWN_SIZE } from '../model/offering.js';
+import { type Billing, moveCharges } from './charges.js';
 import { appendEvents, type NewEvent } from './events.js';
 import type { Tx } from './ledger.js';
 import type { Row, Schema } from './schema.js';
@@ -21,7 +22,7 @@ import { type Holder, moveUsage } from './usage.js';
 type InstanceRow = Omit<Row<'instances'>, 'seq'>;
 type Select = SelectQueryBuilder<Schema, 'instances', Row<'instances'>>;
 
-function keyOf({ id, nodeId }: Pick<Instance, 'id' | 'nodeId'>): string {
+export function keyOf({ id, nodeId }: Pick<Instance, 'id' | 'nodeId'>): string {
   return nodeId ?? `orphan ${id}`;
 }
 
@@ -144,8 +145,15 @@ export const dropInstances = selectIn((q, matches) => q.deleteFrom('instances').
 /** An orphan holds a slot from the moment that it is found. */
 function slotsOf(instances: readonly Instance[]): Holder[] {
   return instances.flatMap(({ pool, provisioner, phase, orphan }) =>
-    orphan && phase !== 'gone' ? { pool, provisioner, ...sizeOf(orphan), phase: 'orphan' as const } : [],
+    orphan && phase !== 'gone' ? { pool, provisioner, team: '', ...sizeOf(orphan), phase: 'orphan' as const } : [],
   );
+}
+
+function billingOf(instance: Instance): Billing | undefined {
+  const { pool, provisioner, phase, orphan } = instance;
+  if (!orphan || phase === 'gone') return undefined;
+  const payer = { team: '', requester: '(orphans)', requestId: null };
+  return { key: keyOf(instance), pool, provisioner, ...payer, cost: orphan.cost, isTentative: false };
 }
 
 function orphanEvent({ id, provisioner, pool, orphan }: Instance, note: NewEvent): NewEvent {
@@ -158,6 +166,10 @@ const found = (orphan: Instance): NewEvent =>
 export async function insertInstances(tx: Tx, instances: readonly Instance[]): Promise<void> {
   await insert(tx, instances.map(toRow));
   await moveUsage(tx, [], slotsOf(instances));
+  await moveCharges(
+    tx,
+    instances.map((instance) => [undefined, billingOf(instance)]),
+  );
   await appendEvents(tx, instances.filter((instance) => instance.orphan).map(found));
   for (const { provisioner, orphan } of instances) if (orphan) tx.wake(`remove:${provisioner}`);
 }
@@ -190,6 +202,10 @@ export async function changeInstances(tx: Tx, changes: readonly InstanceChange[]
     moved.map(([, is]) => is).filter((row) => !isDropped(row)),
   );
   await moveUsage(tx, slotsOf(before), slotsOf(after));
+  await moveCharges(
+    tx,
+    before.map((instance, at) => [billingOf(instance), billingOf(after[at] as Instance)]),
+  );
   await appendEvents(tx, [
     ...changes.flatMap(({ instance, note }) => (note ? orphanEvent(instance, note) : [])),
     ...after.filter((instance, at) => instance.orphan && !before[at]?.orphan).map(found),

@@ -8,8 +8,8 @@ function flag(value: boolean | undefined): Flag | null {
 }
 
 /** The same for all waiting nodes of a provisioner that can share a launch. */
-function queueOf({ pool, type, market, onDemandOnly, gang, orderId }: Node): string {
-  return `${pool} ${market} ${Number(onDemandOnly)} ${gang ? orderId : '-'} ${type}`;
+function queueOf({ pool, type, market, onDemandOnly, gang, orderId, team }: Node): string {
+  return `${pool} ${market} ${Number(onDemandOnly)} ${gang ? orderId : '-'} ${type}${team && ` ${team}`}`;
 }
 
 export function toRow(node: Node): NodeRow {
@@ -31,6 +31,7 @@ export function toRow(node: Node): NodeRow {
     orderId: node.orderId,
     orderKind: node.orderKind,
     requester: node.requester,
+    team: node.team,
     standsFor: node.standsFor,
     provisioner: node.provisioner,
     type: node.type,

@@ -10,6 +10,7 @@ import {
   bulkUpdater,
   type Db,
   isAmong,
+  isOfTeam,
   nameList,
   run,
   type Statement,
@@ -64,16 +65,23 @@ const newestNamed = nodesWhere((nodes, p: { name: string }) =>
   nodes.where('name', '=', p.name).orderBy('seq', 'desc').limit(1),
 );
 
+/** The nodes that a caller may see. */
+interface Reach {
+  pools?: readonly string[];
+  team?: string;
+}
+
+function within(nodes: Select, { pools, team }: Reach): Select {
+  let query = nodes;
+  if (pools) query = pools.length > 1 ? query.where('pool', 'in', pools) : query.where('pool', '=', pools[0] ?? '');
+  // The second condition is that of the index.
+  return team ? query.where('team', '=', team).where('team', '!=', sql.lit('')) : query;
+}
+
 /** A name that was used again means its newest node. */
-export async function nodeByName(db: Db, name: string, pools?: readonly string[]): Promise<Node | undefined> {
-  if (!pools) return (await newestNamed(db, { name }))[0];
-  const rows = await run(db, (q) =>
-    all(q)
-      .where('name', '=', name)
-      .where('pool', 'in', ['', ...pools])
-      .orderBy('seq', 'desc')
-      .limit(1),
-  );
+export async function nodeByName(db: Db, name: string, reach: Reach = {}): Promise<Node | undefined> {
+  if (!reach.pools && !reach.team) return (await newestNamed(db, { name }))[0];
+  const rows = await run(db, (q) => within(all(q), reach).where('name', '=', name).orderBy('seq', 'desc').limit(1));
   return rows.map(fromRow)[0];
 }
 
@@ -81,8 +89,7 @@ export const liveNodesOfPool = nodesWhere((nodes, p: { pool: string }) =>
   nodes.where('endedAt', 'is', null).where('pool', '=', p.pool).orderBy('seq', 'desc'),
 );
 
-export interface NodeQuery {
-  pools?: readonly string[];
+export interface NodeQuery extends Reach {
   /** The live ones unless given. */
   state?: NodeState | 'all';
   search?: string;
@@ -95,11 +102,10 @@ export interface NodeQuery {
 
 export function listNodeRows(
   db: Db,
-  { pools, state, search, orderBy, direction, after, limit }: NodeQuery,
+  { state, search, orderBy, direction, after, limit, ...reach }: NodeQuery,
 ): Promise<Row<'nodes'>[]> {
   return run(db, (q) => {
-    let query = all(q).limit(limit);
-    if (pools) query = pools.length > 1 ? query.where('pool', 'in', pools) : query.where('pool', '=', pools[0] ?? '');
+    let query = within(all(q), reach).limit(limit);
     if (state && state !== 'all') query = query.where('state', '=', state);
     if (state !== 'all' && state !== 'terminated') query = query.where('endedAt', 'is', null);
     if (search) {
@@ -133,8 +139,11 @@ export async function cheapestOfOrders(db: Db, orderIds: readonly string[], limi
   return rows.map(fromRow);
 }
 
-export const cheapestOfKind = nodesWhere((nodes, p: { pool: string; kind: OrderKind; limit: number }) =>
-  cheapestFirst(nodes.where('pool', '=', p.pool).where('orderKind', '=', p.kind)).limit(p.limit),
+export const cheapestOfKind = nodesWhere(
+  (nodes, p: { pool: string; kind: OrderKind; team: string | null; limit: number }) =>
+    cheapestFirst(nodes.where('pool', '=', p.pool).where('orderKind', '=', p.kind).where(isOfTeam(p.team))).limit(
+      p.limit,
+    ),
 );
 
 export const undeletedOfOrder = nodesWhere((nodes, p: { orderId: string; limit: number }) =>
@@ -309,6 +318,35 @@ export const countRolling = statement((q, p: { pool: string }) =>
     .where('reason', 'in', ['drifted', 'max_age']),
 );
 
+// Budgets
+
+/** With `force`, also those that are on their way out for another reason. */
+export const nodesToStop = nodesWhere(
+  (nodes, p: { pool: string; team: string | null; paused: string; force: Flag; limit: number }) =>
+    nodes
+      .where('endedAt', 'is', null)
+      .where('pool', '=', p.pool)
+      .where(isOfTeam(p.team))
+      .where((e) => e.not(isAmong('provisioner', p.paused)))
+      .where(sql<boolean>`(rank is not null or phase = 'kept' or (${p.force} = 1 and reason != 'budget_terminate'))`)
+      .orderBy('seq')
+      .limit(p.limit),
+);
+
+/** The live nodes of each payer, and their price for an hour. */
+export const livePrices = statement((q) =>
+  q
+    .selectFrom('nodes')
+    .select(['pool', 'provisioner', 'team', 'requester'])
+    .select([
+      sql<number>`count(*)`.as('nodes'),
+      sql<number>`count(case when cost is null and phase = 'waiting' then 1 end)`.as('unpricedWaiting'),
+      sql<number>`coalesce(sum(cost), 0)`.as('cost'),
+    ])
+    .where('endedAt', 'is', null)
+    .groupBy(['pool', 'provisioner', 'team', 'requester']),
+);
+
 // Launching
 
 /** Waiting nodes that can share a launch. */
@@ -429,6 +467,7 @@ const ALIKE = [
   'market',
   'phase',
   'orderKind',
+  'team',
   'onDemandOnly',
   'cpus',
   'memory',

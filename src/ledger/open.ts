@@ -113,3 +113,13 @@ export async function checkDatabase(database: string): Promise<string> {
   const format = await readSqlite(database, (query) => servableFormat({ dialect: 'sqlite', query }, database));
   return `SQLite at ${database}, ${describeFormat(format)}`;
 }
+
+/** Reads beside a running service. Undefined if there is no ledger of this version's format yet. */
+export async function readLedger<T>(database: string, read: (db: Db) => Promise<T>): Promise<T | undefined> {
+  const ifCurrent = async (db: Db): Promise<T | undefined> =>
+    (await readFormat(db, 'The ledger')) === MIGRATIONS.length ? read(db) : undefined;
+  if (!isPostgresUrl(database))
+    return existsSync(database) ? readSqlite(database, (query) => ifCurrent({ dialect: 'sqlite', query })) : undefined;
+  const upkeep = (await import('./postgres.js')).openPostgresForUpkeep(database);
+  return upkeep.read((query) => ifCurrent({ dialect: 'postgres', query })).finally(() => upkeep.close());
+}

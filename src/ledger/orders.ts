@@ -1,8 +1,8 @@
 import { sql } from 'kysely';
-import { amend, type Order, type OrderKind, type OrderPatch, type Places } from '../model/order.js';
+import { amend, type Order, type OrderKind, type OrderPatch } from '../model/order.js';
 import type { Tx } from './ledger.js';
 import type { Row } from './schema.js';
-import { bulkInserter, bulkUpdater, type Db, run, selectIn, statement } from './sql.js';
+import { bulkInserter, bulkUpdater, type Db, isAmong, isOfTeam, run, selectIn, statement } from './sql.js';
 
 export type StoredOrder = Row<'orders'>;
 
@@ -15,17 +15,26 @@ export async function orderById(db: Db, id: string): Promise<Order | undefined> 
   return (await ordersById(db, [id]))[0];
 }
 
-export const orderOfSource = statement((q, p: { pool: string; kind: OrderKind; source: string }) =>
+export const orderOfSource = statement((q, p: { pool: string; kind: OrderKind; source: string; team: string }) =>
   q
     .selectFrom('orders')
     .selectAll()
     .where('pool', '=', p.pool)
     .where('kind', '=', p.kind)
-    .where('source', '=', p.source),
+    .where('source', '=', p.source)
+    .where('team', '=', p.team),
 );
 
-/** Those that have not ended, and have at least so many places, oldest first. */
-export const openOrders = statement((q, p: { pool: string; kind: OrderKind; least: number; limit: number }) =>
+interface Open {
+  pool: string;
+  kind: OrderKind;
+  least: number;
+  limit: number;
+  /** Every team's unless given. */
+  team?: string;
+}
+
+const open = statement((q, p: Omit<Open, 'team'> & { team: string | null }) =>
   q
     .selectFrom('orders')
     .selectAll()
@@ -33,9 +42,15 @@ export const openOrders = statement((q, p: { pool: string; kind: OrderKind; leas
     .where('pool', '=', p.pool)
     .where('kind', '=', p.kind)
     .where('count', '>=', p.least)
+    .where(isOfTeam(p.team))
     .orderBy('seq')
     .limit(p.limit),
 );
+
+/** Those that have not ended, and have at least so many places, oldest first. */
+export function openOrders(db: Db, query: Open): Promise<StoredOrder[]> {
+  return open(db, { ...query, team: query.team ?? null });
+}
 
 interface Page {
   pool: string;
@@ -43,12 +58,14 @@ interface Page {
   limit: number;
 }
 
-export const ordersWithUnfilled = statement((q, p: Page) =>
+/** `teams` is a `nameList`. */
+export const ordersWithUnfilled = statement((q, p: Page & { teams: string }) =>
   q
     .selectFrom('orders')
     .selectAll()
     .where('pool', '=', p.pool)
     .whereRef('filled', '<', 'count')
+    .where(isAmong('team', p.teams))
     .where('seq', '>', p.after)
     .orderBy('seq')
     .limit(p.limit),
@@ -78,13 +95,14 @@ export const soonestOrders = statement((q, p: { limit: number }) =>
 
 export interface OrderQuery {
   pools?: readonly string[];
+  team?: string;
   /** The last row of the page before. */
   after?: Pick<StoredOrder, 'pool' | 'kind' | 'seq'>;
   limit: number;
 }
 
 /** All that holds nodes, by pool and kind. */
-export function listOrders(db: Db, { pools, after, limit }: OrderQuery): Promise<StoredOrder[]> {
+export function listOrders(db: Db, { pools, team, after, limit }: OrderQuery): Promise<StoredOrder[]> {
   return run(db, (q) => {
     let query = q
       .selectFrom('orders')
@@ -92,19 +110,22 @@ export function listOrders(db: Db, { pools, after, limit }: OrderQuery): Promise
       .where('endedAt', 'is', null)
       .where((e) => e.or([e('count', '>', 0), e.and([e('kind', '=', 'demand'), e('expiresAt', 'is not', null)])]));
     if (pools) query = query.where('pool', 'in', ['', ...pools]);
+    if (team) query = query.where('team', '=', team);
     if (after)
       query = query.where((e) => e(e.refTuple('pool', 'kind', 'seq'), '>', e.tuple(after.pool, after.kind, after.seq)));
     return query.orderBy('pool').orderBy('kind').orderBy('seq').limit(limit);
   });
 }
 
-const placesOf = statement((q, p: { pool: string }) => q.selectFrom('places').selectAll().where('pool', '=', p.pool));
-const addPlaces = statement((q, { pool, kind, places, unfilled, surplus }: Row<'places'>) =>
+export const placeCounts = statement((q, p: { pool: string }) =>
+  q.selectFrom('places').selectAll().where('pool', '=', p.pool).orderBy('team').orderBy('kind'),
+);
+const addPlaces = statement((q, { pool, kind, team, places, unfilled, surplus }: Row<'places'>) =>
   q
     .insertInto('places')
-    .values({ pool, kind, places, unfilled, surplus })
+    .values({ pool, kind, team, places, unfilled, surplus })
     .onConflict((row) =>
-      row.columns(['pool', 'kind']).doUpdateSet({
+      row.columns(['pool', 'kind', 'team']).doUpdateSet({
         places: sql`places.places + excluded.places`,
         unfilled: sql`places.unfilled + excluded.unfilled`,
         surplus: sql`places.surplus + excluded.surplus`,
@@ -112,21 +133,11 @@ const addPlaces = statement((q, { pool, kind, places, unfilled, surplus }: Row<'
     ),
 );
 
-export async function readPlaces(db: Db, pool: string): Promise<Places> {
-  const sums: Places = { scale: 0, size: 0, floor: 0, minIdle: 0, alert: 0, demand: 0, unfilled: 0, surplus: 0 };
-  for (const { kind, places, unfilled, surplus } of await placesOf(db, { pool })) {
-    sums[kind] = places;
-    sums.unfilled += unfilled;
-    sums.surplus += surplus;
-  }
-  return sums;
-}
-
 async function movePlaces(tx: Tx, before: readonly Order[], after: readonly Order[]): Promise<void> {
   const sums = new Map<string, Row<'places'>>();
-  const add = ({ pool, kind, count, filled }: Order, sign: number): void => {
-    const sum = sums.get(`${pool} ${kind}`) ?? { pool, kind, places: 0, unfilled: 0, surplus: 0 };
-    sums.set(`${pool} ${kind}`, sum);
+  const add = ({ pool, kind, team, count, filled }: Order, sign: number): void => {
+    const sum = sums.get(`${pool} ${kind} ${team}`) ?? { pool, kind, team, places: 0, unfilled: 0, surplus: 0 };
+    sums.set(`${pool} ${kind} ${team}`, sum);
     sum.places += sign * count;
     sum.unfilled += sign * Math.max(0, count - filled);
     sum.surplus += sign * Math.max(0, filled - count);

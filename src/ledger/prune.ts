@@ -1,7 +1,7 @@
 import { BATCH } from '../model/states.js';
 import { dropHeartbeats } from './heartbeats.js';
 import { dropInstances } from './instances.js';
-import { dropRequests } from './requests.js';
+import { pruneRequests } from './requests.js';
 import { type Db, statement } from './sql.js';
 
 type Before = { before: number };
@@ -49,6 +49,6 @@ export async function pruneHistory(db: Db, now: number, retention: number): Prom
   await dropInstances(db, nodeIds);
   await dropHeartbeats(db, nodeIds);
   const orderIds = (await orders(db, old)).map(({ id }) => id);
-  await dropRequests(db, orderIds);
+  await pruneRequests(db, orderIds);
   return [nodeIds, orderIds, await events(db, old), await launches(db, old)].some((rows) => rows.length === BATCH);
 }

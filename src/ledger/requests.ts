@@ -30,4 +30,13 @@ export const annotationSizes = selectIn((q, matches) =>
     .where(matches('id')),
 );
 
-export const dropRequests = selectIn((q, matches) => q.deleteFrom('requests').where(matches('id')));
+const drop = selectIn((q, matches) => q.deleteFrom('requests').where(matches('id')).where('annotations', 'is', null));
+const forgetAnswers = selectIn((q, matches) =>
+  q.updateTable('requests').set({ idempotencyKey: null, digest: null, answer: null }).where(matches('id')),
+);
+
+/** Annotations stay, since charges are added up by them. */
+export async function pruneRequests(db: Db, orderIds: readonly string[]): Promise<void> {
+  await drop(db, orderIds);
+  await forgetAnswers(db, orderIds);
+}

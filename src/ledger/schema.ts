@@ -3,7 +3,7 @@ import type { Unit, Unknowns } from '../model/caps.js';
 import type { Addresses, InstancePhase, OrphanKind } from '../model/instance.js';
 import type { Agent, Assignment, Counts, Exit, Phase } from '../model/node.js';
 import type { Bench, Booking, Size } from '../model/offering.js';
-import type { Order, OrderKind } from '../model/order.js';
+import type { Order, PlaceCount } from '../model/order.js';
 import type { NodeState, Reason } from '../model/states.js';
 
 /** Both dialects store a flag as 0 or 1, JSON as text, and a time as milliseconds since the epoch. */
@@ -115,7 +115,23 @@ interface EventTable {
   pool: string | null;
   nodeId: string | null;
   requestId: string | null;
+  team: string | null;
   details: string | null;
+}
+
+/** A stretch of one VM's life, at one price and for one payer. */
+interface ChargeTable {
+  seq: Generated<number>;
+  /** As in `instances`. */
+  key: string;
+  pool: string;
+  provisioner: string;
+  team: string;
+  requester: string;
+  requestId: string | null;
+  cost: number | null;
+  startedAt: number;
+  endedAt: number | null;
 }
 
 interface PoolTable {
@@ -139,8 +155,11 @@ export interface Schema {
   pools: PoolTable;
   benches: Bench;
   /** Counters over the slots and the orders, so that no decision counts rows. */
-  usage: { pool: string; provisioner: string; phase: keyof Counts } & Record<Unit, number> & Unknowns;
-  places: { pool: string; kind: OrderKind; places: number; unfilled: number; surplus: number };
+  usage: { pool: string; provisioner: string; team: string; phase: keyof Counts } & Record<Unit, number> & Unknowns;
+  places: PlaceCount & { pool: string };
+  charges: ChargeTable;
+  /** Each change in a scope's rate of spend, with its total until then. */
+  meters: { scope: string; at: number; rate: number; total: number };
   claims: { nodeId: string; name: string; ttl: number | null; expiresAt: number | null };
   heartbeats: { nodeId: string; at: number };
   leases: { name: string; holder: string; epoch: number; expiresAt: number };

@@ -222,3 +222,8 @@ export function nameList(names: Iterable<string>): string {
 export function isAmong(column: string, list: string): Expression<SqlBool> {
   return sql`${list} like '% ' || ${sql.ref(column)} || ' %'`;
 }
+
+/** For a statement that is about one team's rows, or with null, about everyone's. */
+export function isOfTeam(team: string | null): Expression<SqlBool> {
+  return sql`team = coalesce(${team}, team)`;
+}

@@ -4,7 +4,7 @@ import type { Row } from './schema.js';
 import { type Db, statement } from './sql.js';
 
 export type UsageRow = Row<'usage'>;
-export type Holder = Candidate & Pick<UsageRow, 'phase'>;
+export type Holder = Candidate & Pick<UsageRow, 'phase' | 'team'>;
 
 const COUNTERS = ['nodes', 'cpus', 'gpus', 'cost', ...Object.values(UNKNOWN)] as const;
 
@@ -15,12 +15,12 @@ const add = statement((q, p: UsageRow) =>
     .insertInto('usage')
     .values(
       Object.fromEntries(
-        (['pool', 'provisioner', 'phase', ...COUNTERS] as const).map((key) => [key, p[key]]),
+        (['pool', 'provisioner', 'phase', 'team', ...COUNTERS] as const).map((key) => [key, p[key]]),
       ) as UsageRow,
     )
     .onConflict((row) =>
       row
-        .columns(['pool', 'provisioner', 'phase'])
+        .columns(['pool', 'provisioner', 'phase', 'team'])
         .doUpdateSet(
           Object.fromEntries(COUNTERS.map((key) => [key, sql`usage.${sql.ref(key)} + excluded.${sql.ref(key)}`])),
         ),
@@ -35,14 +35,15 @@ export function readUsage(db: Db, pool?: string): Promise<UsageRow[]> {
 export async function moveUsage(db: Db, before: readonly Holder[], after: readonly Holder[]): Promise<void> {
   const sums = new Map<string, UsageRow>();
   const count = (holder: Holder, sign: number): void => {
-    const { pool, provisioner, phase } = holder;
-    const key = `${pool} ${provisioner} ${phase}`;
+    const { pool, provisioner, phase, team } = holder;
+    const key = `${pool} ${provisioner} ${phase} ${team}`;
     let sum = sums.get(key);
     if (!sum) {
       sum = {
         pool,
         provisioner,
         phase,
+        team,
         nodes: 0,
         cpus: 0,
         gpus: 0,

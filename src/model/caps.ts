@@ -6,7 +6,7 @@ export interface Footprint {
 }
 
 export type Unit = 'nodes' | keyof Footprint;
-export type Scope = 'all' | `pool:${string}` | `provisioner:${string}`;
+export type Scope = 'all' | `pool:${string}` | `provisioner:${string}` | `team:${string}`;
 
 export interface Cap {
   /** Where the configuration sets it. */
@@ -14,11 +14,14 @@ export interface Cap {
   scope: Scope;
   unit: Unit;
   limit: number;
+  /** Explains a limit that the configuration does not state. */
+  why?: string;
 }
 
 export interface Place {
   pool: string;
   provisioner: string;
+  team?: string;
 }
 
 /** For each unit, the count of running nodes and orphans of which it is not known. */
@@ -44,8 +47,9 @@ export interface Allocation<C extends Candidate> {
   limit?: Room;
 }
 
-export function covers(scope: string, { pool, provisioner }: Partial<Place>): boolean {
-  return scope === 'all' || scope === `pool:${pool}` || scope === `provisioner:${provisioner}`;
+export function covers(scope: string, { pool, provisioner, team }: Partial<Place>): boolean {
+  if (scope === 'all' || scope === `pool:${pool}` || scope === `provisioner:${provisioner}`) return true;
+  return !!team && scope === `team:${team}`;
 }
 
 export function used(cap: Cap, usage: readonly Usage[]): number {
@@ -62,8 +66,16 @@ export function uncounted({ scope, unit }: Cap, usage: readonly Usage[]): number
 }
 
 /** The usage of `nodes` such nodes; negative to take them away. */
-export function usageOf({ pool, provisioner, cpus, gpus, cost }: Candidate, nodes: number): Usage {
-  return { pool, provisioner, nodes, cpus: (cpus ?? 0) * nodes, gpus: (gpus ?? 0) * nodes, cost: (cost ?? 0) * nodes };
+export function usageOf({ pool, provisioner, team, cpus, gpus, cost }: Candidate, nodes: number): Usage {
+  return {
+    pool,
+    provisioner,
+    team,
+    nodes,
+    cpus: (cpus ?? 0) * nodes,
+    gpus: (gpus ?? 0) * nodes,
+    cost: (cost ?? 0) * nodes,
+  };
 }
 
 /** How many nodes like `candidate` fit under every cap. */

@@ -26,6 +26,7 @@ export interface Assignment {
   orderId: string;
   orderKind: OrderKind;
   requester: string;
+  team: string;
   /** The first node of the place that it fills, if that was another. */
   standsFor: string | null;
 }
@@ -104,11 +105,11 @@ export type Node = Slot & PhaseData;
 
 export function inPhase(slot: Slot, since: number | null, data: PhaseData, message = slot.message): Node {
   const { id, name, pool, named, gang, onDemandOnly, createdAt, orderId, orderKind, requester, standsFor } = slot;
-  const { provisioner, type, market, cpus, memory, gpus, cost } = slot;
+  const { team, provisioner, type, market, cpus, memory, gpus, cost } = slot;
   // biome-ignore format: one line for each part of a slot
   const next: Slot = {
     id, name, pool, named, gang, onDemandOnly, message, since, createdAt,
-    orderId, orderKind, requester, standsFor,
+    orderId, orderKind, requester, team, standsFor,
     provisioner, type, market, cpus, memory, gpus, cost,
   };
   return Object.assign(next, data);

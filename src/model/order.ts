@@ -12,6 +12,8 @@ export interface Order {
   /** Tells apart a pool's orders of one kind: an alert's or a demand's name. Null for `scale`. */
   source: string | null;
   requester: string;
+  /** Empty for none. Its nodes never pass to another team's orders. */
+  team: string;
   count: number;
   /** The nodes that serve it. While there are more than `count`, it has a surplus. */
   filled: number;
@@ -33,10 +35,10 @@ export interface Order {
   endedAt: number | null;
 }
 
-export type OrderPatch = Partial<Omit<Order, 'id' | 'kind' | 'pool' | 'source' | 'createdAt' | 'endedAt'>>;
+export type OrderPatch = Partial<Omit<Order, 'id' | 'kind' | 'pool' | 'source' | 'team' | 'createdAt' | 'endedAt'>>;
 
 export function newOrder(
-  { id, kind, pool, source, requester }: Pick<Order, 'id' | 'kind' | 'pool' | 'source' | 'requester'>,
+  { id, kind, pool, source, requester, team }: Pick<Order, 'id' | 'kind' | 'pool' | 'source' | 'requester' | 'team'>,
   now: number,
 ): Order {
   return {
@@ -45,6 +47,7 @@ export function newOrder(
     pool,
     source,
     requester,
+    team,
     count: 0,
     filled: 0,
     cause: null,
@@ -85,6 +88,25 @@ export interface Places extends Record<OrderKind, number> {
   unfilled: number;
   /** Nodes that have no place. */
   surplus: number;
+}
+
+/** The sums over a pool's orders of one kind and team. */
+export interface PlaceCount {
+  kind: OrderKind;
+  team: string;
+  places: number;
+  unfilled: number;
+  surplus: number;
+}
+
+export function placesOf(counts: readonly PlaceCount[]): Places {
+  const sums: Places = { scale: 0, size: 0, floor: 0, minIdle: 0, alert: 0, demand: 0, unfilled: 0, surplus: 0 };
+  for (const { kind, places, unfilled, surplus } of counts) {
+    sums[kind] += places;
+    sums.unfilled += unfilled;
+    sums.surplus += surplus;
+  }
+  return sums;
 }
 
 /** `minNodes`, less the places that were given back while callers' orders kept the pool above it. */

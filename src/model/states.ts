@@ -8,12 +8,15 @@ export type Market = (typeof MARKETS)[number];
 export const ORDER_KINDS = ['scale', 'size', 'floor', 'alert', 'demand', 'runner', 'owner'] as const;
 export type OrderKind = (typeof ORDER_KINDS)[number];
 
+export const PERIODS = ['day', 'week', 'month'] as const;
+export type PeriodUnit = (typeof PERIODS)[number];
+
 export const ROLES = ['viewer', 'scheduler', 'admin'] as const;
 export type Role = (typeof ROLES)[number];
 
 /**
  * Why a node is draining or gone.
- * `asked`: a caller wanted it, so a pause does not hold it back.
+ * `asked`: a caller or the configuration insists, so a pause does not hold it back.
  * `lost`: the pool did not mean to give it up, so it is replaced or reported.
  */
 export const REASONS = {
@@ -27,6 +30,8 @@ export const REASONS = {
   ttl: { asked: false, lost: false },
   max_age: { asked: false, lost: false },
   drifted: { asked: false, lost: false },
+  budget_drain: { asked: false, lost: true },
+  budget_terminate: { asked: true, lost: true },
   unhealthy: { asked: false, lost: true },
   preempted: { asked: false, lost: true },
   maintenance: { asked: false, lost: true },

@@ -1,4 +1,6 @@
-const MS_PER_UNIT = { d: 86_400_000, h: 3_600_000, m: 60_000, s: 1000, ms: 1 } as const;
+export const HOUR_MS = 3_600_000;
+
+const MS_PER_UNIT = { d: 86_400_000, h: HOUR_MS, m: 60_000, s: 1000, ms: 1 } as const;
 
 const UNIT_WORDS = /(?<=[\d ])(?:(d)ays?|(h)(?:ou)?rs?|(m)in(?:ute)?s?|(s)ec(?:ond)?s?)(?![a-z])/g;
 

@@ -1,3 +1,4 @@
+import { type Billing, moveCharges } from '../ledger/charges.js';
 import { dropClaims } from '../ledger/claims.js';
 import { appendEvents, type NewEvent } from '../ledger/events.js';
 import { changeInstances, instancesOfNodes } from '../ledger/instances.js';
@@ -34,6 +35,7 @@ export function eventAbout(node: Node, note?: Partial<NewEvent>): NewEvent {
     pool: node.pool,
     nodeId: node.id,
     requestId: requestIdOf(node),
+    team: node.team,
     details: reason ? { reason } : undefined,
   };
   return Object.assign(event, note);
@@ -41,6 +43,14 @@ export function eventAbout(node: Node, note?: Partial<NewEvent>): NewEvent {
 
 function slotsOf(nodes: readonly Node[]): Holder[] {
   return nodes.filter((node) => node.phase !== 'terminated') as Holder[];
+}
+
+/** From the moment that its launch is committed, since the cloud may bill before it answers. */
+function billingOf(node: Node): Billing | undefined {
+  if (!node.run || node.phase === 'terminated') return undefined;
+  const { id: key, pool, provisioner, team, requester, cost } = node;
+  const requestId = requestIdOf(node) ?? null;
+  return { key, pool, provisioner, team, requester, requestId, cost, isTentative: !node.run.hasInstance };
 }
 
 function wakeFor(tx: Tx, before: Node | undefined, node: Node): void {
@@ -62,6 +72,10 @@ export async function insertNodes(tx: Tx, nodes: readonly Node[]): Promise<void>
   );
   for (const node of nodes) wakeFor(tx, undefined, node);
   await moveUsage(tx, [], slotsOf(nodes));
+  await moveCharges(
+    tx,
+    nodes.map((node) => [undefined, billingOf(node)]),
+  );
 }
 
 async function recountOrders(tx: Tx, changes: readonly Change[], versions: Versions): Promise<void> {
@@ -126,6 +140,10 @@ export async function changeNodes(tx: Tx, changes: readonly Change[]): Promise<N
   await updateNodeRows(tx, versions);
   await appendEvents(tx, events);
   await moveUsage(tx, slotsOf(versions.map(([before]) => before)), slotsOf(nodes));
+  await moveCharges(
+    tx,
+    versions.map(([before, after]) => [billingOf(before), billingOf(after)]),
+  );
   await recountOrders(tx, changes, versions);
   await dropClaims(
     tx,

@@ -3,9 +3,10 @@ import { Pauses } from '../fleet/pauses.js';
 import { appendEvents } from '../ledger/events.js';
 import type { Tx } from '../ledger/ledger.js';
 import { holderOfPlace } from '../ledger/nodes.js';
-import { type Amendment, amendOrders, orderById, ordersWithUnfilled, readPlaces } from '../ledger/orders.js';
+import { type Amendment, amendOrders, orderById, ordersWithUnfilled, placeCounts } from '../ledger/orders.js';
+import { nameList } from '../ledger/sql.js';
 import { exitOf, isServing, type Node } from '../model/node.js';
-import { baseOf, type Order } from '../model/order.js';
+import { baseOf, type Order, placesOf } from '../model/order.js';
 import { BATCH, REASONS } from '../model/states.js';
 import { type Change, changeNode, changeNodes, eventAbout } from './change.js';
 import { type Departure, retire } from './drain.js';
@@ -19,17 +20,18 @@ export interface Deletion {
 
 const isCallers = ({ kind }: Pick<Order, 'kind'>): boolean => kind === 'scale' || kind === 'size';
 
-/** Gives back up to `most` places that wait for a node, of one batch of callers' orders. Returns how many. */
+/** Gives back up to `most` places that wait for a node, of one batch of these teams' callers' orders. Returns how many. */
 export async function giveBackUnfilled(
   tx: Tx,
   pool: string,
+  teams: readonly string[],
   most: number,
   only = (_: Order): boolean => true,
 ): Promise<number> {
   const amendments: Amendment[] = [];
   let left = most;
   for (let after: number | undefined = 0; after !== undefined && left > 0 && amendments.length === 0; ) {
-    const page = await ordersWithUnfilled(tx, { pool, after, limit: BATCH });
+    const page = await ordersWithUnfilled(tx, { pool, teams: nameList(teams), after, limit: BATCH });
     after = page.at(BATCH - 1)?.seq;
     for (const order of page.filter(isCallers).filter(only).reverse()) {
       const places = Math.min(left, order.count - order.filled);
@@ -56,7 +58,7 @@ async function reclaimPlace(tx: Tx, node: Node): Promise<Node | undefined> {
 export async function deleteNodes(tx: Tx, pool: Pool, nodes: readonly Node[], deletion: Deletion): Promise<Node[]> {
   const { actor, force = false, replace = false } = deletion;
   const pauses = await Pauses.read(tx);
-  const overCap = baseOf(await readPlaces(tx, pool.name), pool.minNodes) - pool.maxNodes;
+  const overCap = baseOf(placesOf(await placeCounts(tx, { pool: pool.name })), pool.minNodes) - pool.maxNodes;
   const place = replace ? 'keep' : 'give back';
   const departures = new Map<string, Departure>();
   const results = new Map<string, Node>();
@@ -94,7 +96,8 @@ export async function deleteNodes(tx: Tx, pool: Pool, nodes: readonly Node[], de
 
   // What was asked for above a cap that has since been lowered must not bring a deleted node back.
   const requesters = new Set(replace ? [] : nodes.filter(isServing).map((node) => node.requester));
+  const teams = [...new Set(nodes.map(({ team }) => team))];
   if (overCap > 0 && requesters.size)
-    await giveBackUnfilled(tx, pool.name, overCap, (order) => requesters.has(order.requester));
+    await giveBackUnfilled(tx, pool.name, teams, overCap, (order) => requesters.has(order.requester));
   return nodes.map(({ id }) => results.get(id) as Node);
 }

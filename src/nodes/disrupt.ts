@@ -1,8 +1,11 @@
-// Every removal that Muster chooses by itself is decided here. None of them takes a busy node: they only begin a drain.
+// Every removal that Muster chooses by itself is decided here. Each only begins a drain, but for a budget's `terminate`.
 
+import type { Config, Pool } from '../config/types.js';
+import type { BudgetState } from '../fleet/budgets.js';
 import { ceilingOf } from '../fleet/gate.js';
 import { afterCatchUp, type Lease, splitDue } from '../fleet/lease.js';
 import { brakeOf } from '../fleet/obstacles.js';
+import { Pauses } from '../fleet/pauses.js';
 import { type PoolState, wantedSize } from '../fleet/pool-state.js';
 import {
   cheapestOfKind,
@@ -11,6 +14,7 @@ import {
   countRolling,
   longestIdle,
   longestIn,
+  nodesToStop,
   outdatedNodes,
   quietNodes,
   type Timed,
@@ -19,6 +23,8 @@ import {
 import { ordersById, ordersWithSurplus } from '../ledger/orders.js';
 import { allProblems, type ProblemText } from '../ledger/problems.js';
 import type { Db } from '../ledger/sql.js';
+import { readUsage } from '../ledger/usage.js';
+import { covers } from '../model/caps.js';
 import { groupBy, sumOf } from '../model/lists.js';
 import { awaitedBy, hasWork, isUnique, type Node, rankOf, serving } from '../model/node.js';
 import { givesPlacesBack, heldOf, type Order, type OrderKind, STORED_KINDS } from '../model/order.js';
@@ -66,16 +72,22 @@ function cheapestFirst(a: Node, b: Node): number {
 }
 
 /** The nodes of these kinds of order that are cheapest to lose. Among equals, the earlier kind comes first. */
-export async function cheapestNodes(db: Db, pool: string, kinds: readonly OrderKind[], limit: number): Promise<Node[]> {
+export async function cheapestNodes(
+  db: Db,
+  pool: string,
+  kinds: readonly OrderKind[],
+  limit: number,
+  team: string | null = null,
+): Promise<Node[]> {
   const nodes: Node[] = [];
-  for (const kind of kinds) nodes.push(...(await cheapestOfKind(db, { pool, kind, limit })));
+  for (const kind of kinds) nodes.push(...(await cheapestOfKind(db, { pool, kind, team, limit })));
   return nodes.sort(cheapestFirst).slice(0, limit);
 }
 
 // More nodes than places
 
-/** Nodes that their orders have no place for, all for one cause. */
-export interface Surplus extends Pick<Order, 'cause' | 'causedBy'> {
+/** Nodes that their orders have no place for, all of one team and for one cause. */
+export interface Surplus extends Pick<Order, 'cause' | 'causedBy' | 'team'> {
   nodes: Node[];
 }
 
@@ -103,13 +115,16 @@ export async function* surplusesOf(
   for (let after = places.surplus ? 0 : undefined; after !== undefined; ) {
     const page = await ordersWithSurplus(db, { pool: pool.name, after, limit: BATCH });
     after = page.at(BATCH - 1)?.seq;
-    for (const alike of groupBy(page.filter(wanted), ({ cause, causedBy }) => `${cause} ${causedBy}`).values()) {
+    for (const alike of groupBy(
+      page.filter(wanted),
+      ({ cause, causedBy, team }) => `${team} ${cause} ${causedBy}`,
+    ).values()) {
       for (const orders of readsOf(alike)) {
         const over = new Map(orders.map(({ id, filled, count }) => [id, Math.min(BATCH, filled - count)]));
         const limit = orders.length > 1 ? sumOf(orders, ({ filled }) => filled) : sumOf([...over.values()], Number);
         const byOrder = groupBy(await cheapestOfOrders(db, [...over.keys()], limit), (node) => node.orderId);
-        const { cause, causedBy } = orders[0] as Order;
-        yield { cause, causedBy, nodes: [...byOrder].flatMap(([id, nodes]) => nodes.slice(0, over.get(id))) };
+        const { cause, causedBy, team } = orders[0] as Order;
+        yield { cause, causedBy, team, nodes: [...byOrder].flatMap(([id, nodes]) => nodes.slice(0, over.get(id))) };
       }
     }
   }
@@ -119,7 +134,7 @@ export async function* surplusesOf(
 const INTERCHANGEABLE = STORED_KINDS.filter((kind) => kind !== 'scale');
 
 /** The surplus nodes, or cheaper ones whose place a surplus node can then take. */
-async function cheapestWayOut(db: Db, state: PoolState, { cause, nodes }: Surplus): Promise<Node[]> {
+async function cheapestWayOut(db: Db, state: PoolState, { cause, team, nodes }: Surplus): Promise<Node[]> {
   const { pool, places, row } = state;
   // The nodes of an order that expired or was cancelled only stand in for those that are not yet launched.
   const hasEnded = cause === 'ttl' || cause === 'cancelled';
@@ -128,7 +143,13 @@ async function cheapestWayOut(db: Db, state: PoolState, { cause, nodes }: Surplu
   const [fixed, movable] = [nodes.filter(isFixed), nodes.filter((node) => !isFixed(node))];
   const own = new Set(nodes.map((node) => node.orderId));
   const kinds = movable.length ? INTERCHANGEABLE.filter((kind) => places[kind] > 0) : [];
-  const others = await cheapestNodes(db, pool.name, kinds, row.onDemand ? BATCH : Math.min(BATCH, 2 * movable.length));
+  const others = await cheapestNodes(
+    db,
+    pool.name,
+    kinds,
+    row.onDemand ? BATCH : Math.min(BATCH, 2 * movable.length),
+    team,
+  );
   const ids = new Set(nodes.map(({ id }) => id));
   const rivals = others
     .filter((node) => !ids.has(node.id) && (row.onDemand > 0 || !own.has(node.orderId)))
@@ -292,6 +313,25 @@ export const silentNodes: Disruption = async (db, state, lease) => {
     },
   };
 };
+
+// Money
+
+/** One batch of a pool's nodes that a spent budget pays for. Their orders stay, and get new nodes when it has money. */
+export async function overBudget(db: Db, config: Config, pool: Pool, budget: BudgetState): Promise<Departure[]> {
+  const { path, scope, team, whenSpent } = budget;
+  if (!(await readUsage(db, pool.name)).some((row) => row.nodes > 0 && covers(scope, row))) return [];
+  const force = whenSpent === 'terminate';
+  const paused = force ? '' : (await Pauses.read(db)).provisionersOf(pool.name, config);
+  const nodes = await nodesToStop(db, {
+    pool: pool.name,
+    team: team || null,
+    paused,
+    force: force ? 1 : 0,
+    limit: BATCH,
+  });
+  const reason = force ? 'budget_terminate' : 'budget_drain';
+  return nodes.map((node) => ({ node, reason, message: `${path} is spent`, place: 'keep', force }));
+}
 
 // Drift and age
 

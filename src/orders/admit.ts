@@ -1,8 +1,8 @@
 import { type Caller, poolFor, refusalToSize } from '../access/scope.js';
 import type { Config, Pool } from '../config/types.js';
 import type { Core } from '../fleet/core.js';
-import { admit, describeLimit, withGranted } from '../fleet/gate.js';
-import type { Option, PoolState } from '../fleet/pool-state.js';
+import { admit, describeLimit, unfilledByTeam, withGranted } from '../fleet/gate.js';
+import { forTeam, type Option, type PoolState } from '../fleet/pool-state.js';
 import { appendEvents, type NewEvent } from '../ledger/events.js';
 import type { Tx } from '../ledger/ledger.js';
 import { liveNodesByName } from '../ledger/nodes.js';
@@ -55,9 +55,11 @@ export async function refusalOfNames(db: Db, { names, count }: Scale): Promise<M
 }
 
 /** The places that earlier orders still wait for come before any new request. */
-export function afterEarlierOrders(state: PoolState): PoolState {
-  const { unfilled } = state.places;
-  return unfilled ? withGranted(state, admit(state, { count: unfilled })) : state;
+export async function afterEarlierOrders(db: Db, before: PoolState, { team }: Caller): Promise<PoolState> {
+  let state = before;
+  for (const [earlier, count] of unfilledByTeam(before))
+    state = withGranted(state, admit(await forTeam(db, state, earlier), { count }));
+  return forTeam(db, state, team);
 }
 
 /** The gate's answer, or the refusal that it amounts to. */
@@ -137,14 +139,15 @@ class Grants<Answer> {
   }
 
   async #resize(): Promise<PoolState> {
-    return afterEarlierOrders((await resize(this.tx, this.admission.core.random, this.config, this.pool)).state);
+    const { core, caller } = this.admission;
+    return afterEarlierOrders(this.tx, (await resize(this.tx, core.random, this.config, this.pool)).state, caller);
   }
 
   #refuse({ count }: Scale, refusal: MusterError): MusterError {
     const { message, details } = refusal;
-    const { name: actor } = this.admission.caller;
+    const { name: actor, team } = this.admission.caller;
     const { name: pool } = this.pool;
-    this.#events.push({ type: 'scale.refused', actor, pool, message, details: { ...details, granted: 0 } });
+    this.#events.push({ type: 'scale.refused', actor, pool, team, message, details: { ...details, granted: 0 } });
     this.#countRefused(String(details.limitedBy), count);
     return refusal;
   }
@@ -152,7 +155,7 @@ class Grants<Answer> {
   #grant(input: Scale, key: string | null, allocation: Allocation<Option>): Granted<Answer> {
     const { core, caller, present } = this.admission;
     const { now } = this.tx;
-    const { name: actor } = caller;
+    const { name: actor, team = '' } = caller;
     const { name: pool } = this.pool;
     const { count: requested, names, gang, ttl } = input;
     const { granted } = allocation;
@@ -163,6 +166,7 @@ class Grants<Answer> {
       type: 'scale.granted',
       actor,
       pool,
+      team,
       requestId: id,
       message,
       details: { requested, granted, limitedBy },
@@ -170,7 +174,7 @@ class Grants<Answer> {
     if (limitedBy) this.#countRefused(limitedBy, requested - granted);
 
     const expiresAt = ttl === undefined ? null : now + (parseDuration(ttl) ?? 0);
-    const order = newOrder({ id, kind: 'scale', pool, source: null, requester: actor }, now);
+    const order = newOrder({ id, kind: 'scale', pool, source: null, requester: actor, team }, now);
     Object.assign(order, { count: granted, filled: granted, requested, granted, limitedBy, expiresAt });
     const place = assignmentTo(order);
     const nodes = draftNodes(core.random, now, allocation, () => place, { gang, names });
@@ -213,7 +217,9 @@ export async function grantAll<Answer>(
 ): Promise<(Granted<Answer> | MusterError)[]> {
   const { caller } = admission;
   const pool = poolFor(caller, config, inputs[0]?.pool ?? '');
-  const keys = inputs.map(({ idempotencyKey }) => (idempotencyKey === undefined ? null : sha256(idempotencyKey)));
+  // A token's name may pass to another team, whose repeats must not get this one's answers.
+  const salt = caller.team ? `${caller.team}\n` : '';
+  const keys = inputs.map(({ idempotencyKey: key }) => (key === undefined ? null : sha256(salt + key)));
   const earlier = await requestsByKey(
     tx,
     caller.name,

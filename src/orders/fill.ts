@@ -1,11 +1,11 @@
 // How a place gets a node: another order passes one on, a draining one is taken back, or a new one is reserved.
-import { admit } from '../fleet/gate.js';
+import { admit, unfilledByTeam } from '../fleet/gate.js';
 import type { Action } from '../fleet/lease.js';
-import type { Option, PoolState } from '../fleet/pool-state.js';
+import { forTeam, type Option, type PoolState } from '../fleet/pool-state.js';
 import type { Tx } from '../ledger/ledger.js';
 import { reclaimableNodes, vacanciesOf } from '../ledger/nodes.js';
 import { amendOrders, openOrders, ordersWithUnfilled } from '../ledger/orders.js';
-import type { Db } from '../ledger/sql.js';
+import { type Db, nameList } from '../ledger/sql.js';
 import type { Allocation } from '../model/caps.js';
 import { groupBy } from '../model/lists.js';
 import {
@@ -33,8 +33,8 @@ export interface Work {
   act: Action;
 }
 
-export function assignmentTo({ id, kind, requester }: Order, standsFor: string | null = null): Assignment {
-  return { orderId: id, orderKind: kind, requester, standsFor };
+export function assignmentTo({ id, kind, requester, team }: Order, standsFor: string | null = null): Assignment {
+  return { orderId: id, orderKind: kind, requester, team, standsFor };
 }
 
 export function newIdentity(random: Random, pool: string): Pick<Slot, 'id' | 'name'> {
@@ -88,11 +88,16 @@ async function takePlaces(tx: Tx, orders: readonly Order[]): Promise<Assignment[
 }
 
 /** The places that wait for a node, oldest order first, as one entry for each. */
-export async function unfilledPlaces(db: Db, { pool, places }: PoolState, most = BATCH): Promise<Order[]> {
+export async function unfilledPlaces(
+  db: Db,
+  state: PoolState,
+  most = BATCH,
+  teams = [...unfilledByTeam(state).keys()],
+): Promise<Order[]> {
+  if (!teams.length) return [];
   // Each order costs a look-up of its vacancies.
-  const orders = places.unfilled
-    ? await ordersWithUnfilled(db, { pool: pool.name, after: 0, limit: Math.min(most, BATCH / 4) })
-    : [];
+  const limit = Math.min(most, BATCH / 4);
+  const orders = await ordersWithUnfilled(db, { pool: state.pool.name, teams: nameList(teams), after: 0, limit });
   const list: Order[] = [];
   for (const order of orders)
     for (let left = order.count - order.filled; left > 0 && list.length < most; left--) list.push(order);
@@ -101,6 +106,7 @@ export async function unfilledPlaces(db: Db, { pool, places }: PoolState, most =
 
 /** Whether a node that its own order gives up, for this cause, may serve another. */
 function suits(node: Node, order: Order, cause: Reason | null): boolean {
+  if (node.team !== order.team) return false;
   const isGentle = cause !== 'ttl' && cause !== 'cancelled';
   if (isUnique(node)) return order.kind === 'floor' && isGentle && stateOf(node) !== 'pending';
   const isInUse = hasWork(node) || node.phase === 'cordoned';
@@ -164,7 +170,10 @@ async function takeBack(
   unfilled: Order[],
   onDemandOnly: boolean,
 ): Promise<Work | undefined> {
-  const draining = counts.leaving && !pool.owner ? await reclaimableNodes(db, { pool: pool.name, limit: BATCH }) : [];
+  const draining =
+    unfilled.length && counts.leaving && !pool.owner
+      ? await reclaimableNodes(db, { pool: pool.name, limit: BATCH })
+      : [];
   const matches: Match[] = [];
   for (const node of draining.filter(({ market }) => !onDemandOnly || market === 'on-demand')) {
     const own = unfilled.findIndex(({ id }) => id === node.orderId);
@@ -220,17 +229,37 @@ async function onDemandPlaces(db: Db, state: PoolState, room: number): Promise<O
   return first ? Array.from({ length: lacking }, (_, at) => own[at] ?? first) : [];
 }
 
+/** The first of these places, and those right after it of the same team, which the gate can take together. */
+async function reserveFirst(
+  db: Db,
+  random: Random,
+  state: PoolState,
+  unfilled: readonly Order[],
+  onDemandOnly: boolean,
+): Promise<Work | undefined> {
+  const team = unfilled[0]?.team;
+  if (team === undefined) return undefined;
+  const end = unfilled.findIndex((order) => order.team !== team);
+  return reserve(random, await forTeam(db, state, team), end < 0 ? unfilled : unfilled.slice(0, end), onDemandOnly);
+}
+
+/** A team that is at its cap must not hold up the orders of those that came after it. */
+async function teamsWithRoom(db: Db, state: PoolState): Promise<string[]> {
+  const teams: string[] = [];
+  for (const team of unfilledByTeam(state).keys())
+    if (admit(await forTeam(db, state, team), { count: 1 }).granted) teams.push(team);
+  return teams;
+}
+
 export async function addNodes(db: Db, random: Random, state: PoolState): Promise<Work | undefined> {
   const { pool, counts } = state;
   const room = Math.min(BATCH, pool.maxNodes - serving(counts));
   if (room <= 0) return undefined;
-  for (const onDemandOnly of [true, false]) {
-    if (!onDemandOnly && !counts.leaving && (!state.places.unfilled || !admit(state, { count: 1 }).granted)) break;
-    const unfilled = await (onDemandOnly ? onDemandPlaces(db, state, room) : unfilledPlaces(db, state, room));
-    if (!unfilled.length) continue;
-    const work =
-      (await takeBack(db, state, [...unfilled], onDemandOnly)) ?? reserve(random, state, unfilled, onDemandOnly);
-    if (work) return work;
-  }
-  return undefined;
+  const strict = await onDemandPlaces(db, state, room);
+  return (
+    (await takeBack(db, state, [...strict], true)) ??
+    (await reserveFirst(db, random, state, strict, true)) ??
+    (await takeBack(db, state, counts.leaving ? await unfilledPlaces(db, state, room) : [], false)) ??
+    reserveFirst(db, random, state, await unfilledPlaces(db, state, room, await teamsWithRoom(db, state)), false)
+  );
 }

@@ -1,8 +1,9 @@
 // What callers do to orders that they did not just make: set a pool's size, and cancel one order.
+import type { Caller } from '../access/scope.js';
 import type { Config, Pool } from '../config/types.js';
 import type { Core } from '../fleet/core.js';
-import { ceilingOf } from '../fleet/gate.js';
-import { type PoolState, readPoolState } from '../fleet/pool-state.js';
+import { ceilingOf, unfilledByTeam } from '../fleet/gate.js';
+import { type PoolState, readPoolState, shareOf } from '../fleet/pool-state.js';
 import { appendEvent } from '../ledger/events.js';
 import type { Tx } from '../ledger/ledger.js';
 import { undeletedOfOrder } from '../ledger/nodes.js';
@@ -36,8 +37,9 @@ export function excessOver({ pool, places }: PoolState, requested: number): numb
 }
 
 /** Takes up to `excess` places from one batch of orders: first those without a node, then the cheapest to lose. */
-async function shrinkOrders(tx: Tx, { pool, places }: PoolState, excess: number, causedBy: string): Promise<void> {
-  if (places.unfilled && (await giveBackUnfilled(tx, pool.name, excess))) return;
+async function shrinkOrders(tx: Tx, state: PoolState, excess: number, causedBy: string): Promise<void> {
+  const { pool, places, team } = state;
+  if (places.unfilled && (await giveBackUnfilled(tx, pool.name, [...unfilledByTeam(state).keys()], excess))) return;
   const kinds = (['size', 'scale'] as const).filter((kind) => places[kind] > 0);
   const lower = (orders: readonly Order[], by: (order: Order) => number): Promise<unknown> =>
     amendOrders(
@@ -46,14 +48,14 @@ async function shrinkOrders(tx: Tx, { pool, places }: PoolState, excess: number,
     );
 
   const endsAll = excess === places.scale + places.size;
-  const nodes = endsAll ? [] : await cheapestNodes(tx, pool.name, kinds, Math.min(BATCH, excess));
+  const nodes = endsAll ? [] : await cheapestNodes(tx, pool.name, kinds, Math.min(BATCH, excess), team);
   const losses = groupBy(nodes, (node) => node.orderId);
   const losers = (await ordersById(tx, [...losses.keys()])).filter(({ count }) => count > 0);
   if (losers.length) return void (await lower(losers, ({ id }) => losses.get(id)?.length ?? 0));
 
   // There is nothing to choose, or the cheapest nodes are a surplus already, which something keeps.
   let left = excess;
-  const orders = await openOrders(tx, { pool: pool.name, kind: kinds[0] ?? 'scale', limit: BATCH, least: 1 });
+  const orders = await openOrders(tx, { pool: pool.name, kind: kinds[0] ?? 'scale', team, limit: BATCH, least: 1 });
   await lower(orders, ({ count }) => {
     const taken = Math.min(left, count);
     left -= taken;
@@ -62,11 +64,11 @@ async function shrinkOrders(tx: Tx, { pool, places }: PoolState, excess: number,
 }
 
 /** What lingers for `idleTimeout` goes at once, since a caller has said how many nodes it wants. */
-async function hurrySurplus(tx: Tx, { pool, places }: PoolState, causedBy: string): Promise<void> {
+async function hurrySurplus(tx: Tx, { pool, places, team }: PoolState, causedBy: string): Promise<void> {
   const orders = places.surplus ? await ordersWithSurplus(tx, { pool: pool.name, after: 0, limit: BATCH }) : [];
-  const lingering = orders.filter(
-    ({ cause, kind }) => cause !== 'resized' && cause !== 'cancelled' && (kind !== 'minIdle' || !pool.minIdle),
-  );
+  const lingering = orders
+    .filter((order) => order.team === (team ?? order.team))
+    .filter(({ cause, kind }) => cause !== 'resized' && cause !== 'cancelled' && (kind !== 'minIdle' || !pool.minIdle));
   await amendOrders(
     tx,
     lingering.map((order) => [order, { cause: 'resized', causedBy }]),
@@ -78,19 +80,19 @@ export interface Sized {
   limitedBy?: string;
 }
 
-/** One call of `size`. Run `step` in one write after another, until it has a result. */
+/** One call of `size`, which for a team's caller is about that team's share. Run `step` in one write after another, until it has a result. */
 export class Sizing {
   #target: ReturnType<typeof clampSize> | undefined;
 
   constructor(
     private readonly core: Core,
-    private readonly actor: string,
+    private readonly caller: Caller,
     private readonly desired: number,
   ) {}
 
   async step(tx: Tx, config: Config, pool: Pool): Promise<Sized | undefined> {
     const { random } = this.core;
-    this.#target ??= await this.#begin(tx, await readPoolState(tx, config, pool, tx.now));
+    this.#target ??= await this.#begin(tx, await this.#read(tx, config, pool));
     const { requested, limitedBy } = this.#target;
     // Nodes go before more places are taken, or the same nodes would be the cheapest to lose again.
     let { state, done } = await this.#shed(tx, config, pool, requested);
@@ -100,26 +102,35 @@ export class Sizing {
       requested - Math.min(requested, state.places.scale + state.places.size),
       state.places.floor,
     );
-    await setOrder(tx, random, sizeKey(pool.name), { floorShare });
-    await hurrySurplus(tx, state, this.actor);
-    ({ state, done } = await resize(tx, random, config, pool));
+    await setOrder(tx, random, sizeKey(pool.name, state.team), { floorShare });
+    await hurrySurplus(tx, state, this.caller.name);
+    ({ state, done } = await this.#resize(tx, config, pool));
     return done ? { state, limitedBy } : undefined;
   }
 
   async #shed(tx: Tx, config: Config, pool: Pool, requested: number): ReturnType<typeof resize> {
-    const { random } = this.core;
-    const state = await readPoolState(tx, config, pool, tx.now);
+    const state = await this.#read(tx, config, pool);
     const excess = excessOver(state, requested);
     if (excess > 0 && state.places.surplus > 0) {
-      const earlier = await resize(tx, random, config, pool);
+      const earlier = await this.#resize(tx, config, pool);
       if (!earlier.done || earlier.state.places.surplus < state.places.surplus) return { ...earlier, done: false };
     }
-    if (excess > 0) await shrinkOrders(tx, await readPoolState(tx, config, pool, tx.now), excess, this.actor);
-    return resize(tx, random, config, pool);
+    if (excess > 0) await shrinkOrders(tx, await this.#read(tx, config, pool), excess, this.caller.name);
+    return this.#resize(tx, config, pool);
+  }
+
+  async #read(tx: Tx, config: Config, pool: Pool): Promise<PoolState> {
+    return shareOf(tx, await readPoolState(tx, config, pool, tx.now), this.caller.team);
+  }
+
+  async #resize(tx: Tx, config: Config, pool: Pool): ReturnType<typeof resize> {
+    const { state, done } = await resize(tx, this.core.random, config, pool);
+    return { state: await shareOf(tx, state, this.caller.team), done };
   }
 
   async #begin(tx: Tx, state: PoolState): Promise<ReturnType<typeof clampSize>> {
-    const { core, actor, desired } = this;
+    const { core, desired } = this;
+    const { name: actor, team } = this.caller;
     const { name: pool } = state.pool;
     const { requested, limitedBy } = clampSize(state, desired);
     if (requested !== (await requestedOf(tx, state)) || limitedBy) {
@@ -128,16 +139,19 @@ export class Sizing {
         type: 'pool.resized',
         actor,
         pool,
+        team,
         message,
         details: { requested: desired, granted: requested, limitedBy },
       });
     }
     if (limitedBy) tx.afterCommit(() => core.telemetry.refused(pool, limitedBy, desired - requested));
     // The floor is fixed first, or the new places would stand in for it.
-    await setOrder(tx, core.random, floorKey(pool), { count: floorOf(state.places, state.pool.minNodes) });
+    if (!team) await setOrder(tx, core.random, floorKey(pool), { count: floorOf(state.places, state.pool.minNodes) });
     const growth = -excessOver(state, requested);
-    if (growth > 0)
-      await setOrder(tx, core.random, sizeKey(pool), { count: state.places.size + growth, requester: actor });
+    if (growth > 0) {
+      const { count = 0 } = (await standingOrder(tx, sizeKey(pool, team))) ?? {};
+      await setOrder(tx, core.random, sizeKey(pool, team), { count: count + growth, requester: actor });
+    }
     return { requested, limitedBy };
   }
 }

@@ -49,11 +49,11 @@ function followFloors(random: Random, { pool, places, counts }: PoolState): Work
 /** Of the nodes that are going, those that the demands' plan counts on. Its order takes them, and grows by as many. */
 async function keepForDemand(tx: Tx, { pool, row, counts }: PoolState, going: readonly Departure[]): Promise<Match[]> {
   const free = going.filter(({ node }) => !hasWork(node) && node.phase !== 'cordoned');
-  const borrowed = free.filter(({ node }) => node.orderKind !== 'demand' && !isUnique(node));
+  const borrowed = free.filter(({ node }) => node.orderKind !== 'demand' && !isUnique(node) && !node.team);
   const lacking = Math.min(borrowed.length, row.planned - (serving(counts) - free.length));
   const demand =
     lacking > 0
-      ? (await openOrders(tx, { pool: pool.name, kind: 'demand', least: 0, limit: BATCH })).find(stands)
+      ? (await openOrders(tx, { pool: pool.name, kind: 'demand', team: '', least: 0, limit: BATCH })).find(stands)
       : undefined;
   if (!demand) return [];
   const [order = demand] = await amendOrders(tx, [[demand, { count: demand.count + lacking }]]);
@@ -156,15 +156,16 @@ function orderExpiry(lease: Lease): Rule {
       await appendEvents(
         tx,
         scales.map(
-          ({ id, pool, requester }): NewEvent => ({
+          ({ id, pool, team, requester }): NewEvent => ({
             type: 'order.expired',
             pool,
+            team,
             requestId: id,
             message: `The order ${id} of ${requester} has reached its ttl`,
           }),
         ),
       );
-      for (const { kind, pool, source } of due) if (kind === 'alert') await logHold(tx, pool, source ?? '', 0);
+      for (const order of due) if (order.kind === 'alert') await logHold(tx, order, 0);
     };
   };
 }

@@ -10,11 +10,12 @@ export interface OrderKey {
   pool: string;
   kind: OrderKind;
   source: string;
+  team: string;
 }
 
-export const floorKey = (pool: string): OrderKey => ({ pool, kind: 'floor', source: 'minNodes' });
-export const minIdleKey = (pool: string): OrderKey => ({ pool, kind: 'minIdle', source: 'minIdle' });
-export const sizeKey = (pool: string): OrderKey => ({ pool, kind: 'size', source: '' });
+export const floorKey = (pool: string): OrderKey => ({ pool, kind: 'floor', source: 'minNodes', team: '' });
+export const minIdleKey = (pool: string): OrderKey => ({ pool, kind: 'minIdle', source: 'minIdle', team: '' });
+export const sizeKey = (pool: string, team = ''): OrderKey => ({ pool, kind: 'size', source: '', team });
 
 export async function standingOrder(db: Db, key: OrderKey): Promise<Order | undefined> {
   return (await orderOfSource(db, key))[0];
@@ -29,14 +30,20 @@ export async function setOrder(tx: Tx, random: Random, key: OrderKey, patch: Ord
   return order;
 }
 
-export function logHold(tx: Tx, pool: string, source: string, nodes: number, actor?: string): Promise<void> {
+export function logHold(
+  tx: Tx,
+  { pool, source, team }: Pick<Order, 'pool' | 'source' | 'team'>,
+  nodes: number,
+  actor?: string,
+): Promise<void> {
   const [type, message] = nodes ? ['hold.set', `${source} holds ${nodes}`] : ['hold.ended', `${source} holds no more`];
-  return appendEvent(tx, { type, message, actor, pool, details: { source, nodes } });
+  return appendEvent(tx, { type, message, actor, pool, team, details: { source, nodes } });
 }
 
 export interface Alert {
   pool: string;
   source: string;
+  team?: string;
   /** 0 ends its order. */
   nodes: number;
   ttl: number;
@@ -46,12 +53,12 @@ export interface Alert {
 export async function setAlert(
   tx: Tx,
   random: Random,
-  { pool, source, nodes, ttl }: Alert,
+  { pool, source, team = '', nodes, ttl }: Alert,
   actor?: string,
 ): Promise<void> {
-  const key: OrderKey = { pool, kind: 'alert', source };
+  const key: OrderKey = { pool, kind: 'alert', source, team };
   const before = await standingOrder(tx, key);
   const renewal = { count: nodes, ttl, expiresAt: tx.now + ttl, requester: actor ?? SYSTEM };
   await setOrder(tx, random, key, nodes ? renewal : { count: 0, expiresAt: null });
-  if (nodes !== (before?.count ?? 0)) await logHold(tx, pool, source, nodes, actor);
+  if (nodes !== (before?.count ?? 0)) await logHold(tx, key, nodes, actor);
 }

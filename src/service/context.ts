@@ -1,10 +1,10 @@
-import { type Caller, requireAccess } from '../access/scope.js';
+import { type Caller, maySee, requireAccess } from '../access/scope.js';
 import type { ConfigSource } from '../config/faults.js';
 import type { Config } from '../config/types.js';
 import type { Core } from '../fleet/core.js';
 import { instancesById } from '../ledger/instances.js';
 import type { Tx } from '../ledger/ledger.js';
-import { nodeById, nodeByName } from '../ledger/nodes.js';
+import { nodeById, nodeByName, nodesById } from '../ledger/nodes.js';
 import type { Db } from '../ledger/sql.js';
 import { MusterError } from '../model/errors.js';
 import type { Node } from '../model/node.js';
@@ -30,17 +30,21 @@ export function writing<T>({ core }: Context, fn: (tx: Tx, config: Config) => Pr
   return core.ledger.write(async (tx) => fn(tx, (await core.configs.current(tx)).config));
 }
 
-async function findNode(db: Db, key: string, pools?: readonly string[]): Promise<Node | undefined> {
-  const isInScope = ({ pool }: { pool: string }): boolean => pools?.includes(pool) ?? true;
+async function findNode(db: Db, key: string, caller: Caller): Promise<Node | undefined> {
   const byId = await nodeById(db, key);
-  if (byId && isInScope(byId)) return byId;
-  const instance = (await instancesById(db, [key])).findLast((each) => each.nodeId !== null && isInScope(each));
-  return instance ? nodeById(db, instance.nodeId as string) : nodeByName(db, key, pools);
+  if (byId && maySee(caller, byId)) return byId;
+  const instances = await instancesById(db, [key]);
+  const holders = await nodesById(
+    db,
+    instances.flatMap(({ nodeId }) => nodeId ?? []),
+  );
+  return holders.findLast((node) => maySee(caller, node)) ?? nodeByName(db, key, caller);
 }
 
 /** By id, instance id or name. The caller's own pools come first, so that no name in another can hide its node. */
 export async function nodeFor(caller: Caller, db: Db, id: string): Promise<Node> {
-  const node = (await findNode(db, id, caller.pools)) ?? (caller.pools && (await findNode(db, id)));
+  const node =
+    (await findNode(db, id, caller)) ?? (caller.pools && (await findNode(db, id, { ...caller, pools: undefined })));
   if (!node) throw new MusterError('node_not_found', `No node has the id, name or instance id ${JSON.stringify(id)}`);
   requireAccess(caller, node.pool);
   return node;

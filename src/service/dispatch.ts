@@ -6,12 +6,14 @@ import { heartbeat } from '../nodes/heartbeat.js';
 import { join } from '../nodes/join.js';
 import type { Context, Handler, Handlers } from './context.js';
 import { adminHandlers } from './handlers/admin.js';
+import { costHandlers } from './handlers/cost.js';
 import { nodeHandlers } from './handlers/nodes.js';
 import { orderHandlers } from './handlers/orders.js';
 import { orphanHandlers } from './handlers/orphans.js';
 import { pauseHandlers } from './handlers/pause.js';
 import { planningHandlers } from './handlers/planning.js';
 import { poolHandlers } from './handlers/pools.js';
+import { teamHandlers } from './handlers/teams.js';
 import type { Caller } from './muster.js';
 import { type Input, OPERATIONS, type OperationName, type Output } from './operations/index.js';
 import {
@@ -27,6 +29,8 @@ const HANDLERS: Handlers = {
   ...orderHandlers,
   ...nodeHandlers,
   ...planningHandlers,
+  ...costHandlers,
+  ...teamHandlers,
   ...pauseHandlers,
   ...orphanHandlers,
   ...adminHandlers,

@@ -113,7 +113,7 @@ export class View {
 
   /** The newest of that name, in one pool or in all. */
   nodeByName(name: string, pool?: string): Promise<Node | undefined> {
-    return nodeByName(this.db, name, pool === undefined ? undefined : [pool]);
+    return nodeByName(this.db, name, pool === undefined ? {} : { pools: [pool] });
   }
 
   claimsOn(nodes: readonly Node[]): Promise<Map<string, string[]>> {

@@ -1,10 +1,11 @@
-import { ceilingOf, describeLimit, headroomOf, inUserUnits } from '../fleet/gate.js';
+import { admit, ceilingOf, describeLimit, headroomOf, inUserUnits, unfilledByTeam } from '../fleet/gate.js';
 import { brakeOf, roomToLaunch } from '../fleet/obstacles.js';
-import { type PoolState, wantedSize } from '../fleet/pool-state.js';
+import { forTeam, type PoolState, wantedSize } from '../fleet/pool-state.js';
 import { openOrders } from '../ledger/orders.js';
 import { allProblems } from '../ledger/problems.js';
 import type { Db } from '../ledger/sql.js';
-import { covers, roomFor, uncounted, used } from '../model/caps.js';
+import { type Cap, covers, roomFor, type Usage, uncounted, used } from '../model/caps.js';
+import { sumOf } from '../model/lists.js';
 import { pending } from '../model/node.js';
 import { type Bench, benchCovers, isBraking } from '../model/offering.js';
 import { floorOf, heldOf, sparesOf, stands } from '../model/order.js';
@@ -74,12 +75,17 @@ async function problemsOf(db: Db, state: PoolState): Promise<ProblemView[]> {
   }
   for (const { scope, ...problem } of await allProblems(db)) {
     const option = options.find((candidate) => covers(scope, candidate));
-    if (option)
+    // A pool's own problems name the nodes of every team.
+    if (option && !(state.team && scope.startsWith('pool:')))
       problems.push({ ...problem, provisioner: scope.startsWith('provisioner:') ? option.provisioner : undefined });
   }
   for (const problem of benchProblems(state))
     if (!problems.some(({ message }) => message === problem.message)) problems.push(problem);
   problems.push(...priceProblems(state));
+  for (const { why, unit } of state.caps) {
+    const remedy = 'Raise its amount and reload, or wait for the next period.';
+    if (why && unit === 'nodes') problems.push({ code: 'budget_spent', message: why, remedy });
+  }
   if (counts.orphan) {
     problems.push({
       code: 'orphans',
@@ -90,7 +96,7 @@ async function problemsOf(db: Db, state: PoolState): Promise<ProblemView[]> {
   return problems;
 }
 
-async function holdersOf(db: Db, { pool, places, counts, row }: PoolState): Promise<PoolView['orders']> {
+async function holdersOf(db: Db, { pool, places, counts, row, team }: PoolState): Promise<PoolView['orders']> {
   const sums: PoolView['orders'] = [
     { kind: 'floor', source: 'minNodes', count: floorOf(places, pool.minNodes) },
     { kind: 'floor', source: 'minIdle', count: sparesOf(places, pool, counts.busy + counts.cordoned) },
@@ -100,7 +106,7 @@ async function holdersOf(db: Db, { pool, places, counts, row }: PoolState): Prom
   const holders = sums.filter(({ count }) => count > 0);
   for (const kind of ['alert', 'demand'] as const) {
     if (!places[kind] && !(kind === 'demand' && row.planned)) continue;
-    const orders = await openOrders(db, { pool: pool.name, kind, least: Number(kind === 'alert'), limit: BATCH });
+    const orders = await openOrders(db, { pool: pool.name, kind, team, least: Number(kind === 'alert'), limit: BATCH });
     holders.push(
       ...orders.filter(stands).map(({ source, count }) => ({ kind, source: nameOfSource(source ?? ''), count })),
     );
@@ -108,14 +114,41 @@ async function holdersOf(db: Db, { pool, places, counts, row }: PoolState): Prom
   return holders;
 }
 
+/** Budgets are left out, since the limits that they set are always moving. */
+export function presentCaps(caps: readonly Cap[], usage: readonly Usage[]): PoolView['caps'] {
+  return caps
+    .filter(({ why }) => !why)
+    .map((cap) => ({
+      path: cap.path,
+      unit: cap.unit,
+      limit: inUserUnits(cap.unit, cap.limit),
+      used: inUserUnits(cap.unit, used(cap, usage)),
+    }));
+}
+
+/** The size that the caps allow, and the one that holds it down. Each team's caps hold back only its own orders. */
+async function desiredOf(db: Db, state: PoolState): Promise<Pick<PoolView, 'desired' | 'limitedBy'>> {
+  let desired = wantedSize(state);
+  let limitedBy: string | undefined;
+  for (const [team, count] of state.team ? [] : unfilledByTeam(state)) {
+    const { granted, limit } = admit(await forTeam(db, state, team), { count });
+    if (!limit?.cap?.scope.startsWith('team:')) continue;
+    desired -= count - granted;
+    limitedBy = limit.cap.path;
+  }
+  const ceiling = ceilingOf(state);
+  return desired > ceiling.nodes ? { desired: ceiling.nodes, limitedBy: ceiling.limitedBy } : { desired, limitedBy };
+}
+
 export async function presentPool(db: Db, state: PoolState): Promise<PoolView> {
   const { pool, counts, usage } = state;
-  const [wanted, ceiling] = [wantedSize(state), ceilingOf(state)];
+  const { desired, limitedBy } = await desiredOf(db, state);
+  const own = usage.filter((row) => row.pool === pool.name && row.team === (state.team ?? row.team));
   return {
     name: pool.name,
     minNodes: pool.minNodes,
     maxNodes: pool.maxNodes,
-    desired: Math.min(wanted, ceiling.nodes),
+    desired,
     headroom: headroomOf(state).granted,
     counts: {
       pending: pending(counts),
@@ -124,19 +157,14 @@ export async function presentPool(db: Db, state: PoolState): Promise<PoolView> {
       terminating: counts.terminating,
     },
     problems: await problemsOf(db, state),
-    limitedBy: wanted > ceiling.nodes ? ceiling.limitedBy : undefined,
+    limitedBy,
     requested: await requestedOf(db, state),
     held: heldOf(state.places),
     orphans: counts.orphan,
     paused: state.options.every((option) => state.pauses.covers(option)),
     owner: pool.owner,
-    costPerHour: fromMicros(usage.reduce((sum, row) => sum + (row.pool === pool.name ? row.cost : 0), 0)),
-    caps: state.caps.map((cap) => ({
-      path: cap.path,
-      unit: cap.unit,
-      limit: inUserUnits(cap.unit, cap.limit),
-      used: inUserUnits(cap.unit, used(cap, usage)),
-    })),
+    costPerHour: fromMicros(sumOf(own, ({ cost }) => cost)),
+    caps: presentCaps(state.caps, usage),
     orders: await holdersOf(db, state),
     machines: state.options
       .toSorted((a, b) => a.machine.index - b.machine.index)

@@ -77,6 +77,7 @@ export function presentNode(node: Node, around: Surroundings): NodeView {
     orderId: node.orderId || undefined,
     requestId: requestIdOf(node),
     requester: node.requester,
+    team: node.team || undefined,
     annotations: around.annotations,
     claims: around.claims,
     busy: hasWork(node) || undefined,
@@ -141,7 +142,7 @@ export function presentKind(kind: Order['kind'], pool: Pool | undefined): OrderV
 }
 
 export function presentOrder(
-  { id, kind, pool, count, requester, source, expiresAt }: Order,
+  { id, kind, pool, count, requester, team, source, expiresAt }: Order,
   { pools }: Config,
 ): OrderView {
   const name = source ? nameOfSource(source) : undefined;
@@ -151,6 +152,7 @@ export function presentOrder(
     pool,
     count,
     requester,
+    team: team || undefined,
     source: name,
     expiresAt: optionalTime(expiresAt),
   };
@@ -169,6 +171,7 @@ export function presentEvent(event: Row<'events'>): EventView {
     pool: event.pool ?? undefined,
     nodeId: event.nodeId ?? undefined,
     requestId: event.requestId ?? undefined,
+    team: event.team ?? undefined,
     details: details.length ? Object.fromEntries(details) : undefined,
   };
 }

@@ -51,6 +51,14 @@ async function strandings(tx: Tx, before: Config, after: Config): Promise<Fault[
     const rows = usage.filter((row) => row.pool === name);
     if (!after.pools.has(name)) refuse(['pools', name], 'removed', rows);
   }
+  for (const name of new Set(usage.map((row) => row.team))) {
+    if (name && !after.teams.has(name))
+      refuse(
+        ['teams', name],
+        'removed',
+        usage.filter((row) => row.team === name),
+      );
+  }
   const moved = relocations(before, after);
   for (const name of new Set(usage.map((row) => row.provisioner))) {
     const rows = usage.filter((row) => row.provisioner === name);

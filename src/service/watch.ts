@@ -39,7 +39,7 @@ export async function watchEvents(
       while (!ended()) {
         woken = false;
         const events = await ledger.read((db) =>
-          listEvents(db, { pools, conditions, direction: 'asc', after, limit: EVENTS_PER_READ }),
+          listEvents(db, { pools, team: caller.team, conditions, direction: 'asc', after, limit: EVENTS_PER_READ }),
         );
         for (const event of events) yield presentEvent(event);
         after = events.at(-1)?.seq ?? after;

@@ -11,6 +11,7 @@ import { createScrubber } from '../model/scrub.js';
 import { systemClock } from '../runtime/clock.js';
 import { inspectConfig } from '../service/load-config.js';
 import type { LoadedConfig } from '../service/muster.js';
+import { checkBudgets } from './check-budgets.js';
 import { checkProvisioner } from './check-provisioner.js';
 import { checkPublicUrl } from './check-public-url.js';
 import { REGISTRY, type Surroundings, sourceOf } from './source.js';
@@ -29,16 +30,16 @@ function untried(name: string): Check {
   };
 }
 
-async function checkLedger({ config, secrets }: LoadedConfig): Promise<Check> {
-  const { database } = config;
+async function checkLedger({ config, secrets }: LoadedConfig): Promise<Check[]> {
+  const database = typeof config.database === 'string' ? config.database : secrets.get(config.database).reveal();
   try {
-    const detail = await checkDatabase(typeof database === 'string' ? database : secrets.get(database).reveal());
-    return { name: 'database', ok: true, detail };
+    const detail = await checkDatabase(database);
+    return [{ name: 'database', ok: true, detail }, ...(await checkBudgets(config, database, systemClock.now()))];
   } catch (error) {
     const remedy = sqlitePathOf(config)
       ? 'Choose a path on a local disk that this user may write to'
       : "Check that PostgreSQL is running, and the URL's host, database, user and password";
-    return { name: 'database', ok: false, detail: messageOf(error), remedy };
+    return [{ name: 'database', ok: false, detail: messageOf(error), remedy }];
   }
 }
 

@@ -14,7 +14,7 @@ const COLUMNS: Column<OrderView>[] = [
   { title: 'Pool', cell: ({ pool }) => <a href={href('/nodes', { pool })}>{pool}</a> },
   { title: 'Kind', cell: ({ kind }) => words(kind) },
   { title: 'Nodes', kind: 'number', cell: ({ count }) => number(count) },
-  { title: 'Asked for by', cell: ({ requester }) => requester },
+  { title: 'Asked for by', cell: ({ requester, team }) => (team ? `${requester} (${team})` : requester) },
   { title: 'Source', kind: 'prose', cell: ({ source }) => source },
   { title: 'Expires', cell: ({ expiresAt }) => expiresAt && <Time value={expiresAt} /> },
   { title: 'Id', cell: ({ id }) => <code>{id}</code> },

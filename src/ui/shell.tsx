@@ -3,6 +3,7 @@ import { useEffect, useLayoutEffect, useMemo, useRef, useState } from 'preact/ho
 import type { Call } from '../client/types.js';
 import { systemClock as clock } from '../runtime/clock.js';
 import { Audit } from './audit.js';
+import { Costs } from './costs.js';
 import { NodeList } from './nodes/list.js';
 import { NodePage } from './nodes/page.js';
 import { Orders } from './orders.js';
@@ -41,6 +42,7 @@ function Page({ route }: { route: Route }): JSX.Element {
   if (route.path === '/') return <Overview route={route} />;
   if (route.path === '/orders') return <Orders route={route} />;
   if (route.path === '/nodes') return <NodeList route={route} />;
+  if (route.path === '/costs') return <Costs route={route} />;
   if (route.path === '/audit') return <Audit route={route} />;
   return (
     <>
@@ -89,6 +91,7 @@ export function Shell({ token, identity: first, route, onSignOut }: Props): JSX.
     '/': 'Overview',
     '/nodes': 'Nodes',
     '/orders': 'Orders',
+    '/costs': 'Costs',
     ...(identity.role === 'admin' && { '/audit': 'Audit log' }),
   };
   return (
@@ -98,7 +101,7 @@ export function Shell({ token, identity: first, route, onSignOut }: Props): JSX.
           Skip to the content
         </button>
         <span class="brand">Muster</span>
-        <span class="muted">{identity.cluster}</span>
+        <span class="muted">{[identity.cluster, identity.team].filter(Boolean).join(' · ')}</span>
         <nav aria-label="Pages">
           {Object.entries(tabs).map(([path, label]) => (
             <a key={path} href={href(path)} aria-current={path === `/${route.path.split('/')[1]}` ? 'page' : undefined}>

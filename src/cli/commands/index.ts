@@ -3,6 +3,7 @@ import { backupCommands } from './backup.js';
 import { configCommands } from './config.js';
 import { debugCommands } from './debug.js';
 import { eventCommands } from './events.js';
+import { moneyCommands } from './money.js';
 import { nodeCommands } from './nodes.js';
 import { orderCommands } from './orders.js';
 import { orphanCommands } from './orphans.js';
@@ -22,6 +23,7 @@ export const COMMAND_GROUPS: readonly CommandGroup[] = [
   nodeCommands,
   orphanCommands,
   planningCommands,
+  moneyCommands,
   eventCommands,
   slurmCommands,
   setupCommands,

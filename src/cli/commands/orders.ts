@@ -10,6 +10,7 @@ const ORDER_COLUMNS: Columns<OrderView> = {
   KIND: (order) => order.kind,
   COUNT: (order) => order.count,
   REQUESTER: (order) => order.requester,
+  TEAM: (order) => order.team,
   SOURCE: (order) => order.source,
   EXPIRES: (order) => order.expiresAt,
 };

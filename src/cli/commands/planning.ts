@@ -1,7 +1,7 @@
 import type { Output } from '../../client/index.js';
 import { MusterError } from '../../model/errors.js';
 import type { CommandGroup } from '../context.js';
-import { counted, facts, money, paragraphs, section, table } from '../format.js';
+import { facts, money, paragraphs, section, table } from '../format.js';
 import { duration } from '../options.js';
 import { explanationTable } from '../views.js';
 
@@ -31,20 +31,6 @@ export const planningCommands: CommandGroup = (program, context) => {
       const tasks = file === undefined ? [] : await readTasks(context.io, file, { dryRun: false });
       await context.print(await (await context.client()).putDemand({ source, tasks, ttl }), describePlan);
     });
-
-  program
-    .command('cost')
-    .description('estimate spend by pool, cloud and requester')
-    .option('--since <duration>', 'the period to add up', duration, '24h')
-    .action(async ({ since }: { since: string }) => {
-      const cost = await (await context.client()).getCost({ since });
-      await context.print(cost, () => describeCost(cost, since));
-      if (cost.unpricedNodes) {
-        context.note(
-          `This leaves out ${counted(cost.unpricedNodes, 'node')} of unknown price: set the machine's costPerHour.`,
-        );
-      }
-    });
 };
 
 function describePlan({ plan, costPerHour, unplaced, explanation }: Output<'putDemand'>): string {
@@ -58,21 +44,5 @@ function describePlan({ plan, costPerHour, unplaced, explanation }: Output<'putD
     facts({ 'Cost per hour': money(costPerHour) }),
     section('Choices', explanationTable(explanation)),
     section('Not placed', unplacedRows),
-  );
-}
-
-function describeCost(cost: Output<'getCost'>, since: string): string {
-  const groups = { POOL: cost.byPool, CLOUD: cost.byCloud, REQUESTER: cost.byRequester };
-  const tables = Object.entries(groups).map(([heading, rows]) =>
-    table(rows, {
-      [heading]: (row) => row.name,
-      NODES: (row) => row.nodes,
-      'COST/H': (row) => money(row.costPerHour),
-      SPENT: (row) => money(row.spent),
-    }),
-  );
-  return paragraphs(
-    facts({ 'Cost per hour': money(cost.costPerHour), [`Spent in ${since}`]: money(cost.spent) }),
-    ...tables,
   );
 }

@@ -1,6 +1,6 @@
 import { IANAZone } from 'luxon';
 import { z } from 'zod';
-import { ROLES } from '../../model/states.js';
+import { PERIODS, ROLES } from '../../model/states.js';
 import { parseListen } from '../addresses.js';
 import {
   amount,
@@ -73,7 +73,7 @@ const timeZone = parsedText(
 
 const budget = z.strictObject({
   amount: money.describe('US dollars.'),
-  per: choice(['day', 'week', 'month']).default('month'),
+  per: choice(PERIODS).default('month'),
   whenSpent: choice(['drain', 'terminate']).default('drain').describe('Whether busy nodes finish their work first.'),
   reserve: period.prefault('15m').describe('It counts as spent once what is left pays for only this long.'),
 });

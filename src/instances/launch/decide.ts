@@ -4,7 +4,7 @@ import { describeLimit, optionsFor } from '../../fleet/gate.js';
 import type { Action } from '../../fleet/lease.js';
 import { mustWait, roomToLaunch, type Standing, tierOf } from '../../fleet/obstacles.js';
 import { productOf } from '../../fleet/offerings.js';
-import { type Option, type PoolState, readPoolState } from '../../fleet/pool-state.js';
+import { forTeam, type Option, type PoolState, readPoolState } from '../../fleet/pool-state.js';
 import {
   gangsLaunching,
   nodesOfOrders,
@@ -92,7 +92,10 @@ async function fallBack(
   const [head] = sample as [Node];
   if (!allocateMoves(state, open, sample).granted) {
     const isOwn = (row: PoolState['usage'][number]): boolean =>
-      row.phase === 'waiting' && row.pool === head.pool && row.provisioner === head.provisioner;
+      row.phase === 'waiting' &&
+      row.pool === head.pool &&
+      row.provisioner === head.provisioner &&
+      (row.team ?? '') === head.team;
     const usage = state.usage.map((row) => (isOwn(row) ? { ...row, cpus: 0, gpus: 0, cost: 0 } : row));
     const unbooked = sample.map((node) => ({ ...node, ...UNKNOWN_SIZE }));
     return !head.gang && allocateMoves({ ...state, usage }, open, unbooked).granted
@@ -167,7 +170,7 @@ export async function decide(
   const pool = config.pools.get(queue.pool);
   const [head] = await waitingNodes(db, { ...queue, limit: 1 });
   if (!pool || head?.phase !== 'waiting') return IDLE;
-  const state = await readPoolState(db, config, pool, now);
+  const state = await forTeam(db, await readPoolState(db, config, pool, now), head.team);
   const members = head.gang ? await nodesOfOrders(db, [head.orderId]) : [];
   const sample = head.gang ? members.filter((node) => node.phase === 'waiting') : [head];
   const { pin } = head;

@@ -1,5 +1,6 @@
 import type { Instance as CloudInstance } from '../../clouds/provider.js';
 import type { Config, Pool } from '../../config/types.js';
+import { endCharges } from '../../ledger/charges.js';
 import { appendEvents, type NewEvent } from '../../ledger/events.js';
 import { changeInstances, type InstanceChange, rereadInstances } from '../../ledger/instances.js';
 import { launchById } from '../../ledger/launches.js';
@@ -116,6 +117,7 @@ export async function applySightings(
   const events: NewEvent[] = [];
   const losses: Loss[] = [];
   const running: Node[] = [];
+  const vanished: { key: string; at: number }[] = [];
   const unstarted = new Map<string, boolean>();
 
   for (const sighting of sightings) {
@@ -142,6 +144,9 @@ export async function applySightings(
     if (news) events.push(eventAbout(node, news));
     if (sighting.kind === 'ended') {
       const { seen } = sighting;
+      // One that is only stopped may still be billed.
+      if (!seen || seen.state === 'going' || seen.state === 'gone')
+        vanished.push({ key: node.id, at: instance.phase === 'missing' ? instance.since : tx.now });
       const message = seen?.error && explain(account.core, 'The cloud ended it', seen.error).message;
       losses.push({ node, seen, fate: await fateOf(tx, node, seen, unstarted), message });
     } else if (sighting.kind === 'alive' && sighting.seen.state === 'running' && node.phase === 'booting') {
@@ -149,6 +154,12 @@ export async function applySightings(
     }
   }
 
+  for (const [at, alike] of groupBy(vanished, (each) => each.at))
+    await endCharges(
+      tx,
+      alike.map(({ key }) => key),
+      at,
+    );
   await changeInstances(tx, changes);
   await appendEvents(tx, events);
   await applyLosses(account, tx, config, losses);

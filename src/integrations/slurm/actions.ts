@@ -1,4 +1,4 @@
-import { type Caller, requireRole } from '../../access/scope.js';
+import { type Caller, requireNoTeam, requireRole } from '../../access/scope.js';
 import type { Host } from '../../service/host.js';
 import { validate } from '../../service/validate.js';
 import { SLURM_OPERATIONS } from './operations.js';
@@ -42,6 +42,8 @@ export async function act<A extends Action>(
 ): Promise<Actions[A]['output']> {
   const operation = SLURM_OPERATIONS[action];
   requireRole(caller, operation.role);
+  // Slurm's node names are one set, which can't be shared out among teams.
+  requireNoTeam(caller);
   const input = validate(operation.input, body ?? {}) as Actions[A]['input'];
   return HANDLERS[action](host, { ...caller, integration: KEY }, input);
 }

@@ -1,4 +1,5 @@
 import { isPlainHttpOffLoopback } from '../../config/addresses.js';
+import { unknownTeam } from '../../config/check-service.js';
 import type { Fault } from '../../config/faults.js';
 import type { Config } from '../../config/types.js';
 import type { IntegrationDefinition } from '../definition.js';
@@ -8,6 +9,7 @@ import { canRunTasks, KEY, poolsOf, type Server, schema, serversOf } from './set
 const BUSY_REMEDY = "Set the pool's bootstrap.busyCheck, or its busyFrom to kubernetes";
 
 function* checkServer(config: Config, name: string, server: Server): Iterable<Fault> {
+  yield* unknownTeam(config, [KEY, name], server.team);
   if (server.auth && isPlainHttpOffLoopback(server.url) && !server.allowInsecureHttp) {
     const message = 'is plain http, so its auth would cross the network in clear';
     const remedy = 'Use https, or on a network that you trust, set allowInsecureHttp to true beside it';

@@ -63,7 +63,7 @@ async function poll(
   const groups = groupTasks(listing.tasks, server);
   const pools = poolsOf(config, server);
   const ttl = Math.max(LEAST_TTL_MS, 3 * (server.poll + timeout));
-  const caller = { name: source, role: 'scheduler', pools } as const;
+  const caller = { name: source, role: 'scheduler', pools, team: server.team } as const;
   const { unplaced } = await host.setDemand(caller, { source, ttl, tasks: groups.map(({ demand }) => demand) });
   await host.report('all', failureCode(source), undefined);
   await reportOutgrown(host, source, await findOutgrown(host, pools, groups, unplaced));

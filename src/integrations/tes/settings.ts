@@ -16,6 +16,7 @@ const server = z.strictObject({
     .optional(),
   allowInsecureHttp: flag.default(false).describe('Allow auth over plain http off loopback.'),
   pools: z.array(name).min(1).optional().describe('Default: every pool that can tell when a node is busy.'),
+  team: name.optional().describe('The team whose nodes it orders.'),
   tags: stringMap.prefault({}).describe('Only tasks with all of these tags count. An empty value matches any.'),
   defaults: z
     .strictObject({ cpu: cpus(z.number().positive()).prefault(1), memory: size.prefault('1Gi') })

@@ -31,6 +31,7 @@ interface Episode {
   /** The episode before it, while late news of that may still arrive. */
   previous?: { startsAt: number; until: number };
   pool: string;
+  team?: string;
   nodes: number;
   group: string;
 }
@@ -80,8 +81,10 @@ async function keep(
   const { name, webhook, caller } = delivery;
   const { ttl } = webhook;
   const source = `alert:${name}/${fingerprint}`;
-  if (before && before.pool !== episode.pool) await edit.setAlert({ source, pool: before.pool, nodes: 0, ttl });
-  await edit.setAlert({ source, pool: episode.pool, nodes: episode.nodes, ttl }, caller.name);
+  const { pool, team, nodes } = episode;
+  if (before && (before.pool !== pool || before.team !== team))
+    await edit.setAlert({ source, pool: before.pool, team: before.team, nodes: 0, ttl });
+  await edit.setAlert({ source, pool, team, nodes, ttl }, caller.name);
   const memory = episode.resolved ? RESOLVED_MEMORY_MS : ttl;
   await episodesOf(name).put(edit, fingerprint, episode, edit.now + memory);
 }
@@ -90,14 +93,15 @@ async function keep(
 async function renewGroup(delivery: Alerts, edit: Edit, group: string): Promise<void> {
   for (const { key, value, expiresAt } of await episodesOf(delivery.name).list(edit)) {
     const holding = value.group === group && !value.resolved && (expiresAt ?? 0) > edit.now;
-    if (holding) await keep(delivery, edit, key, { ...value, pool: delivery.webhook.pool }, value);
+    if (holding)
+      await keep(delivery, edit, key, { ...value, pool: delivery.webhook.pool, team: delivery.webhook.team }, value);
   }
 }
 
 /** Alerts repeat, so each is a level: the same message twice only renews its holds. */
 export async function receiveAlerts(delivery: Alerts): Promise<AlertsAnswer> {
   const { host, name, webhook, caller, headers, secrets } = delivery;
-  const { pool } = webhook;
+  const { pool, team } = webhook;
   const tokens = secrets.map((secret) => secret.reveal());
   if (!matchesAny([bearerToken(headers.authorization) ?? ''], tokens)) {
     throw new MusterError('unauthenticated', "Send this webhook's secret, as `Authorization: Bearer SECRET`");
@@ -131,12 +135,12 @@ export async function receiveAlerts(delivery: Alerts): Promise<AlertsAnswer> {
         warnings.push(host.storable(`The muster_nodes of ${which} is not a number, so it holds ${webhook.nodes}`));
       }
       const startsAt = Math.max(alert.startsAt, before?.startsAt ?? -Infinity);
-      const episode = { startsAt, resolved, previous, pool, nodes: nodes ?? webhook.nodes, group };
+      const episode = { startsAt, resolved, previous, pool, team, nodes: nodes ?? webhook.nodes, group };
       await keep(delivery, edit, fingerprint, episode, before);
       counts[status]++;
     }
     for (const message of warnings) {
-      await edit.log({ type: 'webhook.warning', actor: caller.name, pool, message });
+      await edit.log({ type: 'webhook.warning', actor: caller.name, pool, team, message });
       edit.afterCommit(() => host.log.warn({ webhook: name }, message));
     }
     return { pool, ...counts, warnings };

@@ -1,3 +1,4 @@
+import { unknownTeam } from '../../config/check-service.js';
 import type { Fault } from '../../config/faults.js';
 import type { IntegrationDefinition } from '../definition.js';
 import { unknownPool } from '../unknown-pool.js';
@@ -14,7 +15,9 @@ export const webhooks: IntegrationDefinition = {
       const pool = config.pools.get(webhook.pool);
       if (!pool) return [unknownPool(config, path, webhook.pool)];
       const message = `can't be ${pool.name}, because ${pool.owner} alone sizes that pool`;
-      return pool.owner ? [{ path, message, remedy: 'Give the webhook a pool of its own' }] : [];
+      return pool.owner
+        ? [{ path, message, remedy: 'Give the webhook a pool of its own' }]
+        : unknownTeam(config, [KEY, name], webhook.team);
     }),
 
   checkSecrets: (config, secrets) =>

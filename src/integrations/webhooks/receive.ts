@@ -12,7 +12,7 @@ export async function receive(host: Host, name: string, incoming: Incoming): Pro
   const active = await host.read((view) => view.active);
   const webhook = webhooksOf(active.config).get(name);
   if (!webhook) throw new MusterError('not_found', `There is no webhook ${JSON.stringify(name.slice(0, 64))}`);
-  const caller: Caller = { name: `webhook:${name}`, role: 'scheduler', pools: [webhook.pool] };
+  const caller: Caller = { name: `webhook:${name}`, role: 'scheduler', pools: [webhook.pool], team: webhook.team };
   const common = { ...incoming, host, name, caller, secrets: webhook.secret.map((ref) => active.secrets.get(ref)) };
   return webhook.kind === 'standard' ? receiveStandard({ ...common, webhook }) : receiveAlerts({ ...common, webhook });
 }

@@ -7,6 +7,7 @@ export const KEY = 'webhooks';
 
 const common = {
   pool: name.describe('The pool that it sizes.'),
+  team: name.optional().describe('The team whose nodes it orders.'),
   secret: secrets.describe('One secret or, during a rotation, a list.'),
 };
 

@@ -1,6 +1,7 @@
 import type { ColumnTypes, Migration } from '../migrate.js';
 import type { Db } from '../sql.js';
 import { carryOver } from './002-carry-over.js';
+import { charges } from './002-charges.js';
 
 const PHASE = `case
   when bucket is null then 'terminated'
@@ -48,6 +49,7 @@ function nodeColumns(serial: string): [name: string, type: string, from?: string
     ['orderId', 'text not null', `coalesce("requestId", '')`],
     ['orderKind', 'text not null', `case when "requestId" is null then 'floor' else 'scale' end`],
     ['requester', 'text not null'],
+    ['team', "text not null default ''", "''"],
     ['standsFor', 'text', 'null'],
     ['provisioner', 'text not null'],
     ['type', 'text not null'],
@@ -115,7 +117,8 @@ async function analyze({ dialect, query }: Db): Promise<void> {
 const unknown = (unit: string): string => `sum(${flag(`${unit} is null and phase != 'waiting'`)})`;
 
 /** Gives orders, instances and heartbeats records of their own, and turns a node's flags into its phase. */
-export function orders({ serial }: ColumnTypes): ReturnType<Migration> {
+export function orders(types: ColumnTypes): ReturnType<Migration> {
+  const { serial } = types;
   const columns = nodeColumns(serial);
   return [
     `create table nodes_2 (${columns.map(([name, type]) => `"${name}" ${type}`).join(', ')})`,
@@ -154,7 +157,7 @@ export function orders({ serial }: ColumnTypes): ReturnType<Migration> {
       requester text not null, count integer not null, filled integer not null, cause text, "causedBy" text,
       "expiresAt" bigint, ttl bigint, requested integer, granted integer, "limitedBy" text,
       unready integer not null default 0, "floorShare" integer not null default 0, "createdAt" bigint not null,
-      "endedAt" bigint)`,
+      "endedAt" bigint, team text not null default '')`,
     `insert into orders (id, kind, pool, requester, count, filled, "expiresAt", requested, granted, "limitedBy",
         "createdAt", "endedAt")
       select id, 'scale', pool, actor, 0, 0, (select max("expiresAt") from nodes where "requestId" = requests.id),
@@ -193,10 +196,10 @@ export function orders({ serial }: ColumnTypes): ReturnType<Migration> {
       pool text not null, provisioner text not null, phase text not null,
       nodes bigint not null, cpus bigint not null, gpus bigint not null, cost bigint not null,
       "unknownCpus" bigint not null, "unknownGpus" bigint not null, "unknownCost" bigint not null,
-      primary key (pool, provisioner, phase))`,
+      team text not null, primary key (pool, provisioner, phase, team))`,
     `insert into usage
       select pool, provisioner, phase, count(*), coalesce(sum(cpus), 0), coalesce(sum(gpus), 0), coalesce(sum(cost), 0),
-        ${unknown('cpus')}, ${unknown('gpus')}, ${unknown('cost')}
+        ${unknown('cpus')}, ${unknown('gpus')}, ${unknown('cost')}, ''
       from (
         select pool, provisioner, phase, cpus, gpus, cost from nodes where "endedAt" is null
         union all select pool, provisioner, 'orphan', cpus, gpus, cost from instances where kind is not null
@@ -204,16 +207,21 @@ export function orders({ serial }: ColumnTypes): ReturnType<Migration> {
       group by pool, provisioner, phase`,
     `create table places (
       pool text not null, kind text not null, places bigint not null, unfilled bigint not null,
-      surplus bigint not null, primary key (pool, kind))`,
+      surplus bigint not null, team text not null, primary key (pool, kind, team))`,
     `insert into places
       select pool, kind, sum(count), sum(case when count > filled then count - filled else 0 end),
-        sum(case when filled > count then filled - count else 0 end)
+        sum(case when filled > count then filled - count else 0 end), ''
       from orders where "endedAt" is null group by pool, kind`,
+
+    ...charges(types),
+    'alter table events add column team text',
+    'create index events_team on events (team, seq) where team is not null',
 
     'create index nodes_name on nodes (name)',
     'create index nodes_state on nodes (state, seq)',
     'create index nodes_live on nodes (seq) where "endedAt" is null',
     'create index nodes_live_pool on nodes (pool, seq) where "endedAt" is null',
+    `create index nodes_team on nodes (team, seq) where team != ''`,
     'create index nodes_ended on nodes ("endedAt") where "endedAt" is not null',
     'create index nodes_order on nodes ("orderId", rank, seq desc)',
     'create index nodes_rank on nodes (pool, "orderKind", rank, seq desc) where rank is not null',
@@ -228,7 +236,7 @@ export function orders({ serial }: ColumnTypes): ReturnType<Migration> {
     `create index instances_live on instances (provisioner, seq) where phase != 'gone'`,
     'create index instances_orphan on instances (seq) where kind is not null',
     'create index instances_removal on instances (provisioner, "dueAt", seq) where "dueAt" is not null',
-    'create unique index orders_source on orders (pool, kind, source) where source is not null',
+    'create unique index orders_source on orders (pool, kind, source, team) where source is not null',
     'create index orders_open on orders (pool, kind, seq) where "endedAt" is null',
     'create index orders_unfilled on orders (pool, seq) where filled < count',
     'create index orders_surplus on orders (pool, seq) where filled > count',

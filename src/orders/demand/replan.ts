@@ -91,10 +91,10 @@ async function placeOrders(
   );
   for (const { demand, count } of parts) {
     const { source, actor: requester, expiresAt, ttl } = demand;
-    await setOrder(tx, core.random, { pool, kind: 'demand', source }, { count, requester, expiresAt, ttl });
+    await setOrder(tx, core.random, { pool, kind: 'demand', source, team: '' }, { count, requester, expiresAt, ttl });
   }
   await updatePool(tx, { name: pool, planned: plan?.target ?? 0, onDemand: places ? (plan?.onDemand ?? 0) : 0 });
-  if (places !== state.places.demand) await logHold(tx, pool, 'demand', places);
+  if (places !== state.places.demand) await logHold(tx, { pool, source: 'demand', team: '' }, places);
   return places - state.places.demand;
 }
 

@@ -1,5 +1,5 @@
 import { stringify } from 'yaml';
-import { requireEveryPool } from '../../access/scope.js';
+import { requireWholeFleet } from '../../access/scope.js';
 import { formatFault } from '../../config/faults.js';
 import { appendEvent } from '../../ledger/events.js';
 import { openLaunches } from '../../ledger/launches.js';
@@ -19,16 +19,17 @@ import { poolHandlers } from './pools.js';
 export const adminHandlers = {
   listAudit,
 
-  whoAmI: async ({ caller: { name, role, pools }, core }) => ({
+  whoAmI: async ({ caller: { name, role, pools, team }, core }) => ({
     name,
     role,
     pools: pools && [...pools],
+    team,
     cluster: core.configs.latest.config.cluster,
   }),
 
   getConfig: ({ caller, core }) =>
     core.ledger.read(async (db) => {
-      requireEveryPool(caller);
+      requireWholeFleet(caller);
       const { revision, config } = await core.configs.current(db);
       const [stored] = await revisionSource(db, { revision });
       const yaml = stringify(scrubData(JSON.parse(stored?.source ?? '{}'), (text) => core.configs.scrub(text)));
@@ -36,7 +37,7 @@ export const adminHandlers = {
     }),
 
   async reloadConfig({ caller, core, readConfig }) {
-    requireEveryPool(caller);
+    requireWholeFleet(caller);
     try {
       const source = await readConfig();
       const { active, changed } = await publish(core, source, caller.name);
@@ -55,7 +56,7 @@ export const adminHandlers = {
 
   async getDiagnostics(context) {
     const { caller, core } = context;
-    requireEveryPool(caller);
+    requireWholeFleet(caller);
     const page = { pageSize: LIMITS.pageSize };
     const state = {
       ...(await poolHandlers.listPools(context, page)),

@@ -15,6 +15,7 @@ const FIELDS = new Map<string, EventCondition['field']>([
   ['node', 'nodeId'],
   ['requestId', 'requestId'],
   ['request', 'requestId'],
+  ['team', 'team'],
   ['time', 'time'],
 ]);
 
@@ -23,7 +24,8 @@ const TERM = /^\s*(?:(?:and\s+|,\s*))?(\w+)\s*(!=|<=|>=|[=<>])\s*(?:"([^"]*)"|([
 function parseTerm(name: string, operator: EventCondition['operator'], value: string, now: number): EventCondition {
   const field = FIELDS.get(name);
   const refuse = (why: string): MusterError => new MusterError('invalid_argument', `filter: ${why}`);
-  if (!field) throw refuse(`there is no field ${name}. The fields are type, actor, pool, nodeId, requestId and time`);
+  if (!field)
+    throw refuse(`there is no field ${name}. The fields are type, actor, pool, team, nodeId, requestId and time`);
   if (field === 'time') {
     const ago = parseDuration(value.replace(/^-/, ''));
     const time = ago === undefined ? (/^\d{4}-\d\d-\d\d/.test(value) ? Date.parse(value) : Number.NaN) : now - ago;
@@ -63,7 +65,12 @@ export const listAudit: Handler<'listAudit'> = (context, { filter = '', orderBy 
     const conditions = parseFilter(filter, context.core.clock.now());
     return pageOfEvents(
       db,
-      { conditions, pools: context.caller.pools, direction: orderBy.endsWith('desc') ? 'desc' : 'asc' },
+      {
+        conditions,
+        pools: context.caller.pools,
+        team: context.caller.team,
+        direction: orderBy.endsWith('desc') ? 'desc' : 'asc',
+      },
       page,
     );
   });

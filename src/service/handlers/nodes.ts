@@ -1,6 +1,7 @@
-import { poolFor } from '../../access/scope.js';
+import { poolFor, requireNoTeam } from '../../access/scope.js';
 import { asCloudError } from '../../clouds/errors.js';
 import type { Pool } from '../../config/types.js';
+import { isOverBudget } from '../../fleet/budgets.js';
 import { claimsOf } from '../../ledger/claims.js';
 import { changeInstances, instancesOfNodes } from '../../ledger/instances.js';
 import type { Tx } from '../../ledger/ledger.js';
@@ -74,6 +75,7 @@ export const nodeHandlers = {
       const after = readCursor(pageToken, order);
       const rows = await listNodeRows(db, {
         pools,
+        team: context.caller.team,
         state,
         search,
         orderBy: column,
@@ -99,7 +101,11 @@ export const nodeHandlers = {
       const node = await nodeFor(context.caller, db, id);
       return pageOfEvents(
         db,
-        { conditions: [{ field: 'nodeId', operator: '=', value: node.id }], direction: 'desc' },
+        {
+          conditions: [{ field: 'nodeId', operator: '=', value: node.id }],
+          team: context.caller.team,
+          direction: 'desc',
+        },
         page,
       );
     }),
@@ -141,10 +147,12 @@ export const nodeHandlers = {
 
   undrainNode: (context, { id }) =>
     changing(context, id, async (tx, node) => {
+      const { config } = await context.core.configs.current(tx);
       if (stateOf(node) === 'registered') return node;
       if (stateOf(node) !== 'draining') throw refuse(node, 'only a draining node can be undrained');
       if (node.phase === 'kept') throw refuse(node, 'its boot failed');
       if (reasonOf(node) === 'preempted') throw refuse(node, 'the cloud is taking it away');
+      if (await isOverBudget(tx, config, node.team, tx.now)) throw refuse(node, 'its budget is spent');
       const newest = await nodeByName(tx, node.name);
       if (newest?.id !== node.id) throw new MusterError('name_taken', `A newer node has the name ${node.name}`);
       return undrain(tx, node, context.caller.name);
@@ -166,6 +174,8 @@ export const nodeHandlers = {
 
   forgetNode: (context, { id }) =>
     changing(context, id, async (tx, node) => {
+      // It would end a charge and free a slot on the team's own word.
+      requireNoTeam(context.caller);
       if (node.phase === 'terminated') return node;
       if (node.phase !== 'terminating') throw refuse(node, 'only a terminating node can be forgotten. Delete it first');
       const { name: actor } = context.caller;

@@ -1,4 +1,4 @@
-import { type Caller, poolFor, requireAccess, requireOwner } from '../../access/scope.js';
+import { type Caller, isInTeam, poolFor, requireAccess, requireOwner } from '../../access/scope.js';
 import type { Config } from '../../config/types.js';
 import { appendEvent } from '../../ledger/events.js';
 import type { Tx } from '../../ledger/ledger.js';
@@ -22,7 +22,7 @@ const NOT_CANCELLED = {
 
 async function orderFor(caller: Caller, tx: Tx, { pools }: Config, id: string): Promise<Order> {
   const order = await orderById(tx, id);
-  if (!order) throw new MusterError('not_found', `There is no order ${JSON.stringify(id)}`);
+  if (!order || !isInTeam(caller, order)) throw new MusterError('not_found', `There is no order ${JSON.stringify(id)}`);
   requireAccess(caller, order.pool);
   const pool = pools.get(order.pool);
   const kind = presentKind(order.kind, pool);
@@ -61,7 +61,7 @@ export const orderHandlers = {
       const cursor = readCursor(pageToken, 'orders');
       const [lastPool = '', kind = ''] = cursor?.value?.split(' ') ?? [];
       const after = cursor && ({ pool: lastPool, kind, seq: cursor.seq } as OrderQuery['after']);
-      const rows = await listOrders(db, { pools, after, limit: pageSize + 1 });
+      const rows = await listOrders(db, { pools, team: context.caller.team, after, limit: pageSize + 1 });
       const page = toPage(rows, pageSize, 'orders', (row) => ({ seq: row.seq, value: `${row.pool} ${row.kind}` }));
       return { orders: page.rows.map((order) => presentOrder(order, config)), nextPageToken: page.nextPageToken };
     }),
@@ -72,7 +72,7 @@ export const orderHandlers = {
     let affected: string[] | undefined;
     await writeInSteps(core, async (tx, config) => {
       const order = await orderFor(caller, tx, config, id);
-      const { kind, pool, source, requester } = order;
+      const { kind, pool, team, source, requester } = order;
       if (!affected && (stands(order) || order.filled > 0 || force)) {
         const message = `${actor} cancelled the order ${id} of ${requester}, ${force ? 'with' : 'without'} force`;
         const details = { order: id, force: String(force) };
@@ -80,6 +80,7 @@ export const orderHandlers = {
           type: 'order.cancelled',
           actor,
           pool,
+          team,
           requestId: kind === 'scale' ? id : undefined,
           message,
           details,

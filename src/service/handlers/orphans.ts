@@ -16,7 +16,7 @@ import { presentOne, presentOrphan } from '../present.js';
 
 async function orphanFor(caller: Caller, db: Db, instanceId: string): Promise<Instance> {
   const orphan = await orphanById(db, instanceId);
-  if (!orphan) throw new MusterError('not_found', `There is no orphan ${JSON.stringify(instanceId)}`);
+  if (!orphan || caller.team) throw new MusterError('not_found', `There is no orphan ${JSON.stringify(instanceId)}`);
   requireAccess(caller, orphan.pool);
   return orphan;
 }
@@ -24,6 +24,7 @@ async function orphanFor(caller: Caller, db: Db, instanceId: string): Promise<In
 export const orphanHandlers = {
   listOrphans: (context, { pageSize = DEFAULT_PAGE_SIZE, pageToken }) =>
     reading(context, async (db) => {
+      if (context.caller.team) return { orphans: [] };
       const after = readCursor(pageToken, 'orphans')?.seq;
       const rows = await listOrphanRows(db, { pools: context.caller.pools, after, limit: pageSize + 1 });
       const page = toPage(rows, pageSize, 'orphans', ({ seq }) => ({ seq }));

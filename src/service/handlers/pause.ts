@@ -1,4 +1,4 @@
-import { type Caller, poolFor, requireAccess, requireEveryPool } from '../../access/scope.js';
+import { type Caller, poolFor, requireAccess, requireNoTeam, requireWholeFleet } from '../../access/scope.js';
 import type { Config } from '../../config/types.js';
 import { Pauses } from '../../fleet/pauses.js';
 import { forgiveFailures } from '../../fleet/setbacks.js';
@@ -16,7 +16,8 @@ function scopesOf(
   { pool, provisioner }: Input<'pause'>,
   paused: readonly string[] = [],
 ): Scope[] {
-  if (pool === undefined || provisioner !== undefined) requireEveryPool(caller);
+  requireNoTeam(caller);
+  if (pool === undefined || provisioner !== undefined) requireWholeFleet(caller);
   const scopes: Scope[] = [];
   if (pool !== undefined) {
     if (paused.includes(`pool:${pool}`)) requireAccess(caller, pool);

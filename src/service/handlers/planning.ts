@@ -1,12 +1,7 @@
-import { mayUse, poolFor } from '../../access/scope.js';
 import { parseDuration, parseSize } from '../../model/units.js';
-import { type Handlers, reading } from '../context.js';
-import { estimateCost, readHistory } from './cost.js';
+import type { Handlers } from '../context.js';
 import { setDemand } from './demand.js';
 
-const DAY_MS = 86_400_000;
-
-const spanOf = (since = ''): number => parseDuration(since) ?? DAY_MS;
 const mibOf = (size = ''): number => parseSize(size) ?? 0;
 
 export const planningHandlers = {
@@ -26,12 +21,4 @@ export const planningHandlers = {
         gang,
       })),
     }),
-
-  getCost: ({ core, caller }, { since }) => estimateCost(core, spanOf(since), (pool) => mayUse(caller, pool)),
-
-  async getHistory(context, { pool, since }) {
-    const { core, caller } = context;
-    if (pool !== undefined) await reading(context, async (_, config) => poolFor(caller, config, pool));
-    return readHistory(core, spanOf(since), (name) => name === (pool ?? name) && mayUse(caller, name));
-  },
 } satisfies Partial<Handlers>;

@@ -1,9 +1,10 @@
-import { mayUse, poolFor, requireAccess, requireOwner } from '../../access/scope.js';
-import type { Config } from '../../config/types.js';
-import { readPoolState } from '../../fleet/pool-state.js';
+import { isInTeam, mayUse, poolFor, requireAccess, requireOwner } from '../../access/scope.js';
+import type { Config, Pool } from '../../config/types.js';
+import { type PoolState, readPoolState, shareOf } from '../../fleet/pool-state.js';
 import type { Tx } from '../../ledger/ledger.js';
 import { nodesOfOrders } from '../../ledger/nodes.js';
 import { orderById } from '../../ledger/orders.js';
+import type { Db } from '../../ledger/sql.js';
 import { MusterError } from '../../model/errors.js';
 import { clampSize, excessOver, Sizing } from '../../orders/set-size.js';
 import { writeInSteps } from '../../orders/size.js';
@@ -21,7 +22,7 @@ export function sizeSteps(
   { caller, core }: Pick<Context, 'caller' | 'core'>,
   input: Input<'setSize'>,
 ): (tx: Tx, config: Config) => Promise<PoolView | undefined> {
-  const sizing = new Sizing(core, caller.name, input.desired);
+  const sizing = new Sizing(core, caller, input.desired);
   return async (tx, config) => {
     const pool = poolFor(caller, config, input.pool);
     requireOwner(caller, pool);
@@ -29,6 +30,10 @@ export function sizeSteps(
     const view = sized && (await presentPool(tx, sized.state));
     return view && { ...view, limitedBy: sized?.limitedBy ?? view.limitedBy };
   };
+}
+
+async function readShare({ caller, core }: Context, db: Db, config: Config, pool: Pool): Promise<PoolState> {
+  return shareOf(db, await readPoolState(db, config, pool, core.clock.now()), caller.team);
 }
 
 export const poolHandlers = {
@@ -40,13 +45,13 @@ export const poolHandlers = {
     return reading(context, async (db, config) => {
       const pool = poolFor(caller, config, input.pool);
       requireOwner(caller, pool);
-      const state = await readPoolState(db, config, pool, core.clock.now());
+      const state = await readShare(context, db, config, pool);
       const { requested, limitedBy } = clampSize(state, input.desired);
       const { places, row } = state;
       const callers = places.scale + places.size - excessOver(state, requested);
       const scale = Math.min(places.scale, callers);
       // A demand takes over the nodes that it had borrowed.
-      const demand = Math.max(places.demand, row.planned - Math.max(requested, pool.minNodes) - places.alert);
+      const demand = Math.max(places.demand, row.planned - Math.max(requested, state.pool.minNodes) - places.alert);
       const view = await presentPool(db, { ...state, places: { ...places, scale, size: callers - scale, demand } });
       const heir = view.orders.find(({ kind }) => kind === 'demand');
       if (heir) heir.count += demand - places.demand;
@@ -59,22 +64,22 @@ export const poolHandlers = {
       const start = readCursor(pageToken, 'pools')?.seq ?? 0;
       const visible = [...config.pools.values()].filter((pool) => mayUse(context.caller, pool.name));
       const page = toPage(visible.slice(start), pageSize, 'pools', () => ({ seq: start + pageSize }));
-      const now = context.core.clock.now();
       const pools: PoolView[] = [];
-      for (const pool of page.rows) pools.push(await presentPool(db, await readPoolState(db, config, pool, now)));
+      for (const pool of page.rows) pools.push(await presentPool(db, await readShare(context, db, config, pool)));
       return { pools, nextPageToken: page.nextPageToken };
     }),
 
   getPool: (context, input) =>
     reading(context, async (db, config) => {
       const pool = poolFor(context.caller, config, input.pool);
-      return presentPool(db, await readPoolState(db, config, pool, context.core.clock.now()));
+      return presentPool(db, await readShare(context, db, config, pool));
     }),
 
   getRequest: (context, { id }) =>
     reading(context, async (db, config) => {
       const order = await orderById(db, id);
-      if (order?.kind !== 'scale') throw new MusterError('not_found', `There is no request ${JSON.stringify(id)}`);
+      if (order?.kind !== 'scale' || !isInTeam(context.caller, order))
+        throw new MusterError('not_found', `There is no request ${JSON.stringify(id)}`);
       requireAccess(context.caller, order.pool);
       const nodes = await nodesOfOrders(db, [id]);
       return presentRequest(order, nodes, await presentNodes(context.core, db, config, nodes));

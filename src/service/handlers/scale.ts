@@ -56,11 +56,14 @@ async function rehearse({ caller, core }: Context, db: Db, config: Config, input
   const clash = await refusalOfNames(db, input);
   if (clash) throw clash;
   const createdAt = core.clock.now();
-  const state = afterEarlierOrders(await readPoolState(db, config, pool, createdAt));
+  const state = await afterEarlierOrders(db, await readPoolState(db, config, pool, createdAt), caller);
   const allocation = decide(state, input);
   if (allocation instanceof MusterError) throw allocation;
   const limitedBy = allocation.limit?.cap?.path ?? null;
-  const order = newOrder({ id: '', kind: 'scale', pool: pool.name, source: null, requester: caller.name }, createdAt);
+  const order = newOrder(
+    { id: '', kind: 'scale', pool: pool.name, source: null, requester: caller.name, team: '' },
+    createdAt,
+  );
   const request = presentRequest({ ...order, requested: input.count, granted: allocation.granted, limitedBy }, [], []);
   return { ...request, state: 'pending', dryRun: true, explanation: explain(state, allocation) };
 }

@@ -19,6 +19,7 @@ export const adminOperations = {
       name: z.string(),
       role: z.enum(ROLES),
       pools: z.array(z.string()).optional(),
+      team: z.string().optional(),
       cluster: z.string(),
     }),
   },

@@ -28,6 +28,7 @@ export const LIMITS = {
   annotationText: 64_000_000,
   pageAnnotationText: 16_000_000,
   taskGroups: 20_000,
+  costRows: 100_000,
 } as const;
 
 /** Control characters have no use in a name, and PostgreSQL can't store NUL. */

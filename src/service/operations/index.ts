@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { adminOperations } from './admin.js';
 import { identifier, type Operation } from './declare.js';
+import { moneyOperations } from './money.js';
 import { nodeOperations } from './nodes.js';
 import { orderOperations } from './orders.js';
 import { planningOperations } from './planning.js';
@@ -13,6 +14,7 @@ export const OPERATIONS = {
   ...orderOperations,
   ...nodeOperations,
   ...planningOperations,
+  ...moneyOperations,
   ...adminOperations,
 } as const;
 

@@ -14,8 +14,6 @@ export const taskInput = z.strictObject({
   gang: z.boolean().optional().describe('Place all `count` of them, in one pool, or none'),
 });
 
-const spend = z.array(z.object({ name: z.string(), nodes: z.int(), costPerHour: z.number(), spent: z.number() }));
-
 export const planningOperations = {
   putDemand: {
     route: 'PUT /v1/demands/{source}',
@@ -35,29 +33,5 @@ export const planningOperations = {
       ),
       explanation: z.array(choiceView),
     }),
-  },
-  getCost: {
-    route: 'GET /v1/cost',
-    role: 'viewer',
-    summary: 'Estimate spend from booked prices, now and over a period',
-    input: z.strictObject({ since: durationText.optional().describe('24h unless given') }),
-    output: z.object({
-      costPerHour: z.number(),
-      spent: z.number(),
-      unpricedNodes: z.int(),
-      byPool: spend,
-      byCloud: spend,
-      byRequester: spend,
-    }),
-  },
-  getHistory: {
-    route: 'GET /v1/history',
-    role: 'viewer',
-    summary: 'Show nodes and cost over time, oldest first',
-    input: z.strictObject({
-      pool: identifier.optional(),
-      since: durationText.optional().describe('24h unless given'),
-    }),
-    output: z.object({ points: z.array(z.object({ time: z.string(), nodes: z.int(), costPerHour: z.number() })) }),
   },
 } as const satisfies Record<string, Operation>;

@@ -134,6 +134,7 @@ export const eventView = z.object({
   pool: z.string().optional(),
   nodeId: z.string().optional(),
   requestId: z.string().optional(),
+  team: z.string().optional(),
   details: strings.optional(),
 });
 

@@ -15,6 +15,7 @@ import { PauseButton } from './pause.js';
 import { PoolCard } from './pool-card.js';
 import { Problems, problemsOf } from './problems.js';
 import { ScaleDialog } from './scale.js';
+import { Teams } from './teams.js';
 
 /** Cost and history read more of the ledger than a list does. */
 const SLOW_GAP_MS = 5000;
@@ -25,6 +26,8 @@ const PERIODS = [
   ['6h', 'Last 6 hours'],
   ['24h', 'Last 24 hours'],
   ['7d', 'Last 7 days'],
+  ['today', 'Today'],
+  ['month', 'This month'],
 ] as const;
 
 type Cost = Output<'getCost'>;
@@ -100,6 +103,7 @@ export function Overview({ route }: { route: Route }): JSX.Element {
                 <PoolCard key={view.name} pool={view} onScale={() => setScaling(view.name)} />
               ))}
             </div>
+            <Teams />
             <MissingNodes pools={pools} />
           </>
         )}

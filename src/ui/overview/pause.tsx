@@ -4,8 +4,8 @@ import { type Action, useRole, useSession } from '../service/session.js';
 
 /** The brake of one pool, or without `pool`, of them all. */
 export function PauseButton({ pool, paused }: { pool?: string; paused: boolean }): JSX.Element | null {
-  const { pools } = useSession().identity;
-  if (!useRole('admin') || (pools && !pool)) return null;
+  const { pools, team } = useSession().identity;
+  if (!useRole('admin') || team || (pools && !pool)) return null;
 
   const name = pool ?? 'every pool';
   const action: Action = async (call) => {
