@@ -13,6 +13,7 @@ export type Topic =
   | 'drain'
   | 'timers'
   | 'demand'
+  | 'budget'
   | 'launch'
   | `${'launch' | 'observe' | 'remove'}:${string}`;
 

@@ -5,12 +5,14 @@ import { join } from '../nodes/join.js';
 import { requireToken } from './authenticate.js';
 import type { Context, Handler, Handlers } from './context.js';
 import { adminHandlers } from './handlers/admin.js';
+import { costHandlers } from './handlers/cost.js';
 import { nodeHandlers } from './handlers/nodes.js';
 import { orderHandlers } from './handlers/orders.js';
 import { orphanHandlers } from './handlers/orphans.js';
 import { pauseHandlers } from './handlers/pause.js';
 import { planningHandlers } from './handlers/planning.js';
 import { poolHandlers } from './handlers/pools.js';
+import { teamHandlers } from './handlers/teams.js';
 import { tokenHandlers } from './handlers/tokens.js';
 import { type Input, OPERATIONS, type OperationName, type Output } from './operations/index.js';
 import {
@@ -26,6 +28,8 @@ const HANDLERS: Handlers = {
   ...orderHandlers,
   ...nodeHandlers,
   ...planningHandlers,
+  ...costHandlers,
+  ...teamHandlers,
   ...pauseHandlers,
   ...orphanHandlers,
   ...adminHandlers,

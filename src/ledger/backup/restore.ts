@@ -78,13 +78,18 @@ async function beginRecovery(db: Db, now: number, message: string): Promise<void
 
 /** A backup can't know which of its tokens have been revoked since, perhaps because they leaked. */
 async function revokeTokens(db: Db, now: number): Promise<string[]> {
-  const names = (await liveTokens(db, now)).map(({ name }) => name);
+  const live = await liveTokens(db, now);
   for (const { key } of await issuedTokens.list(db)) await issuedTokens.delete(db, key);
-  for (const name of names) {
-    const event = { type: 'token.revoked', message: `The token ${name} was revoked by a restore`, details: { name } };
+  for (const { name, team } of live) {
+    const event = {
+      type: 'token.revoked',
+      team,
+      message: `The token ${name} was revoked by a restore`,
+      details: { name },
+    };
     await appendEvent({ ...db, now, wake() {}, afterCommit() {} }, event);
   }
-  return names;
+  return live.map(({ name }) => name);
 }
 
 async function amendRevisions(db: Db, amend: (document: Document) => Document): Promise<void> {

@@ -50,7 +50,13 @@ function latestExpiry({ tokenHash }: Caller, live: readonly StoredToken[]): numb
 function logToken(tx: Tx, what: 'issued' | 'revoked', actor: string, token: IssuedToken): Promise<void> {
   const { name, role, team, pools, expiresAt } = presentToken(token);
   const details = { name, role, team, pools: pools?.join(','), expiresAt };
-  return appendEvent(tx, { type: `token.${what}`, actor, message: `The ${role} token ${name} was ${what}`, details });
+  return appendEvent(tx, {
+    type: `token.${what}`,
+    actor,
+    team,
+    message: `The ${role} token ${name} was ${what}`,
+    details,
+  });
 }
 
 export const tokenHandlers = {
