@@ -16,7 +16,7 @@ import { capsOf, capsOfTeam } from './gate.js';
 import { type Conditions, type Obstacle, type Standing, standingOf, tierOf } from './obstacles.js';
 import { type Priced, readPriced } from './offerings.js';
 import { Pauses } from './pauses.js';
-import { type PoolInForce, poolInForce } from './timetables.js';
+import { type PoolInForce, poolInForce, withoutFloors } from './timetables.js';
 
 /** A machine as it stands now. */
 export interface Option extends Priced {
@@ -110,7 +110,7 @@ export async function shareOf(db: Db, state: PoolState, team: string | undefined
   return {
     ...(await forTeam(db, state, team)),
     team,
-    pool: { ...pool, minNodes: 0, minIdle: 0 },
+    pool: withoutFloors(pool),
     row: { ...row, planned: places.demand },
     counts: countsOf(
       usage.filter((each) => each.team === team),

@@ -11,8 +11,12 @@ import { applyRules, type Lease, type Rule } from './lease.js';
 /** A replica whose clock is behind by less does not turn the timetables back. By more, the other clock was wrong. */
 const CLOCK_SKEW_MS = 300_000;
 
+const NO_FLOORS = { minNodes: 0, minIdle: 0 };
+
 export interface PoolInForce extends Pool {
   nextChange?: Reading['next'];
+  /** The next change of `maxNodes`, as seen without the floors. */
+  nextCapChange?: Reading['next'];
 }
 
 /** Working a timetable out takes far longer than a decision, and the time changes only a few times a day. */
@@ -22,7 +26,9 @@ function poolAt(pool: Pool, { timeZone }: Config, time: number): PoolInForce {
   const last = lastWorkedOut.get(pool);
   if (last?.time === time) return last.inForce;
   const { sizes, next } = readTimetable(pool, timeZone, time);
-  const inForce = { ...pool, ...sizes, nextChange: next };
+  const caps = pool.schedule.map((window) => ({ ...window, ...NO_FLOORS }));
+  const nextCapChange = readTimetable({ ...pool, ...NO_FLOORS, schedule: caps }, timeZone, time).next;
+  const inForce = { ...pool, ...sizes, nextChange: next, nextCapChange };
   lastWorkedOut.set(pool, { time, inForce });
   return inForce;
 }
@@ -39,6 +45,10 @@ function timetabled({ pools }: Config): Pool[] {
 export async function poolInForce(db: Db, config: Config, pool: Pool): Promise<PoolInForce> {
   if (pool.schedule.length === 0) return pool;
   return poolAt(config.pools.get(pool.name) ?? pool, config, await timetableTime(db));
+}
+
+export function withoutFloors(pool: PoolInForce): PoolInForce {
+  return { ...pool, ...NO_FLOORS, nextChange: pool.nextCapChange };
 }
 
 /** Brings the timetables up to the time of this write. */

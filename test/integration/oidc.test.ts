@@ -1,6 +1,5 @@
 import { decodeJwt, exportSPKI, SignJWT, UnsecuredJWT } from 'jose';
 import { describe, expect, it, onTestFinished } from 'vitest';
-import { Issuer } from '../../src/access/issuer.js';
 import { dashboard } from '../../src/api/http/dashboard.js';
 import { SignInCodes } from '../../src/api/http/dashboard-codes.js';
 import { systemClock } from '../../src/runtime/clock.js';
@@ -9,8 +8,9 @@ import { folderWith, muster } from '../support/cli.js';
 import { grpcClient } from '../support/grpc.js';
 import { CLIENT_SECRET, GRANTS, newKey, startIssuer } from '../support/issuer.js';
 import { useProxy } from '../support/proxy.js';
-import { startInProcess } from '../support/service.js';
+import { spawnCli, startInProcess } from '../support/service.js';
 import { STREAMS } from '../support/streams.js';
+import { makeCa } from '../support/tls.js';
 import { waitFor } from '../support/wait.js';
 
 type TestIssuer = Awaited<ReturnType<typeof startIssuer>>;
@@ -222,14 +222,15 @@ describe('the code flow', () => {
   });
 });
 
-describe("the environment's proxy", () => {
-  it('carries the calls to the issuer', async () => {
-    const proxy = await useProxy();
-    proxy.refusal = 403;
-    const check = new Issuer({ issuer: 'https://login.test', clientId: 'muster' }, systemClock).check();
-    await expect(check).rejects.toThrow('opened no tunnel to login.test');
-    expect(proxy.seen).toEqual(['login.test:443']);
-  });
+it("calls to the issuer go through the environment's proxy", async () => {
+  const [proxy, ca] = [await useProxy(), await makeCa()];
+  const { settings, url } = await startIssuer({ tls: { host: 'login.test', ...(await ca.server('login.test')) } });
+  const cwd = folderWith({ 'muster.yaml': JSON.stringify({ auth: { oidc: settings } }), 'ca.pem': ca.cert });
+  // Node reads its extra CAs only when it starts.
+  const { seen, exited } = spawnCli(['doctor'], cwd, { HTTPS_PROXY: proxy.url, NODE_EXTRA_CA_CERTS: 'ca.pem' });
+  await exited;
+  expect(seen.stdout).toContain(`${url} answers, with 1 key`);
+  expect(proxy.seen).toContain(new URL(url).host);
 });
 
 describe('the command line', () => {

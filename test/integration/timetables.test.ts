@@ -105,6 +105,16 @@ describe("a timetable's maxNodes", () => {
   });
 });
 
+it("a team's caller, whose share has no floor, is shown the next change of the cap", async () => {
+  const schedule = [
+    { from: '01:00', minNodes: 2 },
+    { from: '02:00', maxNodes: 4 },
+  ];
+  const { world } = await startPool({ schedule }, { teams: { physics: {} } });
+  const { nextChange } = await world.call('getPool', { pool: 'cpu' }, { ...ALICE, team: 'physics' });
+  expect(nextChange).toMatchObject({ at: '2030-01-01T02:00:00.000Z', minNodes: 0, maxNodes: 4 });
+});
+
 it('each change is in the audit log', async () => {
   const { runTo, audit } = await start({ minNodes: 3, maxNodes: 4 });
   await runTo(31 * MINUTE);

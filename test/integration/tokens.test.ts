@@ -148,6 +148,13 @@ describe.each([
   });
 });
 
+it("a team's admin reads of its own team's tokens in the audit log, and of no others", async () => {
+  const { world, issue } = await start();
+  for (const team of ['genomics', 'physics', undefined]) await issue({ name: team ?? 'all', team });
+  const { events } = await world.call('listAudit', { filter: 'type=token.*' }, GENOMICS);
+  expect(events).toMatchObject([{ actor: 'admin', message: 'The scheduler token genomics was issued' }]);
+});
+
 describe('the file', () => {
   it("can't take an issued token's name", async () => {
     const { world, issue } = await start();

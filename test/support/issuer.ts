@@ -1,9 +1,11 @@
 import { once } from 'node:events';
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
+import { createServer as createSecureServer } from 'node:https';
 import type { AddressInfo } from 'node:net';
 import { text } from 'node:stream/consumers';
 import { exportJWK, generateKeyPair, type JWTPayload, SignJWT } from 'jose';
 import Provider from 'oidc-provider';
+import MemoryAdapter from 'oidc-provider/lib/adapters/memory_adapter.js';
 import { onTestFinished } from 'vitest';
 
 export const CLIENT_SECRET = 'the-client-secret-of-muster-0123456789';
@@ -27,19 +29,22 @@ interface Options {
   /** A confidential client, which must send `CLIENT_SECRET`. */
   confidential?: boolean;
   idTokenSeconds?: number;
+  /** Serves https under this name, which only a test's proxy takes to loopback. */
+  tls?: { host: string; cert: string; key: string };
 }
 
 /** The real `oidc-provider` on loopback, until the test ends. Only its login page is ours: its own loads a web font. */
-export async function startIssuer({ confidential = false, idTokenSeconds = 600 }: Options = {}) {
-  const server = createServer();
+export async function startIssuer({ confidential = false, idTokenSeconds = 600, tls }: Options = {}) {
+  const server = tls ? createSecureServer({ cert: tls.cert, key: tls.key }) : createServer();
   await once(server.listen(0, '127.0.0.1'), 'listening');
-  const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
+  const url = `${tls ? `https://${tls.host}` : 'http://127.0.0.1'}:${(server.address() as AddressInfo).port}`;
   onTestFinished(() => void server.close().closeAllConnections());
   let key = await newKey();
   let redirectUris = ['http://127.0.0.1/'];
 
   const build = () =>
     new Provider(url, {
+      adapter: class extends MemoryAdapter {},
       clients: [
         {
           client_id: 'muster',
