@@ -3,7 +3,7 @@ import { useState } from 'preact/hooks';
 import { ROLES, type Role } from '../model/states.js';
 import type { TokenView } from '../service/operations/tokens.js';
 import { words } from './format.js';
-import { Button, Select } from './parts/controls.js';
+import { Button } from './parts/controls.js';
 import { Dialog } from './parts/dialog.js';
 import { Heading } from './parts/layout.js';
 import { Empty, Loaded, Time } from './parts/status.js';
@@ -49,11 +49,19 @@ function IssueDialog({ onIssued, onClose }: { onIssued(issued: Issued): void; on
     onIssued(issued);
     return `The token ${issued.name} is issued.`;
   };
-  const roles = ROLES.map((name) => [name, words(name)] as const);
   return (
     <Dialog title="Issue a token" verb="Issue" action={typed.name.trim() ? issue : undefined} onClose={onClose}>
       {field('name', 'Name')}
-      <Select label="Role" value={role} options={roles} onPick={(picked) => setRole(picked as Role)} />
+      <label>
+        Role
+        <select value={role} onChange={(event) => setRole(event.currentTarget.value as Role)}>
+          {ROLES.map((name) => (
+            <option key={name} value={name}>
+              {words(name)}
+            </option>
+          ))}
+        </select>
+      </label>
       {field('team', 'Team', 'Yours, if you have one')}
       {field('pools', 'Pools', 'All that you may use')}
       {field('ttl', 'Expires after', 'Never')}

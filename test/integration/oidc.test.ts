@@ -91,6 +91,7 @@ describe("an issuer's JWT", () => {
 
   it.each(Object.entries(STREAMS))('ends its stream over %s when it expires', async (_, open) => {
     const { issuer, service, whoIs } = await start();
+    await whoIs(issuer.sign());
     const token = await issuer.sign({ exp: inSeconds(3) });
     await (await open(service, token)).ended;
     expect((await whoIs(token)).body).toMatchObject({ status: 401, reason: 'expired' });

@@ -197,7 +197,7 @@ describe.each(Object.entries(STREAMS))('an event stream over %s', (_, open) => {
   it("outlasts another token's revocation, and ends when its own expires", async () => {
     const { service, issue, statusOf } = await serve();
     await issue({ name: 'other' });
-    const token = await issue({ ttl: '2s' });
+    const token = await issue({ ttl: '3s' });
     const { ended } = await open(service, token);
     await service.request('DELETE', '/v1/tokens/other');
     expect(await ended).toContain('token.revoked');

@@ -94,7 +94,6 @@ describe('signing in at an issuer', () => {
     await page.goto(`${site.url}/`);
     await page.getByRole('button', { name: /^Continue with/ }).click();
     await textOf(page.getByRole('alert')).toContain("Can't use the issuer");
-    await page.screenshot({ path: '/tmp/acc-signin.png' }); // SHOT
     await page.getByLabel('Token').fill(site.token);
     await press(page, 'Sign in');
     await isLive(page);
@@ -118,13 +117,14 @@ describe('tokens', () => {
     await page.getByLabel('Name').fill('nextflow');
     await page.getByLabel('Role').selectOption('scheduler');
     await page.getByLabel('Pools').fill('cpu, gpu');
-    await page.screenshot({ path: '/tmp/acc-dialog.png' }); // SHOT
     await press(page, 'Issue');
     const token = await region(page, 'New token').locator('code').innerText();
-    expect(await site.api('GET', '/whoami', undefined, token)).toMatchObject({ role: 'scheduler', pools: ['cpu', 'gpu'] });
+    expect(await site.api('GET', '/whoami', undefined, token)).toMatchObject({
+      role: 'scheduler',
+      pools: ['cpu', 'gpu'],
+    });
 
     const theirs = await site.open('/', { as: token });
-    await page.screenshot({ path: '/tmp/acc-tokens.png' }); // SHOT
     await press(page, 'Revoke nextflow');
     await press(page, 'Revoke');
     await textOf(theirs.getByRole('alert')).toBe('Muster no longer accepts this token.');
@@ -138,5 +138,4 @@ it("a pool's card shows its timetable's next change, in the browser's zone", asy
   const site = await startSite({ timeZone: 'Asia/Tokyo', pools: { cpu: { maxNodes: 5, schedule, machines } } });
   const page = await site.open('/', { timezoneId: 'UTC' });
   await textOf(region(page, 'cpu')).toMatch(/Next change: .* 11:00:00\sPM, minNodes from 0 to 2/);
-  await page.screenshot({ path: '/tmp/acc-pool.png' }); // SHOT
 });
