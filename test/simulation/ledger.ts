@@ -55,11 +55,11 @@ export class LedgerReader {
   usage() {
     return {
       counters: this.#rows(`
-        select pool, provisioner, phase, nodes, cost from usage
-        where nodes != 0 and phase != 'orphan' order by 1, 2, 3`),
+        select pool, provisioner, phase, team, nodes, cost from usage
+        where nodes != 0 and phase != 'orphan' order by 1, 2, 3, 4`),
       rows: this.#rows(`
-        select pool, provisioner, phase, count(*) nodes, total(cost) cost from nodes
-        where "endedAt" is null group by 1, 2, 3 order by 1, 2, 3`),
+        select pool, provisioner, phase, team, count(*) nodes, total(cost) cost from nodes
+        where "endedAt" is null group by 1, 2, 3, 4 order by 1, 2, 3, 4`),
     };
   }
 

@@ -23,6 +23,8 @@ export class Promises {
   readonly timers: Timers;
   /** Nodes that were deleted with work on them, since their drain had timed out. */
   readonly cutShort = new Set<string>();
+  /** Whether the configuration forces this node's deletion. */
+  mayEndWork = (_: Slot) => false;
   readonly #caps = new Caps();
   readonly #sent = new Map<string, string>();
   readonly #holders = new Map<string, Replica>();
@@ -212,7 +214,7 @@ export class Promises {
     assert(!this.#unaccounted.has(instance.id), `Restore: ${instance.id} is newer than the backup, and was deleted`);
     this.#hasRecovered(`${instance.id} was deleted`);
     const node = this.#slots.find((slot) => slot.instanceId === instance.id);
-    if (!node || instance.state !== 'running' || this.forced.has(node.id)) return;
+    if (!node || instance.state !== 'running' || this.forced.has(node.id) || this.mayEndWork(node)) return;
     const busy = this.claims.get(node.id)?.size || this.world.agents.get(instance.id)?.busy;
     if (!busy) return;
     assert(this.timers.hasRunOut(node), `Promise 7: ${node.id} has work, and was deleted as ${node.reason}`);

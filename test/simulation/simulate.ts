@@ -13,6 +13,7 @@ import { burstWorld, randomWorld } from './scenario.js';
 import { shareNames } from './scopes.js';
 import { SOURCES } from './sources.js';
 import { isSilence, type Stage } from './stage.js';
+import { shareAFleet, teamsWorld } from './teams.js';
 
 export type Tally = Record<string, number>;
 
@@ -104,6 +105,10 @@ export function simulate(seed: number) {
     await keepCalm(stage);
     await shareNames(stage);
   });
+}
+
+export function simulateTeams(seed: number) {
+  return play(seed, teamsWorld, shareAFleet);
 }
 
 /** After the faults, two sources renew the same demand. Once the fleet has met it, nothing may change for a day. */
