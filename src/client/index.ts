@@ -12,6 +12,7 @@ import { type NodesProgress, type WaitOptions, waitForNodes, waitForSize } from 
 
 export type { Input, OperationName, Output } from '../service/operations/index.js';
 export type { BudgetView, TeamView } from '../service/operations/money.js';
+export type { TokenView } from '../service/operations/tokens.js';
 export type {
   ChoiceView,
   EventView,

@@ -1,5 +1,6 @@
 import type { Json } from '../model/json.js';
 import type { Market, PeriodUnit, Role } from '../model/states.js';
+import type { Window } from '../model/timetable.js';
 import type { CloudFacts, RateLimit } from './cloud.js';
 import type { Fault } from './faults.js';
 import type { SecretRef } from './secret.js';
@@ -14,7 +15,7 @@ export interface Config {
   /** Newest first. Empty when the key is kept beside an SQLite ledger. */
   secretKey: SecretRef[];
   /** With no tokens, an admin token is kept beside an SQLite ledger. */
-  auth: { tokens: Token[] };
+  auth: { tokens: Token[]; oidc?: Oidc };
   limits: { maxNodes?: number; maxCostPerHour?: number; budget?: Budget };
   teams: ReadonlyMap<string, Team>;
   /** A name in the IANA database. */
@@ -48,6 +49,21 @@ export interface ServerConfig {
   tls?: Tls;
   /** For each token, and for each address that has none. */
   maxRequestsPerSecond: number;
+}
+
+export interface Grant extends Pick<Token, 'role' | 'pools' | 'team'> {
+  claim: string;
+  value: string;
+}
+
+export interface Oidc {
+  issuer: string;
+  /** Also the audience of its tokens. */
+  clientId: string;
+  clientSecret?: SecretRef;
+  scopes: string[];
+  nameClaim: string;
+  grants: Grant[];
 }
 
 export interface Token {
@@ -186,6 +202,8 @@ export interface Pool {
   busyFrom?: 'claims' | 'kubernetes';
   idleTimeout?: number;
   minIdle: number;
+  /** It overrides `minNodes`, `minIdle` and `maxNodes`. A `PoolState` has the pool with the sizes in force. */
+  schedule: Window[];
   maxAge?: number;
   /** Set to force: after this long, a draining node goes even if it is busy. */
   drainTimeout?: number;

@@ -16,6 +16,7 @@ import { capsOf, capsOfTeam } from './gate.js';
 import { type Conditions, type Obstacle, type Standing, standingOf, tierOf } from './obstacles.js';
 import { type Priced, readPriced } from './offerings.js';
 import { Pauses } from './pauses.js';
+import { type PoolInForce, poolInForce } from './timetables.js';
 
 /** A machine as it stands now. */
 export interface Option extends Priced {
@@ -31,7 +32,7 @@ export interface Option extends Priced {
 /** All that a decision about one pool needs. It is stale after any change to the pool's nodes or orders. */
 export interface PoolState extends Conditions {
   config: Config;
-  pool: Pool;
+  pool: PoolInForce;
   row: PoolRow;
   caps: Cap[];
   /** Of every pool, where a cap is shared. */
@@ -59,7 +60,8 @@ async function budgetCaps(db: Db, config: Config, team: string, now: number): Pr
   return budget ? [capOf(budget, config)] : [];
 }
 
-export async function readPoolState(db: Db, config: Config, pool: Pool, now: number): Promise<PoolState> {
+export async function readPoolState(db: Db, config: Config, configured: Pool, now: number): Promise<PoolState> {
+  const pool = await poolInForce(db, config, configured);
   const caps = [...capsOf(config, pool), ...(await budgetCaps(db, config, '', now))];
   const shared = config.teams.size > 0 || caps.some((cap) => !cap.scope.startsWith('pool:'));
   const usage = await readUsage(db, shared ? undefined : pool.name);

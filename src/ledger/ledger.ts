@@ -8,6 +8,7 @@ import type { Db } from './sql.js';
 export type Topic =
   | 'all'
   | 'events'
+  | 'tokens'
   | 'size'
   | 'drain'
   | 'timers'

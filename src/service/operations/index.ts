@@ -6,6 +6,7 @@ import { nodeOperations } from './nodes.js';
 import { orderOperations } from './orders.js';
 import { planningOperations } from './planning.js';
 import { poolOperations } from './pools.js';
+import { tokenOperations } from './tokens.js';
 import { eventView } from './views.js';
 
 /** Every operation, declared once. Routes, OpenAPI, RPCs and the client's types come from here. */
@@ -16,6 +17,7 @@ export const OPERATIONS = {
   ...planningOperations,
   ...moneyOperations,
   ...adminOperations,
+  ...tokenOperations,
 } as const;
 
 /** The one operation that streams: `output` is each message. */
