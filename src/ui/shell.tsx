@@ -45,8 +45,8 @@ function Page({ route }: { route: Route }): JSX.Element {
   if (route.path === '/') return <Overview route={route} />;
   if (route.path === '/orders') return <Orders route={route} />;
   if (route.path === '/nodes') return <NodeList route={route} />;
-  if (route.path === '/tokens') return <Tokens route={route} />;
   if (route.path === '/costs') return <Costs route={route} />;
+  if (route.path === '/tokens') return <Tokens route={route} />;
   if (route.path === '/audit') return <Audit route={route} />;
   return (
     <>
