@@ -57,7 +57,14 @@ export interface MusterOptions {
 }
 
 const PER_PROVISIONER = [launchReconciler, observeReconciler, removeReconciler, catalogReconciler];
-const PER_CLUSTER = [timetableReconciler, sizeReconcilers, drainReconciler, planReconciler, budgetReconciler, historyReconcilers];
+const PER_CLUSTER = [
+  timetableReconciler,
+  sizeReconcilers,
+  drainReconciler,
+  planReconciler,
+  budgetReconciler,
+  historyReconcilers,
+];
 
 /** The whole service. It opens no socket and holds no module state, so a simulation runs it as it is. */
 export function createMuster(options: MusterOptions): Muster {

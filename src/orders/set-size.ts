@@ -92,7 +92,7 @@ export class Sizing {
 
   async step(tx: Tx, config: Config, pool: Pool): Promise<Sized | undefined> {
     const { random } = this.core;
-    this.#target ??= await this.#begin(tx, await this.#read(tx, config, pool));
+    this.#target ??= await this.#begin(tx, await readPoolState(tx, config, pool, tx.now));
     const { requested, limitedBy } = this.#target;
     // Nodes go before more places are taken, or the same nodes would be the cheapest to lose again.
     let { state, done } = await this.#shed(tx, config, pool, requested);
@@ -128,9 +128,10 @@ export class Sizing {
     return { state: await shareOf(tx, state, this.caller.team), done };
   }
 
-  async #begin(tx: Tx, state: PoolState): Promise<ReturnType<typeof clampSize>> {
+  async #begin(tx: Tx, whole: PoolState): Promise<ReturnType<typeof clampSize>> {
     const { core, desired } = this;
     const { name: actor, team } = this.caller;
+    const state = await shareOf(tx, whole, team);
     const { name: pool } = state.pool;
     const { requested, limitedBy } = clampSize(state, desired);
     if (requested !== (await requestedOf(tx, state)) || limitedBy) {
@@ -146,7 +147,7 @@ export class Sizing {
     }
     if (limitedBy) tx.afterCommit(() => core.telemetry.refused(pool, limitedBy, desired - requested));
     // The floor is fixed first, or the new places would stand in for it.
-    if (!team) await setOrder(tx, core.random, floorKey(pool), { count: floorOf(state.places, state.pool.minNodes) });
+    await setOrder(tx, core.random, floorKey(pool), { count: floorOf(whole.places, whole.pool.minNodes) });
     const growth = -excessOver(state, requested);
     if (growth > 0) {
       const { count = 0 } = (await standingOrder(tx, sizeKey(pool, team))) ?? {};

@@ -28,6 +28,8 @@ it('adds up booked prices over lifetimes, by pool, cloud and requester', async (
     costPerHour: 3,
     spent: about(7),
     unpricedNodes: 1,
+    from: new Date(world.clock.now() - 24 * HOUR).toISOString(),
+    to: new Date(world.clock.now()).toISOString(),
     byPool: [
       { name: 'gpu', nodes: 1, ...gpu },
       { name: 'cpu', ...cpu },
@@ -46,19 +48,13 @@ it('adds up booked prices over lifetimes, by pool, cloud and requester', async (
 
 it('counts every past node once when they take several reads', async () => {
   const world = await spendingWorld();
-  const columns = world.sqlite
-    .prepare("select name from pragma_table_info('nodes') where name != 'seq'")
-    .pluck()
-    .all() as string[];
-  const copied = columns.map((name) => ({ id: "'copy' || n", endedAt: '"endedAt" + n % 7' })[name] ?? `"${name}"`);
+  // Each lasted an hour at $0.50.
+  const end = world.clock.now() - HOUR;
   world.sqlite.exec(`
     with recursive copies(n) as (select 1 union all select n + 1 from copies where n < 30000)
-    insert into nodes (${columns.map((name) => `"${name}"`)}) select ${copied}
-    from copies, (select * from nodes where pool = 'cpu' limit 1)`);
-  const expected = world.sqlite.prepare(
-    `select sum(0.5 * ("endedAt" - "launchedAt")) / ${HOUR} from nodes where pool = 'cpu'`,
-  );
-  expect((await world.call('getCost', {}, team)).spent).toBeCloseTo(expected.pluck().get() as number, 3);
+    insert into charges (key, pool, provisioner, team, requester, cost, "startedAt", "endedAt")
+    select 'copy' || n, 'cpu', 'a', '', 'team', 500000, ${end - HOUR} + n % 7, ${end} + n % 7 from copies`);
+  expect((await world.call('getCost', {}, team)).spent).toEqual(about(15_001));
 });
 
 it('shows nodes and cost over time, in a bounded number of points', async () => {

@@ -1,5 +1,5 @@
 import { expect, it } from 'vitest';
-import { simulate, simulateMany, simulateSteadyDay } from './simulate.js';
+import { simulate, simulateMany, simulateSteadyDay, simulateTeams } from './simulate.js';
 
 const MUST_HAPPEN = [
   ...['crash now', 'crash before', 'crash after', 'freeze', 'clock jump', 'database outage', 'lost commit reply'],
@@ -25,3 +25,10 @@ it('plays a seed the same way every time', async () => {
 it.each([1, 2, 4])('launches and deletes nothing in a day of steady demand, with seed %i', async (seed) => {
   expect((await simulateSteadyDay(seed))['node at rest']).toBeGreaterThan(0);
 });
+
+it('keeps three teams within their caps and budgets, and charges each what its nodes cost', async () => {
+  const tally = await simulateMany(simulateTeams, 1, 10);
+  const limits = ['maxNodes', 'maxCpus', 'maxGpus', 'maxCostPerHour', 'budget'].map((cap) => `limited by teams.${cap}`);
+  const money = ['left as budget_terminate', 'left as budget_drain', 'budget.renewed'];
+  expect([...limits, ...money, 'crash now', 'lost-reply'].filter((what) => !tally[what])).toEqual([]);
+}, 600_000);

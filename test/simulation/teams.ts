@@ -23,7 +23,12 @@ export function teamsWorld(seed: number, dice: Dice): WorldOptions {
     reserve: '6m',
   });
   const team = () => ({
-    ...dice.pick([{ maxNodes: dice.int(1, 4) }, { maxCpus: dice.int(2, 16) }, { maxGpus: 1 }, { maxCostPerHour: 0.45 }]),
+    ...dice.pick([
+      { maxNodes: dice.int(1, 4) },
+      { maxCpus: dice.int(2, 16) },
+      { maxGpus: 1 },
+      { maxCostPerHour: 0.45 },
+    ]),
     ...(dice.chance(0.8) && { budget: budget(6) }),
   });
   const cloud = () => ({ ...dice.pick([{}, { operationMs: 4000 }]), callMs: dice.int(10, 900), offers: OFFERS });
@@ -70,13 +75,20 @@ function keepBills({ world, promises }: Stage) {
   for (const { model } of Object.values(world.clouds)) {
     model.onLaunch((instance) => {
       // Each team's caller has the team's name.
-      const teams = new Set(holders.all(instance.tags['muster-launch']).map((name) => TEAMS.find((team) => team === name)));
+      const teams = new Set(
+        holders.all(instance.tags['muster-launch']).map((name) => TEAMS.find((team) => team === name)),
+      );
       const [team = ''] = teams;
       const end = () => (instance.goneAt ? instance.goneAt - model.behaviour.deleteMs : world.clock.now());
       bills.push({ instance, team, end });
       const own = bills.filter((bill) => bill.team === team && bill.instance.state !== 'gone');
       const sum = (part: string) => own.reduce((total, bill) => total + OFFERS[bill.instance.type][part], 0);
-      const used = { maxNodes: own.length, maxCpus: sum('cpu'), maxGpus: sum('gpu'), maxCostPerHour: sum('costPerHour') };
+      const used = {
+        maxNodes: own.length,
+        maxCpus: sum('cpu'),
+        maxGpus: sum('gpu'),
+        maxCostPerHour: sum('costPerHour'),
+      };
       for (const [cap, amount] of Object.entries(used)) {
         const limit = world.config.teams[team]?.[cap] ?? amount;
         if (amount > limit) world.fail(new Error(`Promise 1: teams.${team}.${cap} is ${limit}, and ${amount} run`));
@@ -93,9 +105,14 @@ function work(stage: Stage, bills: Bill[]) {
   const team = dice.pick(TEAMS);
   const caller: Caller = { name: team, role: 'scheduler', team };
   const as = <N extends OperationName>(name: N, input: Input<N>, then?: (answer: Output<N>) => void) =>
-    send(stage, (muster) => muster.call(name, caller, input), then, ({ details }) => {
-      if (details.limitedBy) count(`limited by ${String(details.limitedBy).replace(/\..*\./, '.')}`);
-    });
+    send(
+      stage,
+      (muster) => muster.call(name, caller, input),
+      then,
+      ({ details }) => {
+        if (details.limitedBy) count(`limited by ${String(details.limitedBy).replace(/\..*\./, '.')}`);
+      },
+    );
   const pool = dice.pick(['cpu', 'cpu', 'gpu']);
   // Any team's node: only its own may answer.
   const node = dice.pick(promises.slots.filter(({ state }) => state === 'registered'));
@@ -131,7 +148,10 @@ async function checkMoney({ world, count }: Stage, bills: Bill[], crashes: numbe
   const faults = Object.values(world.clouds).flatMap(({ model }) => model.calls.filter(({ fault }) => fault));
   const upsets = [...crashes, ...faults.map(({ at }) => at)];
   const slackAt = (time: number) => (upsets.some((at) => Math.abs(at - time) < LATE_MS) ? LATE_MS : 2 * SECOND);
-  const slackOf = ({ instance, end }: Bill) => [slackAt(instance.createdAt), slackAt(end()) + (instance.preempted ? LATE_MS : 0)];
+  const slackOf = ({ instance, end }: Bill) => [
+    slackAt(instance.createdAt),
+    slackAt(end()) + (instance.preempted ? LATE_MS : 0),
+  ];
 
   for (const [from, to] of months) {
     const period = { from: new Date(from).toISOString(), to: new Date(to).toISOString() };
