@@ -213,9 +213,9 @@ test('each role is offered only what it may do', async () => {
   const site = await startSite();
   await site.addRegistered(['worker']);
   const offers = [
-    [TOKENS.scheduler, ['Scale', 'Scale'], ['Drain', 'Delete'], 3],
-    [TOKENS.poolAdmin, ['Scale', 'Pause'], ['Drain', 'Delete'], 4],
-    [TOKENS.viewer, [], [], 3],
+    [TOKENS.scheduler, ['Scale', 'Scale'], ['Drain', 'Delete'], 4],
+    [TOKENS.poolAdmin, ['Scale', 'Pause'], ['Drain', 'Delete'], 6],
+    [TOKENS.viewer, [], [], 4],
   ] as const;
   for (const [as, onOverview, onNode, tabs] of offers) {
     const page = await site.open('/', { as });
