@@ -149,5 +149,5 @@ export async function startCluster() {
     'leader-elect': false,
     'secure-port': 0,
   });
-  return { api, openLink, close };
+  return { adminToken, api, openLink, close };
 }

@@ -140,3 +140,13 @@ it('lets a VM on Azure join only with its own attested document', async () => {
   for (const proof of [attestedDocument(signer, other.id), undefined]) expect((await join(proof)).status).toBe(403);
   expect((await join(attestedDocument(signer, own.id))).status).toBe(200);
 });
+
+it('launches on AWS in parts, where no subnet has room for the whole batch', async () => {
+  const clouds = await startClouds(['aws']);
+  const ec2 = clouds.fakes.aws;
+  for (const subnet of clouds.config.provisioners.aws.subnets) ec2.addresses.set(subnet, 3);
+  const pool = poolOf(await serve(clouds), 'aws');
+  await pool.scale(5);
+  await pool.registered(5);
+  expect(ec2.model.all).toHaveLength(5);
+});

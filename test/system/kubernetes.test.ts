@@ -8,6 +8,7 @@ import { startCluster } from '../fakes/kube-cluster.js';
 import { startInProcess } from '../support/service.js';
 import { waitFor } from '../support/wait.js';
 import { SimCloud, simDefinition } from '../support/world/cloud.js';
+import { startKubelet } from './rig/kubelet.js';
 
 const PODS = '/api/v1/namespaces/default/pods';
 const ACCOUNTS = '/api/v1/namespaces/kube-system/serviceaccounts';
@@ -296,4 +297,26 @@ test('a node that has no one Node stays, unless it has none and is deleted', asy
   expect(await Promise.all([twinned, misnamed].map(now))).toMatchObject([{ state: 'draining' }, { state: 'draining' }]);
   await cluster.api('DELETE', '/api/v1/nodes/twin-a');
   await becomes(twinned, 'terminated');
+});
+
+test('a real kubelet registers its node, which is labelled, and leaves the cluster with its instance', async (context) => {
+  const { link, call, becomes, launch } = await start({ labels: { team: 'physics' } });
+  const [node] = await launch(1);
+  const flags = ['--hostname-override', node.name, '--provider-id', `muster://${node.id}`];
+  const kubelet = await startKubelet(link.kubeconfig(cluster.adminToken), ...flags);
+  let running = true;
+  context.onTestFinished(async ({ task }) => {
+    if (running && task.result?.state === 'fail') console.error(kubelet.log());
+    if (running) await kubelet.stop();
+  });
+  await becomes(node, 'registered');
+  const { metadata, status } = await kubeNode(node.name);
+  expect(status.nodeInfo.containerRuntimeVersion).toMatch(/^containerd:/);
+  expect(metadata.labels).toMatchObject({ team: 'physics', 'muster-pool': 'k', 'kubernetes.io/hostname': node.name });
+
+  running = false;
+  await kubelet.stop();
+  await call('DELETE', `nodes/${node.id}`);
+  await becomes(node, 'terminated');
+  await waitFor('the Node to go', async () => !(await kubeNode(node.name)));
 });
