@@ -267,6 +267,17 @@ const awaitExpiry: Move = async ({ stage: { world }, book }) => {
   await world.run(Math.min(...book.expiries) - world.clock.now() - SECOND);
 };
 
+/** The cloud denies an instance for longer than any wait, while its agent is heard. */
+const hide: Move = async (calm) => {
+  const { world, dice } = calm.stage;
+  const node = calm.anyNode();
+  if (!node?.heartbeatAt || calm.book.expiries.length || dice.chance(0.5)) return false;
+  const cloud = world.clouds[node.provisioner as string];
+  cloud.omits = cloud.denies = ({ id }) => id === node.instanceId;
+  await world.run(3 * MINUTE);
+  cloud.omits = cloud.denies = () => false;
+};
+
 const MOVES = Object.entries({
   scale,
   preempt,
@@ -280,6 +291,7 @@ const MOVES = Object.entries({
   undrain,
   cancel,
   awaitExpiry,
+  hide,
 });
 const WEIGHTS: Record<string, number> = { scale: 3, preempt: 3, remove: 2, setAlert: 2, claim: 3, undrain: 4 };
 const DECK = MOVES.flatMap((move) => Array<typeof move>(WEIGHTS[move[0]] ?? 1).fill(move));

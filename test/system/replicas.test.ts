@@ -148,7 +148,7 @@ it('holds every promise with three processes under a burst, kill -9, SIGSTOP and
   await waitFor('every slot to be free', async () => (await burst.ask('GET', '/v1/pools/cpu')).body.headroom === CAP);
 
   expect([model.peak(), model.liveCount(), ec2.leftovers()]).toEqual([CAP, 0, []]);
-  const bound = await sqlAt(url, 'select "instanceId" as id from nodes where "instanceId" is not null');
+  const bound = await sqlAt(url, 'select id from instances where "nodeId" is not null');
   expect(bound.map(({ id }) => id).sort()).toEqual(model.all.map(({ id }) => id).sort());
   expect(burst.statuses).toContain(409);
   expect([...burst.statuses].filter((status) => ![200, 202, 409, 503].includes(status))).toEqual([]);

@@ -77,7 +77,7 @@ export class Agent {
       drainSeen: drain,
       drainDone,
       preempted: this.noticeGiven,
-      notices: this.notices?.map((answer) => btoa(answer)).join(),
+      ...(this.notices && { notices: this.notices.map((answer) => btoa(answer)).join() }),
     };
     const reply = await this.callAsNode('heartbeat', key, report);
     this.heardAt = clock.now();
