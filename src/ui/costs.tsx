@@ -21,11 +21,20 @@ const PERIODS = [
   ['dates', 'Between dates'],
 ] as const;
 
-function Field({ label, name, value, type }: Record<'label' | 'name' | 'value' | 'type', string>): JSX.Element {
+function Field({
+  label,
+  name,
+  value,
+  type,
+}: Record<'label' | 'name' | 'value', string> & { type?: 'date' }): JSX.Element {
   return (
     <label class="check">
       {label}
-      <input type={type} value={value} onChange={(event) => setParams({ [name]: event.currentTarget.value })} />
+      <input
+        {...(type ? { type } : { type: 'text' as const })}
+        value={value}
+        onChange={(event) => setParams({ [name]: event.currentTarget.value })}
+      />
     </label>
   );
 }
@@ -77,7 +86,7 @@ export function Costs({ route }: { route: Route }): JSX.Element {
         <Select label="Period" value={period} options={PERIODS} onPick={(value) => setParams({ period: value })} />
         {hasDates && <Field label="From" name="from" type="date" value={from ?? ''} />}
         {hasDates && <Field label="Before" name="to" type="date" value={to ?? ''} />}
-        <Field label="By" name="by" type="text" value={by} />
+        <Field label="By" name="by" value={by} />
         <Button off={!data || loading} onPress={() => data && download(data, by)}>
           Download CSV
         </Button>
