@@ -164,6 +164,7 @@ export interface Pool {
   busyFrom?: 'claims' | 'kubernetes';
   idleTimeout?: number;
   minIdle: number;
+  consolidate: boolean;
   maxAge?: number;
   /** Set to force: after this long, a draining node goes even if it is busy. */
   drainTimeout?: number;

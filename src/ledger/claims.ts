@@ -1,6 +1,9 @@
 import { groupBy } from '../model/lists.js';
 import type { Node } from '../model/node.js';
+import type { Row } from './schema.js';
 import { bulkInserter, type Db, inserter, selectIn, statement } from './sql.js';
+
+export type Claim = Row<'claims'>;
 
 export const insertClaims = bulkInserter('claims');
 export const putClaim = inserter('claims', 'nodeId', 'name');
@@ -26,14 +29,18 @@ export const soonestClaims = statement((q, p: { limit: number }) =>
 );
 
 const ofNodes = selectIn((q, matches) =>
-  q.selectFrom('claims').select(['nodeId', 'name']).where(matches('nodeId')).orderBy('name').orderBy('nodeId'),
+  q.selectFrom('claims').selectAll().where(matches('nodeId')).orderBy('name').orderBy('nodeId'),
 );
 
-/** The names of the claims on each of these nodes. */
-export async function claimNames(db: Db, nodes: readonly Node[]): Promise<Map<string, string[]>> {
+/** The claims on each of these nodes that has any, by its id. */
+export async function claimsOn(db: Db, nodes: readonly Node[]): Promise<Map<string, Claim[]>> {
   const rows = await ofNodes(
     db,
     nodes.flatMap(({ id, run }) => (run?.claims ? id : [])),
   );
-  return new Map([...groupBy(rows, (row) => row.nodeId)].map(([id, own]) => [id, own.map((row) => row.name)]));
+  return groupBy(rows, (row) => row.nodeId);
+}
+
+export async function claimNames(db: Db, nodes: readonly Node[]): Promise<Map<string, string[]>> {
+  return new Map([...(await claimsOn(db, nodes))].map(([id, own]) => [id, own.map((row) => row.name)]));
 }

@@ -8,8 +8,11 @@ function flag(value: boolean | undefined): Flag | null {
 }
 
 /** The same for all waiting nodes of a provisioner that can share a launch. */
-function queueOf({ pool, type, market, onDemandOnly, gang, orderId }: Node): string {
-  return `${pool} ${market} ${Number(onDemandOnly)} ${gang ? orderId : '-'} ${type}`;
+function queueOf(node: Node): string {
+  const { pool, type, market, onDemandOnly, gang, orderId } = node;
+  // These fall back only to what is as large, and a replacement to nothing.
+  const size = node.tasks === null ? '' : ` ${node.cpus} ${node.memory} ${node.gpus} ${Number(node.replacement)}`;
+  return `${pool} ${market} ${Number(onDemandOnly)} ${gang ? orderId : '-'} ${type}${size}`;
 }
 
 export function toRow(node: Node): NodeRow {
@@ -25,6 +28,8 @@ export function toRow(node: Node): NodeRow {
     named: node.named ? 1 : 0,
     gang: node.gang ? 1 : 0,
     onDemandOnly: node.onDemandOnly ? 1 : 0,
+    tasks: node.tasks,
+    replacement: node.replacement ? 1 : 0,
     message: node.message,
     since: node.since,
     createdAt: node.createdAt,
@@ -106,6 +111,6 @@ function phaseDataOf(row: NodeRow): PhaseData {
 }
 
 export function fromRow(row: NodeRow): Node {
-  const slot = { ...row, named: !!row.named, gang: !!row.gang, onDemandOnly: !!row.onDemandOnly };
+  const slot = { ...row, named: !!row.named, gang: !!row.gang, onDemandOnly: !!row.onDemandOnly, replacement: !!row.replacement };
   return inPhase(slot, row.since, phaseDataOf(row));
 }

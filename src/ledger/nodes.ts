@@ -1,5 +1,5 @@
 import { type Compilable, type SelectQueryBuilder, sql } from 'kysely';
-import type { Node, Phase } from '../model/node.js';
+import { type Node, type Phase, RECLAIMABLE_REASONS } from '../model/node.js';
 import type { OrderKind } from '../model/order.js';
 import { type Market, type NodeState, REASONS, type Reason } from '../model/states.js';
 import { fromRow, type NodeRow, toRow } from './node-rows.js';
@@ -154,27 +154,17 @@ export const holderOfPlace = nodesWhere((nodes, p: { first: string }) =>
     .limit(1),
 );
 
-/** A draining node that Muster would as soon have kept, and whose worker no `onDrain` has stopped. */
-const IS_RECLAIMABLE = sql<boolean>`(phase = 'leaving' and reason in ('idle', 'surplus', 'resized') and "hasOnDrain" + named + gang = 0)`;
-
+/** See `isReclaimable`. */
 export const reclaimableNodes = nodesWhere((nodes, p: { pool: string; limit: number }) =>
   nodes
     .where('pool', '=', p.pool)
-    .where(IS_RECLAIMABLE)
+    .where('phase', '=', sql.lit('leaving'))
+    .where('reason', 'in', RECLAIMABLE_REASONS)
+    .where(sql<boolean>`"hasOnDrain" + named + gang = 0`)
     .where('since', 'is not', null)
     .orderBy('since', 'desc')
     .orderBy('seq', 'desc')
     .limit(p.limit),
-);
-
-export const countOnDemand = statement((q, p: { pool: string }) =>
-  q
-    .selectFrom('nodes')
-    .select((e) => e.fn.countAll<number>().as('nodes'))
-    .where('pool', '=', p.pool)
-    .where('rank', 'is not', null)
-    .where('phase', '!=', 'cordoned')
-    .where('market', '=', 'on-demand'),
 );
 
 // Deadlines. `paused` is a `nameList` of the provisioners whose nodes a pause holds back.
@@ -203,10 +193,11 @@ export const drainedNodes = nodesWhere((nodes, p: Timed) =>
   oldestFirst(nodes, 'leaving', p).where('awaits', 'is', null),
 );
 
-/** Those whose order can do without them. With `checkedOnly`, those that have a `busyCheck`. */
-export const longestIdle = nodesWhere((nodes, p: Timed & { checkedOnly: Flag }) =>
+/** Those whose order can do without them, and the plan too if it stands. With `checkedOnly`, those with a `busyCheck`. */
+export const longestIdle = nodesWhere((nodes, p: Timed & { checkedOnly: Flag; planStands: Flag }) =>
   oldestFirst(nodes, 'idle', p)
     .where('hasBusyCheck', '>=', p.checkedOnly)
+    .where((e) => e.or([e('tasks', 'is', null), e(sql.lit(0), '=', p.planStands)]))
     .where((e) => {
       const order = e.selectFrom('orders').select('orders.id').whereRef('orders.id', '=', 'nodes.orderId');
       return e.or([e('orderKind', 'in', ['scale', 'size', 'floor']), e.exists(order.whereRef('filled', '>', 'count'))]);
@@ -306,7 +297,7 @@ export const countRolling = statement((q, p: { pool: string }) =>
     .where('phase', 'in', ['leaving', 'terminating'])
     .where('pool', '=', p.pool)
     .where('since', 'is not', null)
-    .where('reason', 'in', ['drifted', 'max_age']),
+    .where('reason', 'in', ['drifted', 'max_age', 'consolidated']),
 );
 
 // Launching
@@ -422,27 +413,14 @@ export async function unpricedNodes(
   return rows.map(fromRow);
 }
 
-const ALIKE = [
-  'pool',
-  'provisioner',
-  'type',
-  'market',
-  'phase',
-  'orderKind',
-  'onDemandOnly',
-  'cpus',
-  'memory',
-  'gpus',
-  'cost',
-] as const;
-const RECLAIMABLE = sql<Flag>`case when ${IS_RECLAIMABLE} and claims + busy = 0 then 1 else 0 end`;
-
-/** Live nodes that are alike in all that the planner asks. */
-export const liveNodeGroups = statement((q) =>
+/** When a pool's newest registered nodes were launched, and when they registered. */
+export const latestBoots = statement((q, p: { pool: string; limit: number }) =>
   q
     .selectFrom('nodes')
-    .select([...ALIKE, RECLAIMABLE.as('reclaimable'), sql<number>`count(*)`.as('nodes')])
-    .where('endedAt', 'is', null)
-    .groupBy([...ALIKE, RECLAIMABLE]),
+    .select(['launchedAt', 'registeredAt'])
+    .where('pool', '=', p.pool)
+    .where('launchId', 'is not', null)
+    .where('registeredAt', 'is not', null)
+    .orderBy('seq', 'desc')
+    .limit(p.limit),
 );
-export type NodeGroup = Awaited<ReturnType<typeof liveNodeGroups>>[number];

@@ -43,12 +43,14 @@ interface Page {
   limit: number;
 }
 
+/** A demand's places are left out, since only its plan knows what size of node they need. */
 export const ordersWithUnfilled = statement((q, p: Page) =>
   q
     .selectFrom('orders')
     .selectAll()
     .where('pool', '=', p.pool)
     .whereRef('filled', '<', 'count')
+    .where('kind', '!=', 'demand')
     .where('seq', '>', p.after)
     .orderBy('seq')
     .limit(p.limit),

@@ -11,7 +11,7 @@ export const updatePool = updater('pools', 'name');
 export const dropPool = statement((q, p: { name: string }) => q.deleteFrom('pools').where('name', '=', p.name));
 
 function blank(name: string): PoolRow {
-  return { name, planned: 0, onDemand: 0, rollHalted: 0 };
+  return { name, planned: 0, rollHalted: 0 };
 }
 
 export async function poolRow(db: Db, name: string): Promise<PoolRow> {

@@ -19,6 +19,8 @@ interface NodeTable extends Assignment, Booking, Omit<Agent, 'hasBusyCheck' | 'h
   named: Flag;
   gang: Flag;
   onDemandOnly: Flag;
+  tasks: string | null;
+  replacement: Flag;
   message: string | null;
   since: number | null;
   createdAt: number;
@@ -118,11 +120,27 @@ interface EventTable {
   details: string | null;
 }
 
+interface ClaimTable {
+  nodeId: string;
+  name: string;
+  ttl: number | null;
+  expiresAt: number | null;
+  /** Who made it, and when. Null for one from version 0.1. */
+  actor: string | null;
+  since: number | null;
+  /** CPUs in thousandths, and memory in MiB. All three are null where it takes the whole node. */
+  cpus: number | null;
+  memory: number | null;
+  gpus: number | null;
+  /** An estimate, counted from `since`. */
+  duration: number | null;
+  movable: Flag;
+}
+
 interface PoolTable {
   name: string;
-  /** How many nodes the demands' plan counts on, and how many of those must not be spot. */
+  /** How many nodes the demands' plan counts on. */
   planned: number;
-  onDemand: number;
   /** A node failed to boot since the last reload or resume. */
   rollHalted: Flag;
 }
@@ -141,7 +159,7 @@ export interface Schema {
   /** Counters over the slots and the orders, so that no decision counts rows. */
   usage: { pool: string; provisioner: string; phase: keyof Counts } & Record<Unit, number> & Unknowns;
   places: { pool: string; kind: OrderKind; places: number; unfilled: number; surplus: number };
-  claims: { nodeId: string; name: string; ttl: number | null; expiresAt: number | null };
+  claims: ClaimTable;
   heartbeats: { nodeId: string; at: number };
   leases: { name: string; holder: string; epoch: number; expiresAt: number };
   pauses: { scope: string; actor: string; since: number };

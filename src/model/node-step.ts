@@ -56,6 +56,7 @@ export type NodeEvent =
   | { type: 'terminate'; message?: string }
   | { type: 'end'; reason?: 'forgotten'; message?: string }
   | { type: 'pass'; to: Assignment }
+  | ({ type: 'plan' } & Pick<Slot, 'tasks' | 'onDemandOnly'>)
   | { type: 'place'; place: Exit['place'] }
   | { type: 'drift'; drifted: boolean }
   | { type: 'price'; size: Size };
@@ -84,6 +85,7 @@ export const NODE_EVENTS: Record<NodeEvent['type'], readonly Phase[]> = {
   terminate: ['leaving'],
   end: ['terminating'],
   pass: SERVING,
+  plan: SERVING,
   place: ['leaving', 'kept', 'terminating', 'terminated'],
   drift: LAUNCHED,
   price: LAUNCHED,
@@ -228,7 +230,7 @@ export function step(node: Node, event: NodeEvent, now: number): Node {
     case 'cordon':
       return inPhase(node, now, { phase: 'cordoned', ...newDrain(run) }, null);
     case 'retire':
-      return retired(node, event, now);
+      return retired({ ...node, tasks: null }, event, now);
     case 'keep': {
       const { reason, place, message } = event;
       return inPhase(node, now, { phase: 'kept', ...newDrain(run), exit: { reason, place } }, message);
@@ -245,6 +247,8 @@ export function step(node: Node, event: NodeEvent, now: number): Node {
       const isFresh = node.phase === 'idle' && node.since !== null && ['scale', 'size'].includes(event.to.orderKind);
       return { ...node, ...event.to, since: isFresh ? now : node.since };
     }
+    case 'plan':
+      return { ...node, tasks: event.tasks, onDemandOnly: event.onDemandOnly };
     case 'place':
       return { ...node, exit: { ...exit, place: event.place } } as Node;
     case 'drift':

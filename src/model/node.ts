@@ -39,6 +39,10 @@ export interface Slot extends Assignment, Booking {
   /** Its order's nodes are launched whole. */
   gang: boolean;
   onDemandOnly: boolean;
+  /** The tasks that the demands' plan puts on it, as JSON. Null if the plan does not count on it. */
+  tasks: string | null;
+  /** It is bought to be cheaper than other nodes, so it is launched as booked or not at all. */
+  replacement: boolean;
   message: string | null;
   /** When its phase's timer began. Null until the cloud has accepted its launch, and while idleness is not known. */
   since: number | null;
@@ -104,10 +108,10 @@ export type Node = Slot & PhaseData;
 
 export function inPhase(slot: Slot, since: number | null, data: PhaseData, message = slot.message): Node {
   const { id, name, pool, named, gang, onDemandOnly, createdAt, orderId, orderKind, requester, standsFor } = slot;
-  const { provisioner, type, market, cpus, memory, gpus, cost } = slot;
+  const { provisioner, type, market, cpus, memory, gpus, cost, tasks, replacement } = slot;
   // biome-ignore format: one line for each part of a slot
   const next: Slot = {
-    id, name, pool, named, gang, onDemandOnly, message, since, createdAt,
+    id, name, pool, named, gang, onDemandOnly, tasks, replacement, message, since, createdAt,
     orderId, orderKind, requester, standsFor,
     provisioner, type, market, cpus, memory, gpus, cost,
   };
@@ -145,11 +149,21 @@ export function holdsName(node: Node): boolean {
   return node.phase !== 'terminating' && node.phase !== 'terminated' && reason !== 'deleted' && reason !== 'cancelled';
 }
 
+/** Why a node may drain that Muster would as soon have kept. */
+export const RECLAIMABLE_REASONS: readonly Reason[] = ['idle', 'surplus', 'resized'];
+
+/** Whether it may be taken back from its drain, since no `onDrain` has stopped its worker. */
+export function isReclaimable(node: Node): boolean {
+  if (node.phase !== 'leaving' || node.run.agent.hasOnDrain || isUnique(node)) return false;
+  return RECLAIMABLE_REASONS.includes(node.exit.reason);
+}
+
 /** The order in which a pool gives up its nodes: the lowest first. Null for one that is already on its way out. */
 export function rankOf(node: Node): number | null {
   const phase = (SERVING as readonly Phase[]).indexOf(node.phase);
   if (phase < 0) return null;
-  return (hasWork(node) ? 100 : 0) + phase * 4 + (isUnique(node) ? 2 : 0) + (node.run?.drifted ? 0 : 1);
+  const use = hasWork(node) ? 100 : node.tasks === null ? 0 : 50;
+  return use + phase * 4 + (isUnique(node) ? 2 : 0) + (node.run?.drifted ? 0 : 1);
 }
 
 /** What the removal of a draining node still waits for. */

@@ -19,6 +19,11 @@ export function sizeOf({ cpus, memory, gpus, cost }: Size): Size {
   return { cpus, memory, gpus, cost };
 }
 
+/** Whether it has all the CPUs, memory and GPUs that `other` is known to have. */
+export function isAsLarge(size: Size, other: Size): boolean {
+  return (['cpus', 'memory', 'gpus'] as const).every((part) => (size[part] ?? 0) >= (other[part] ?? 0));
+}
+
 export function bookingOf({ provisioner, type, market, cpus, memory, gpus, cost }: Booking): Booking {
   return { provisioner, type, market, cpus, memory, gpus, cost };
 }

@@ -27,6 +27,7 @@ export const REASONS = {
   ttl: { asked: false, lost: false },
   max_age: { asked: false, lost: false },
   drifted: { asked: false, lost: false },
+  consolidated: { asked: false, lost: false },
   unhealthy: { asked: false, lost: true },
   preempted: { asked: false, lost: true },
   maintenance: { asked: false, lost: true },

@@ -1,6 +1,6 @@
 import type { Pool } from '../config/types.js';
 import { afterCatchUp, type Lease, type Rule, splitDue } from '../fleet/lease.js';
-import { claimNames, claimsOf, dropClaim, insertClaims, putClaim, soonestClaims } from '../ledger/claims.js';
+import { type Claim, claimNames, claimsOf, dropClaim, insertClaims, putClaim, soonestClaims } from '../ledger/claims.js';
 import type { NewEvent } from '../ledger/events.js';
 import type { Tx } from '../ledger/ledger.js';
 import { nodeById } from '../ledger/nodes.js';
@@ -18,26 +18,52 @@ function claimed({ name }: Node, claim: string, actor?: string): NewEvent {
   return { type: 'node.claimed', message: `${name} is claimed by ${claim}`, actor };
 }
 
-async function recount(tx: Tx, node: Node, note: NewEvent): Promise<Node> {
-  const claims = (await claimsOf(tx, { nodeId: node.id })).length;
+async function recount(tx: Tx, node: Node, claims: number, note: NewEvent): Promise<Node> {
   return claims === (node.run?.claims ?? 0) ? node : changeNode(tx, node, { type: 'claims', claims }, note);
 }
 
-export async function addClaim(
-  tx: Tx,
-  node: Node,
-  name: string,
-  ttl: number | undefined,
-  actor?: string,
-): Promise<Node> {
-  await putClaim(tx, { nodeId: node.id, name, ttl: ttl ?? null, expiresAt: ttl ? tx.now + ttl : null });
-  if (ttl) tx.wake('timers');
-  return recount(tx, node, claimed(node, name, actor));
+/** What a caller says of its work. Without any of the three sizes, it takes the whole node. */
+export interface ClaimTerms {
+  ttl?: number;
+  /** In whole CPUs. */
+  cpu?: number;
+  memory?: number;
+  gpu?: number;
+  duration?: number;
+  movable?: boolean;
+}
+
+function claimOf(nodeId: string, name: string, terms: ClaimTerms, actor: string, now: number): Claim {
+  const { ttl = null, cpu, memory, gpu, duration = null, movable } = terms;
+  const size =
+    (cpu ?? memory ?? gpu) === undefined
+      ? { cpus: null, memory: null, gpus: null }
+      : { cpus: Math.max(0, Math.ceil((cpu ?? 0) * 1000 - 1e-6)), memory: Math.ceil(memory ?? 0), gpus: gpu ?? 0 };
+  return { nodeId, name, ttl, expiresAt: ttl && now + ttl, actor, since: now, ...size, duration, movable: movable ? 1 : 0 };
+}
+
+/** A renewal replaces the terms, and keeps the time at which the work began. */
+export async function addClaim(tx: Tx, node: Node, name: string, terms: ClaimTerms, actor: string): Promise<Node> {
+  const claim = claimOf(node.id, name, terms, actor, tx.now);
+  const claims = await claimsOf(tx, { nodeId: node.id });
+  const before = claims.find((each) => each.name === name);
+  await putClaim(tx, { ...claim, since: before?.since ?? tx.now });
+  if (terms.ttl) tx.wake('timers');
+  if (!before) tx.wake('plan');
+  return recount(tx, node, claims.length + Number(!before), claimed(node, name, actor));
 }
 
 export async function removeClaim(tx: Tx, node: Node, name: string, actor?: string): Promise<Node> {
   await dropClaim(tx, { nodeId: node.id, name });
-  return recount(tx, node, { type: 'node.released', message: `${node.name} is no longer claimed by ${name}`, actor });
+  tx.wake('plan');
+  const note = { type: 'node.released', message: `${node.name} is no longer claimed by ${name}`, actor };
+  return recount(tx, node, (await claimsOf(tx, { nodeId: node.id })).length, note);
+}
+
+/** Whether consolidation may take a node: it is known to be idle, or it has claims and all of them are `movable`. */
+export function isMovable({ busyFrom }: Pool, node: Node, claims: readonly Claim[]): boolean {
+  if (node.phase === 'idle') return node.since !== null && (!!busyFrom || node.run.agent.hasBusyCheck);
+  return node.phase === 'busy' && claims.length > 0 && claims.every(({ movable }) => movable);
 }
 
 /** A node that begins to drain counts as busy until its pool's watcher has seen it empty. */
@@ -48,7 +74,7 @@ export async function claimForWatcher(tx: Tx, pool: Pool, nodes: readonly Node[]
   const unclaimed = nodes.filter(({ id }) => !names.get(id)?.includes(name));
   await insertClaims(
     tx,
-    unclaimed.map(({ id }) => ({ nodeId: id, name, ttl: null, expiresAt: null })),
+    unclaimed.map(({ id }) => claimOf(id, name, {}, name, tx.now)),
   );
   return changeNodes(
     tx,

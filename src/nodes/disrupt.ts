@@ -4,13 +4,15 @@ import { ceilingOf } from '../fleet/gate.js';
 import { afterCatchUp, type Lease, splitDue } from '../fleet/lease.js';
 import { brakeOf } from '../fleet/obstacles.js';
 import { type PoolState, wantedSize } from '../fleet/pool-state.js';
+import { claimsOn } from '../ledger/claims.js';
+import { type Move, readMoves } from '../ledger/moves.js';
 import {
   cheapestOfKind,
   cheapestOfOrders,
-  countOnDemand,
   countRolling,
   longestIdle,
   longestIn,
+  nodesById,
   outdatedNodes,
   quietNodes,
   type Timed,
@@ -20,11 +22,12 @@ import { ordersById, ordersWithSurplus } from '../ledger/orders.js';
 import { allProblems, type ProblemText } from '../ledger/problems.js';
 import type { Db } from '../ledger/sql.js';
 import { groupBy, sumOf } from '../model/lists.js';
-import { awaitedBy, hasWork, isUnique, type Node, rankOf, serving } from '../model/node.js';
+import { awaitedBy, hasWork, isUnique, type Node, rankOf, serving, stateOf } from '../model/node.js';
 import { givesPlacesBack, heldOf, type Order, type OrderKind, STORED_KINDS } from '../model/order.js';
 import { BATCH, REASONS } from '../model/states.js';
 import { formatDuration } from '../model/units.js';
 import { NEVER } from '../runtime/loop.js';
+import { isMovable } from './claims.js';
 import type { Departure } from './drain.js';
 
 export interface Verdict {
@@ -49,16 +52,6 @@ async function dueAmong(
 ): Promise<{ due: Node[]; next: number }> {
   const first = splitDue(await oldest(1), dueAt, now);
   return first.due.length ? splitDue(await oldest(BATCH), dueAt, now) : first;
-}
-
-/** How many more on-demand nodes the pool has than its demands need. */
-export async function spareOnDemand(db: Db, { pool, row }: PoolState): Promise<number> {
-  return row.onDemand ? ((await countOnDemand(db, { pool: pool.name }))[0]?.nodes ?? 0) - row.onDemand : NEVER;
-}
-
-async function keepingOnDemand(db: Db, state: PoolState, nodes: readonly Node[]): Promise<Node[]> {
-  let spare = await spareOnDemand(db, state);
-  return nodes.filter((node) => node.market === 'spot' || node.phase === 'cordoned' || spare-- > 0);
 }
 
 function cheapestFirst(a: Node, b: Node): number {
@@ -118,9 +111,14 @@ export async function* surplusesOf(
 /** No caller holds the ids of these orders' nodes, so one is as good to them as another. */
 const INTERCHANGEABLE = STORED_KINDS.filter((kind) => kind !== 'scale');
 
+/** Whether the demands' plan needs this very node. Its order's count may lag, until the next plan. */
+function isPlanned({ row }: PoolState, node: Node): boolean {
+  return row.planned > 0 && node.orderKind === 'demand' && (node.tasks !== null || hasWork(node));
+}
+
 /** The surplus nodes, or cheaper ones whose place a surplus node can then take. */
 async function cheapestWayOut(db: Db, state: PoolState, { cause, nodes }: Surplus): Promise<Node[]> {
-  const { pool, places, row } = state;
+  const { pool, places } = state;
   // The nodes of an order that expired or was cancelled only stand in for those that are not yet launched.
   const hasEnded = cause === 'ttl' || cause === 'cancelled';
   if (hasEnded && !state.counts.waiting) return nodes;
@@ -128,13 +126,12 @@ async function cheapestWayOut(db: Db, state: PoolState, { cause, nodes }: Surplu
   const [fixed, movable] = [nodes.filter(isFixed), nodes.filter((node) => !isFixed(node))];
   const own = new Set(nodes.map((node) => node.orderId));
   const kinds = movable.length ? INTERCHANGEABLE.filter((kind) => places[kind] > 0) : [];
-  const others = await cheapestNodes(db, pool.name, kinds, row.onDemand ? BATCH : Math.min(BATCH, 2 * movable.length));
+  const others = await cheapestNodes(db, pool.name, kinds, Math.min(BATCH, 2 * movable.length));
   const ids = new Set(nodes.map(({ id }) => id));
   const rivals = others
-    .filter((node) => !ids.has(node.id) && (row.onDemand > 0 || !own.has(node.orderId)))
+    .filter((node) => !ids.has(node.id) && !own.has(node.orderId) && !isPlanned(state, node))
     .filter((node) => !hasEnded || node.phase === 'waiting');
-  const candidates = [...movable, ...rivals].sort(cheapestFirst);
-  return [...fixed, ...(hasEnded ? candidates : await keepingOnDemand(db, state, candidates)).slice(0, movable.length)];
+  return [...fixed, ...[...movable, ...rivals].sort(cheapestFirst).slice(0, movable.length)];
 }
 
 /** What orders have no place for, and then what a lowered `maxNodes` has no room for. */
@@ -154,6 +151,7 @@ export async function surplusNodes(db: Db, state: PoolState): Promise<Departure[
     const mayGo = (node: Node): boolean => {
       if (!REASONS[reason].asked && pauses.covers(node)) return false;
       if (cause || overCap > 0) return true;
+      if (isPlanned(state, node)) return false;
       if (isPatient) return node.phase === 'waiting';
       // A spare that has found work goes once it is idle again. Warm spares stay until the cold ones are up.
       if (node.orderKind === 'minIdle' && pool.minIdle > 0 && hasWork(node)) return false;
@@ -178,7 +176,7 @@ export const idleNodes: Disruption = async (db, state, lease) => {
 
   // Without `busyFrom`, "not busy" means nothing for a node that is older than the pool's `busyCheck`.
   const oldest = (limit: number): Promise<Node[]> =>
-    longestIdle(db, { ...timed(state, limit), checkedOnly: pool.busyFrom ? 0 : 1 });
+    longestIdle(db, { ...timed(state, limit), checkedOnly: pool.busyFrom ? 0 : 1, planStands: row.planned ? 1 : 0 });
   const { due, next } = await dueAmong(
     oldest,
     (node) => afterCatchUp(lease, config, (node.since ?? now) + idleTimeout, idleTimeout),
@@ -188,7 +186,7 @@ export const idleNodes: Disruption = async (db, state, lease) => {
   const over = new Map(orders.map(({ id, filled, count }) => [id, filled - count]));
   const message = `It was idle for ${formatDuration(idleTimeout)}`;
   const departures: Departure[] = [];
-  for (const node of await keepingOnDemand(db, state, due)) {
+  for (const node of due) {
     const surplus = over.get(node.orderId) ?? 0;
     over.set(node.orderId, surplus - 1);
     const isHeld = surplus <= 0 && !givesPlacesBack(node.orderKind);
@@ -293,10 +291,21 @@ export const silentNodes: Disruption = async (db, state, lease) => {
   };
 };
 
-// Drift and age
+// Drift, age and consolidation, which share the disruption budget
 
-function budgetOf({ pool: { disruptionBudget: budget } }: PoolState, size: number): number {
-  return Math.max(1, 'nodes' in budget ? budget.nodes : Math.floor((size * budget.percent) / 100));
+function budgetOf(state: PoolState): { size: number; budget: number } {
+  const { disruptionBudget: budget } = state.pool;
+  const size = Math.max(Math.min(wantedSize(state), ceilingOf(state).nodes), serving(state.counts));
+  return { size, budget: Math.max(1, 'nodes' in budget ? budget.nodes : Math.floor((size * budget.percent) / 100)) };
+}
+
+/** How many more nodes may be taken out of service. Those of `moves`, which are about to be, count already. */
+export async function disruptionRoom(db: Db, state: PoolState, moves: readonly Move[]): Promise<number> {
+  const { pool, counts } = state;
+  const { size, budget } = budgetOf(state);
+  const [rolling] = await countRolling(db, { pool: pool.name });
+  const missing = size - counts.idle - counts.busy - counts.cordoned;
+  return budget - Math.max((rolling?.nodes ?? 0) + sumOf(moves, ({ from }) => from.length), missing);
 }
 
 const ROLL_HALTED: ProblemText = {
@@ -306,12 +315,11 @@ const ROLL_HALTED: ProblemText = {
 
 /** So few at a time that no more than the disruption budget are out of service. */
 export const outdated: Disruption = async (db, state) => {
-  const { pool, counts, row, now } = state;
+  const { pool, row, now } = state;
   const { maxAge } = pool;
   const rollDrift = pool.onDrift === 'replace' && !pool.owner ? 1 : 0;
   const launchedBy = maxAge === undefined ? -1 : now - maxAge;
-  const size = Math.max(Math.min(wantedSize(state), ceilingOf(state).nodes), serving(counts));
-  const budget = budgetOf(state, size);
+  const { budget } = budgetOf(state);
   const nodes =
     rollDrift || maxAge
       ? await outdatedNodes(db, { ...timed(state, Math.min(BATCH, budget)), rollDrift, launchedBy })
@@ -323,12 +331,35 @@ export const outdated: Disruption = async (db, state) => {
   const candidates = nodes.filter((node) => (isAged(node) ? !brakeOf(state) : !halted));
   if (!candidates.length) return { problems, next: maxAge === undefined ? NEVER : now + maxAge / 10 };
 
-  const [rolling] = await countRolling(db, { pool: pool.name });
-  const room = budget - Math.max(rolling?.nodes ?? 0, size - counts.idle - counts.busy - counts.cordoned);
+  const room = await disruptionRoom(db, state, await readMoves(db, pool.name));
   const aged = { reason: 'max_age', message: `It is older than ${formatDuration(maxAge ?? 0)}` } as const;
   const going = candidates.slice(0, Math.max(0, room));
   return {
     problems,
     departures: going.map((node) => ({ node, ...(isAged(node) ? aged : { reason: 'drifted' }), place: 'keep' })),
   };
+};
+
+/** The nodes of a move go once all that takes their work has registered, if that work may still be moved. */
+export const consolidated: Disruption = async (db, state) => {
+  const { pool, pauses } = state;
+  for (const { from, replacement, rooms } of pool.consolidate ? await readMoves(db, pool.name) : []) {
+    const nodes = (await nodesById(db, from)).filter((node) => stateOf(node) === 'registered');
+    if (nodes.length === 0 || nodes.length < from.length) continue;
+    const targets = await nodesById(db, [...new Set([...rooms.map(({ to }) => to), ...(replacement ? [replacement] : [])])]);
+    const claims = await claimsOn(db, nodes);
+    const mayGo = (node: Node): boolean => {
+      const own = claims.get(node.id) ?? [];
+      const haveRoom = own.every(({ name }) => rooms.some((room) => room.from === node.id && room.claim === name));
+      return haveRoom && isMovable(pool, node, own) && !pauses.covers(node);
+    };
+    if (!nodes.every(mayGo) || targets.some((node) => stateOf(node) !== 'registered')) continue;
+    if ((await disruptionRoom(db, state, [])) < nodes.length) continue;
+    const heir = targets.find(({ id }) => id === replacement);
+    const message = heir ? `${heir.name} replaces it for less` : 'Its work fits on other nodes';
+    return {
+      departures: nodes.map((node, at) => ({ node, reason: 'consolidated', message, place: 'keep', heir: at ? undefined : heir })),
+    };
+  }
+  return {};
 };

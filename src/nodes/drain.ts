@@ -30,6 +30,8 @@ export interface Departure {
   place: 'keep' | 'give back' | 'none';
   /** Without draining. Only an explicit force, or the cloud's own act, may set this. */
   force?: boolean;
+  /** A node that has registered to take its place. */
+  heir?: Node;
 }
 
 /** Another node can't stand in for a name, a gang's member, or what an owner chose. */
@@ -42,6 +44,8 @@ export function placeOf(pool: Pool, { node, place }: Departure): { place: 'vacan
   if (exit) return { place: exit.place };
   if (place === 'none') return { place: null };
   const givesBack = givesPlacesBack(node.orderKind) && (place === 'give back' || !isReplaceable(pool, node));
+  // Whether a demand needs another node, and of what size, is for its plan to say.
+  if (node.orderKind === 'demand') return { place: null };
   return givesBack ? { place: null, places: -1 } : { place: 'vacant' };
 }
 

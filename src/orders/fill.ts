@@ -4,7 +4,7 @@ import type { Action } from '../fleet/lease.js';
 import type { Option, PoolState } from '../fleet/pool-state.js';
 import type { Tx } from '../ledger/ledger.js';
 import { reclaimableNodes, vacanciesOf } from '../ledger/nodes.js';
-import { amendOrders, openOrders, ordersWithUnfilled } from '../ledger/orders.js';
+import { amendOrders, ordersWithUnfilled } from '../ledger/orders.js';
 import type { Db } from '../ledger/sql.js';
 import type { Allocation } from '../model/caps.js';
 import { groupBy } from '../model/lists.js';
@@ -23,7 +23,7 @@ import { bookingOf } from '../model/offering.js';
 import type { Order } from '../model/order.js';
 import { BATCH, type Reason } from '../model/states.js';
 import { type Change, changeNodes, insertNodes } from '../nodes/change.js';
-import { spareOnDemand, surplusesOf } from '../nodes/disrupt.js';
+import { surplusesOf } from '../nodes/disrupt.js';
 import { undraining } from '../nodes/drain.js';
 import { type Random, serialId } from '../runtime/random.js';
 
@@ -48,8 +48,9 @@ export function draftNodes(
   createdAt: number,
   { picks }: Allocation<Option>,
   placeAt: (index: number) => Assignment,
-  { gang = false, onDemandOnly = false, names }: { gang?: boolean; onDemandOnly?: boolean; names?: readonly string[] },
+  traits: Partial<Pick<Slot, 'gang' | 'onDemandOnly' | 'tasks' | 'replacement'>> & { names?: readonly string[] },
 ): Node[] {
+  const { gang = false, onDemandOnly = false, tasks = null, replacement = false, names } = traits;
   const drafts: Node[] = [];
   for (const { candidate, nodes } of picks) {
     const { pool } = candidate;
@@ -58,6 +59,8 @@ export function draftNodes(
       named: !!names,
       gang,
       onDemandOnly,
+      tasks,
+      replacement,
       message: null,
       since: null,
       createdAt,
@@ -162,11 +165,10 @@ async function takeBack(
   db: Db,
   { pool, counts }: PoolState,
   unfilled: Order[],
-  onDemandOnly: boolean,
 ): Promise<Work | undefined> {
   const draining = counts.leaving && !pool.owner ? await reclaimableNodes(db, { pool: pool.name, limit: BATCH }) : [];
   const matches: Match[] = [];
-  for (const node of draining.filter(({ market }) => !onDemandOnly || market === 'on-demand')) {
+  for (const node of draining) {
     const own = unfilled.findIndex(({ id }) => id === node.orderId);
     const order = own < 0 ? matchPlace(unfilled, node, reasonOf(node)) : unfilled.splice(own, 1)[0];
     if (order) matches.push({ node, order });
@@ -189,16 +191,15 @@ function reserve(
   random: Random,
   state: PoolState,
   unfilled: readonly Order[],
-  onDemandOnly: boolean,
 ): Work | undefined {
-  const allocation = admit(state, { count: unfilled.length, onDemandOnly });
+  const allocation = admit(state, { count: unfilled.length });
   const orders = unfilled.slice(0, allocation.granted);
   if (!orders.length) return undefined;
   const act = async (tx: Tx): Promise<void> => {
     const places = await takePlaces(tx, orders);
     await insertNodes(
       tx,
-      draftNodes(random, tx.now, allocation, (at) => places[at] as Assignment, { onDemandOnly }),
+      draftNodes(random, tx.now, allocation, (at) => places[at] as Assignment, {}),
     );
     await amendOrders(
       tx,
@@ -208,29 +209,11 @@ function reserve(
   return { nodes: orders.length, act };
 }
 
-/** Tasks that can't run on spot get their nodes even where spot ones fill every place. Those are then a surplus. */
-async function onDemandPlaces(db: Db, state: PoolState, room: number): Promise<Order[]> {
-  const lacking = Math.min(room, -(await spareOnDemand(db, state)));
-  if (lacking <= 0) return [];
-  const demands = await openOrders(db, { pool: state.pool.name, kind: 'demand', least: 1, limit: BATCH });
-  const own = demands.flatMap((order) =>
-    Array<Order>(Math.min(lacking, Math.max(0, order.count - order.filled))).fill(order),
-  );
-  const [first] = demands;
-  return first ? Array.from({ length: lacking }, (_, at) => own[at] ?? first) : [];
-}
-
 export async function addNodes(db: Db, random: Random, state: PoolState): Promise<Work | undefined> {
-  const { pool, counts } = state;
+  const { pool, counts, places } = state;
   const room = Math.min(BATCH, pool.maxNodes - serving(counts));
-  if (room <= 0) return undefined;
-  for (const onDemandOnly of [true, false]) {
-    if (!onDemandOnly && !counts.leaving && (!state.places.unfilled || !admit(state, { count: 1 }).granted)) break;
-    const unfilled = await (onDemandOnly ? onDemandPlaces(db, state, room) : unfilledPlaces(db, state, room));
-    if (!unfilled.length) continue;
-    const work =
-      (await takeBack(db, state, [...unfilled], onDemandOnly)) ?? reserve(random, state, unfilled, onDemandOnly);
-    if (work) return work;
-  }
-  return undefined;
+  if (room <= 0 || !places.unfilled || (!counts.leaving && !admit(state, { count: 1 }).granted)) return undefined;
+  const unfilled = await unfilledPlaces(db, state, room);
+  if (!unfilled.length) return undefined;
+  return (await takeBack(db, state, [...unfilled])) ?? reserve(random, state, unfilled);
 }

@@ -5,16 +5,18 @@ import { afterCatchUp, applyRules, forEachPool, type Lease, type Rule, splitDue 
 import { type PoolState, readPoolState } from '../fleet/pool-state.js';
 import { appendEvents, type NewEvent } from '../ledger/events.js';
 import type { Tx } from '../ledger/ledger.js';
-import { amendOrders, openOrders, soonestOrders } from '../ledger/orders.js';
+import { amendOrders, openOrders, orderById, soonestOrders } from '../ledger/orders.js';
+import { updatePool } from '../ledger/pools.js';
 import { problemDiffers, setProblem } from '../ledger/problems.js';
 import type { Db } from '../ledger/sql.js';
 import { groupBy } from '../model/lists.js';
-import { hasWork, isUnique, serving } from '../model/node.js';
-import { floorOf, type Order, sparesOf, stands } from '../model/order.js';
+import { hasWork, isUnique } from '../model/node.js';
+import { floorOf, type Order, sparesOf } from '../model/order.js';
 import { BATCH } from '../model/states.js';
 import { failBoot } from '../nodes/boot.js';
 import { claimExpiry } from '../nodes/claims.js';
 import {
+  consolidated,
   type Disruption,
   idleNodes,
   keptNodes,
@@ -47,17 +49,23 @@ function followFloors(random: Random, { pool, places, counts }: PoolState): Work
 }
 
 /** Of the nodes that are going, those that the demands' plan counts on. Its order takes them, and grows by as many. */
-async function keepForDemand(tx: Tx, { pool, row, counts }: PoolState, going: readonly Departure[]): Promise<Match[]> {
-  const free = going.filter(({ node }) => !hasWork(node) && node.phase !== 'cordoned');
-  const borrowed = free.filter(({ node }) => node.orderKind !== 'demand' && !isUnique(node));
-  const lacking = Math.min(borrowed.length, row.planned - (serving(counts) - free.length));
-  const demand =
-    lacking > 0
-      ? (await openOrders(tx, { pool: pool.name, kind: 'demand', least: 0, limit: BATCH })).find(stands)
-      : undefined;
+async function keepForDemand(tx: Tx, { pool, row }: PoolState, going: readonly Departure[]): Promise<Match[]> {
+  const borrowed = going.filter(
+    ({ node }) => node.tasks !== null && node.orderKind !== 'demand' && !hasWork(node) && node.phase !== 'cordoned' && !isUnique(node),
+  );
+  const orders = borrowed.length && row.planned ? await openOrders(tx, { pool: pool.name, kind: 'demand', least: 0, limit: BATCH }) : [];
+  const demand = orders.find(({ expiresAt }) => expiresAt !== null);
   if (!demand) return [];
-  const [order = demand] = await amendOrders(tx, [[demand, { count: demand.count + lacking }]]);
-  return borrowed.slice(-lacking).map(({ node, place }) => ({ node, order, givesBack: place === 'give back' }));
+  const [order = demand] = await amendOrders(tx, [[demand, { count: demand.count + borrowed.length }]]);
+  return borrowed.map(({ node, place }) => ({ node, order, givesBack: place === 'give back' }));
+}
+
+/** A replacement takes the place that its node has just left. */
+async function passToHeirs(tx: Tx, going: readonly Departure[]): Promise<void> {
+  for (const { node, heir } of going) {
+    const order = heir && (await orderById(tx, node.orderId));
+    if (heir && order) await pass(tx, [{ node: heir, order, givesBack: true }]);
+  }
 }
 
 /** Carries out what `nodes/disrupt.ts` has decided. A node that is only no longer wanted first looks for another order. */
@@ -81,6 +89,7 @@ async function letGo(tx: Tx, state: PoolState, departures: readonly Departure[])
   const going = departures.filter(({ node }) => !matches.has(node.id));
   const late = going.filter(({ reason }) => reason === 'registration_timeout');
   await retire(tx, pool, late.length ? [] : going);
+  await passToHeirs(tx, going);
   for (const [message = '', alike] of groupBy(late, (departure) => departure.message)) {
     await failBoot(
       tx,
@@ -164,7 +173,10 @@ function orderExpiry(lease: Lease): Rule {
           }),
         ),
       );
-      for (const { kind, pool, source } of due) if (kind === 'alert') await logHold(tx, pool, source ?? '', 0);
+      for (const { kind, pool, source } of due) {
+        if (kind === 'alert') await logHold(tx, pool, source ?? '', 0);
+        if (kind === 'demand') await updatePool(tx, { name: pool, planned: 0 });
+      }
     };
   };
 }
@@ -211,7 +223,7 @@ export function sizeReconcilers(lease: Lease): Reconciler[] {
     marked = active.revision;
     return applyRules(
       lease,
-      rulesOf(lease, [outdated], (config) => config === active.config),
+      rulesOf(lease, [consolidated, outdated], (config) => config === active.config),
     );
   }
 

@@ -212,7 +212,7 @@ export class Edit extends View {
   }
 
   claim(node: Node, name: string): Promise<Node> {
-    return addClaim(this.tx, node, name, undefined, name);
+    return addClaim(this.tx, node, name, {}, name);
   }
 
   release(node: Node, name: string): Promise<Node> {

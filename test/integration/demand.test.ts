@@ -100,12 +100,11 @@ describe('a demand', () => {
     expect([world.model.all, await events(world, 'demand.*')]).toEqual([[], []]);
   });
 
-  it('counts on the smallest machine, less what is reserved', async () => {
-    const machines = [machine('large', 8, 0.3), machine('medium', 4, 0.2)];
-    const world = await worldOf({ any: small({ machines, reserved: { cpu: 0.5 } }) });
-    const { plan, unplaced } = await put(world, [...tasks(3), ...tasks(1, { cpu: 4 })]);
-    expect(plan).toEqual([{ pool: 'any', nodes: 3 }]);
-    expect(unplaced).toEqual([{ task: 1, count: 1, reason: expect.stringContaining('3.5 CPUs (pool any)') }]);
+  it('leaves out what is reserved', async () => {
+    const world = await worldOf({ any: large({ reserved: { cpu: 0.5 } }) });
+    const { plan, unplaced } = await put(world, [...tasks(4), ...tasks(1, { cpu: 8 })]);
+    expect(plan).toEqual([{ pool: 'any', nodes: 2 }]);
+    expect(unplaced).toEqual([{ task: 1, count: 1, reason: expect.stringContaining('7.5 CPUs (pool any)') }]);
   });
 
   it('stays within a shared money cap, and names it', async () => {
@@ -134,7 +133,7 @@ describe('a demand', () => {
   it('promises no more of a cheaper machine than a money cap leaves after the dearer one before it', async () => {
     const machines = [machine('dear', 2, 0.3), machine('cheap', 2, 0.1)];
     const world = await worldOf({ small: small({ machines, maxCostPerHour: 1 }) });
-    expect(await put(world, tasks(10, { gang: true }))).toMatchObject({ plan: [], unplaced: [{ count: 10 }] });
+    expect(await put(world, tasks(11, { gang: true }))).toMatchObject({ plan: [], unplaced: [{ count: 11 }] });
     expect(await world.nodes()).toEqual([]);
     expect(await put(world, tasks(10))).toMatchObject({
       plan: [{ pool: 'small', nodes: 4 }],
@@ -148,7 +147,7 @@ describe('a demand', () => {
     const world = await worldOf({ small: small({ machines, maxNodes: 3 }) });
     const reasons = async (list: Tasks, more = {}) =>
       (await put(world, list, more)).explanation.map(({ reason }) => reason);
-    expect(await reasons(tasks(2))).toEqual(['New, for 2 tasks, at the lowest cost found']);
+    expect(await reasons(tasks(2))).toEqual(['New, for 2 tasks, at the lowest cost found', 'Passed over: spot serves only preemptible tasks']);
     expect(await reasons(tasks(4, { gang: true }), { dryRun: true })).toContain(
       'Passed over: its idle and pending nodes have no room for a whole gang',
     );

@@ -5,6 +5,9 @@ import { MusterError } from '../../model/errors.js';
 
 type Fields = Record<string, unknown>;
 
+/** These were released without `optional`, and have since got a default. */
+const ZERO_IS_ABSENT = new Set(['Task.count']);
+
 /** A request as the service takes it. Protobuf can't tell an empty list from an absent one, so the schema decides. */
 export function toInput(type: DescMessage, message: Message, schema: z.ZodObject): Fields {
   const input = toFields(type, message);
@@ -21,7 +24,7 @@ function toFields(type: DescMessage, message: Message): Fields {
   for (const field of type.fields) {
     const value = (message as unknown as Fields)[field.localName];
     const alwaysPresent = field.fieldKind === 'scalar' && field.presence === FeatureSet_FieldPresence.IMPLICIT;
-    if (!alwaysPresent && !isFieldSet(message, field)) continue;
+    if ((!alwaysPresent || ZERO_IS_ABSENT.has(`${type.name}.${field.name}`)) && !isFieldSet(message, field)) continue;
     const nested = field.message;
     if (!nested) fields[field.jsonName] = value;
     else if (Array.isArray(value)) fields[field.jsonName] = value.map((item) => toFields(nested, item));

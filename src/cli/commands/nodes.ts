@@ -4,7 +4,7 @@ import { NODE_STATES } from '../../model/states.js';
 import type { CommandGroup } from '../context.js';
 import { actOnEach } from '../each.js';
 import { age, counted, facts, gibibytes, money, paragraphs, section, table } from '../format.js';
-import { defaultList, type PageOptions, printList } from '../options.js';
+import { defaultList, duration, type PageOptions, printList, wholeNumber } from '../options.js';
 import { plainOutput } from '../terminal.js';
 import { EVENT_COLUMNS, machineOf, NODE_COLUMNS } from '../views.js';
 
@@ -53,6 +53,32 @@ export const nodeCommands: CommandGroup = (program, context) => {
     .option('--force', 'delete it now, even if it is busy')
     .option('--replace', "keep the pool's size, so that another node takes its place");
   addChange('forget', 'forgetNode', 'free the slot of a terminating node that no cloud can confirm');
+
+  nodes
+    .command('claim')
+    .description('mark a node busy with a piece of work, or renew that claim')
+    .argument('<node>', NODE_HELP)
+    .argument('<claim>', "a name for the work: its task's id, if it has one")
+    .option('--ttl <duration>', 'the claim expires unless it is renewed within this', duration)
+    .option('--cpu <cpus>', 'what the work takes; without any size, it takes the whole node')
+    .option('--memory <size>', 'such as 4Gi')
+    .option('--gpu <count>', 'how many GPUs it takes', wholeNumber)
+    .option('--duration <duration>', 'how long it is expected to take', duration)
+    .option('--movable', 'consolidation may drain the node, to have it run elsewhere')
+    .action(async (id: string, claim: string, options: object) => {
+      const client = await context.client();
+      await actOnEach(context, [id], NODE_LIST, () => client.claimNode({ ...options, id, claim }));
+    });
+
+  nodes
+    .command('release')
+    .description('release a claim')
+    .argument('<node>', NODE_HELP)
+    .argument('<claim>', 'the name that it was made under')
+    .action(async (id: string, claim: string) => {
+      const client = await context.client();
+      await actOnEach(context, [id], NODE_LIST, () => client.releaseClaim({ id, claim }));
+    });
 
   nodes
     .command('console')

@@ -47,7 +47,7 @@ export const planningCommands: CommandGroup = (program, context) => {
     });
 };
 
-function describePlan({ plan, costPerHour, unplaced, explanation }: Output<'putDemand'>): string {
+function describePlan({ plan, costPerHour, unplaced, explanation, assignments }: Output<'putDemand'>): string {
   const unplacedRows = table(unplaced, {
     TASK: ({ task }) => `tasks[${task}]`,
     COUNT: ({ count }) => count,
@@ -57,6 +57,7 @@ function describePlan({ plan, costPerHour, unplaced, explanation }: Output<'putD
     table(plan, { POOL: ({ pool }) => pool, NODES: ({ nodes }) => nodes }) || 'The plan has no nodes.',
     facts({ 'Cost per hour': money(costPerHour) }),
     section('Choices', explanationTable(explanation)),
+    section('Assignments', table(assignments, { TASK: ({ task }) => task, NODE: ({ node }) => node })),
     section('Not placed', unplacedRows),
   );
 }

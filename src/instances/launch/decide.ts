@@ -16,7 +16,7 @@ import {
 import { type Db, EVERY_ROW } from '../../ledger/sql.js';
 import { type Allocation, allocate, covers, type Room, usageOf, used } from '../../model/caps.js';
 import type { Node } from '../../model/node.js';
-import { bookingOf, isSameProduct, UNKNOWN_SIZE } from '../../model/offering.js';
+import { bookingOf, isAsLarge, isSameProduct, UNKNOWN_SIZE } from '../../model/offering.js';
 import { BATCH } from '../../model/states.js';
 import { type Change, changeNodes } from '../../nodes/change.js';
 import { NEVER } from '../../runtime/loop.js';
@@ -173,7 +173,10 @@ export async function decide(
   const { pin } = head;
   if (head.gang && !(await gangMayGo(db, head, members, pin !== null))) return IDLE;
 
-  const usable = optionsFor(state, head.onDemandOnly);
+  // A node that tasks count on must not come smaller than it was booked.
+  const usable = optionsFor(state, head.onDemandOnly).filter(
+    (option) => head.tasks === null || (isAsLarge(option, head) && (!head.replacement || isSameProduct(option, head))),
+  );
   const hasRoom = (option: Option): boolean => roomToLaunch(state, option).nodes >= sample.length;
   const [choice] = usable
     .filter((option) => isSameProduct(option, head))

@@ -29,7 +29,6 @@ interface NewOrder {
 interface Hold {
   source: string;
   nodes: number;
-  onDemand: number;
   ttl: number;
   expiresAt: number;
 }
@@ -137,7 +136,7 @@ async function heldOrders(db: Db, pool: string): Promise<Omit<NewOrder, 'id' | '
 
   const hold = holds.find(({ source }) => source === 'demand');
   const planned = plan?.pools.find((entry) => entry.pool === pool)?.target;
-  await ask(db, 'update pools set planned = ?, "onDemand" = ? where name = ?', planned ?? 0, hold?.onDemand ?? 0, pool);
+  await ask(db, 'update pools set planned = ? where name = ?', planned ?? 0, pool);
   const sharer = plan?.shares.find(([, places]) => Object.keys(places).some((place) => place.startsWith(`${pool}/`)));
   const demand = demands.find(({ source }) => source === sharer?.[0]) ?? demands[0];
   const timer = demand ?? hold;

@@ -1,61 +1,64 @@
-import { type Bin, beats, type Packing, type Score, spaceLeft, withItem } from './packing.js';
-import { fits, type Kind, type Shape, timesIn } from './problem.js';
+import { groupBy, sumOf } from '../lists.js';
+import { join } from './join.js';
+import { accepts, allowedBy, type Bin, charge, type Packing } from './packing.js';
+import { type Listing, preferred, type Shape } from './problem.js';
+import { timesIn } from './resources.js';
 import type { Steps } from './types.js';
 
-/** How many of a pool's partly filled nodes a gang may share with the gangs before it. */
-const SHARED_BINS = 8;
+/** How many of the latest new nodes a gang may share with the gangs before it. */
+const SHARED = 16;
 
-/** Places as much of a gang as one pool takes, and returns how to take that back. */
-function place(packing: Packing, gang: Shape, kinds: readonly Kind[], shared: readonly Bin[]): () => void {
-  const length = packing.bins.length;
-  const moved: [Bin, number][] = [];
-  for (const bin of shared) {
-    const most = kinds.includes(bin.kind) ? timesIn(gang, spaceLeft(bin)) : 0;
-    while (most > 0 && bin.nodes > 0 && packing.left(gang) > 0) {
-      const count = Math.min(most, packing.left(gang));
-      const nodes = Math.min(bin.nodes, Math.floor(packing.left(gang) / count));
-      packing.resize(bin, -nodes);
-      moved.push([bin, nodes]);
-      packing.add({ kind: bin.kind, items: withItem(bin.items, gang, count) }, nodes);
-    }
+interface Lot {
+  listing: Listing;
+  nodes: number;
+  each: number;
+}
+
+/** The nodes to buy for so many of a gang's tasks, if the caps allow them all. */
+function lotsFor(packing: Packing, gang: Shape, tasks: number, usable: readonly Listing[], fewest: boolean): Lot[] | undefined {
+  const room = { ...packing.room };
+  const lots: Lot[] = [];
+  for (let left = tasks; left > 0; ) {
+    const allowed = usable.filter((listing) => allowedBy(room, listing) > 0);
+    const working = allowed.filter(({ offering }) => !offering.stalled);
+    const candidates = (fewest ? allowed : preferred(working.length > 0 ? working : allowed)).map((listing) => ({
+      listing,
+      each: Math.min(left, timesIn(gang, listing.offering.capacity)),
+    }));
+    packing.problem.effort.spend(10 * usable.length);
+    if (candidates.length === 0) return undefined;
+    const outlay = ({ listing, each }: Omit<Lot, 'nodes'>): number => (fewest ? 1 : listing.cost) / each;
+    const { listing, each } = candidates.reduce((a, b) => (outlay(b) < outlay(a) * (1 - 1e-6) ? b : a));
+    const nodes = Math.min(Math.floor(left / each), allowedBy(room, listing));
+    charge(room, listing, nodes);
+    lots.push({ listing, nodes, each });
+    left -= nodes * each;
   }
-  for (const kind of kinds) {
-    if (packing.left(gang) === 0) break;
-    packing.addUpTo({ kind, items: [{ shape: gang, count: timesIn(gang, kind) }] }, gang.count);
-  }
-  return () => {
-    packing.truncate(length);
-    for (const [bin, nodes] of moved) packing.resize(bin, nodes);
-  };
+  return lots;
 }
 
 /** Admits each waiting gang, in the order given, to the pool that takes all of it for least. */
-export function* placeGangs(packing: Packing): Steps {
-  const { shapes, kinds, effort } = packing.problem;
-  const kindsByPool = new Map<string, Kind[]>();
-  for (const kind of kinds) kindsByPool.set(kind.offer.pool, [...(kindsByPool.get(kind.offer.pool) ?? []), kind]);
-  const shared = new Map<string, Bin[]>();
-  for (const gang of shapes) {
-    if (!gang.gang || packing.gangPools.has(gang)) continue;
-    let best: (Score & { pool: string; usable: Kind[] }) | undefined;
-    for (const [pool, all] of kindsByPool) {
-      const usable = all.filter((kind) => gang.allowed[kind.index] && fits(gang, kind));
-      if (usable.length === 0) continue;
-      const undo = place(packing, gang, usable, shared.get(pool) ?? []);
-      if (packing.left(gang) === 0 && (!best || beats(packing, best))) {
-        best = { waiting: packing.waiting, cost: packing.cost, pool, usable };
-      }
-      undo();
+export function* placeGangs(packing: Packing, gangs: readonly Shape[]): Steps {
+  const { effort } = packing.problem;
+  for (const gang of gangs.filter((each) => packing.left(each) > 0)) {
+    const nearby = [...packing.existing, ...packing.bought.slice(-SHARED)];
+    const bins = groupBy(nearby.filter((bin) => accepts(bin, gang)), ({ supply }) => supply.pool);
+    const listings = groupBy(gang.usable, ({ offering }) => offering.pool);
+    // Where some of it has started, the rest must follow.
+    const begun = packing.existing.find(({ load }) => load.has(gang.members[0] as number))?.supply.pool;
+    let best: { bins: Bin[]; lots: Lot[]; stalled: number; cost: number } | undefined;
+    for (const pool of begun ? [begun] : new Set([...bins.keys(), ...listings.keys()])) {
+      const [own, usable] = [bins.get(pool) ?? [], listings.get(pool) ?? []];
+      const lacking = packing.left(gang) - sumOf(own, ({ free, nodes }) => nodes * timesIn(gang, free));
+      const lots = lotsFor(packing, gang, lacking, usable, false) ?? lotsFor(packing, gang, lacking, usable, true);
+      if (!lots) continue;
+      const stalled = Number(lots.some(({ listing }) => listing.offering.stalled));
+      const cost = sumOf(lots, ({ listing, nodes }) => listing.cost * nodes);
+      if (!best || (stalled - best.stalled || cost - best.cost) < 0) best = { bins: own, lots, stalled, cost };
     }
-    effort.spent += 30 * kinds.length;
+    for (const { listing, nodes, each } of best?.lots ?? []) packing.buy(listing, [{ shape: gang, count: each }], nodes);
+    join(packing, gang, best?.bins ?? [], true);
+    effort.spend(2 * nearby.length);
     if (effort.pauseDue()) yield;
-    if (!best) continue;
-    const length = packing.bins.length;
-    const before = shared.get(best.pool) ?? [];
-    place(packing, gang, best.usable, before);
-    packing.gangPools.set(gang, best.pool);
-    const bins = [...before, ...packing.bins.slice(length)];
-    shared.set(best.pool, bins.filter(({ nodes }) => nodes > 0).slice(-SHARED_BINS));
   }
-  packing.dropEmptyBins();
 }

@@ -1,146 +1,148 @@
-import { copyOf, fits, type Kind, type Problem, type Shape, take } from './problem.js';
-import type { Resources } from './types.js';
+import { extend, type Lifetime, lifetimeOf } from './lifetime.js';
+import { type Listing, mayRunOn, type Problem, type Shape } from './problem.js';
+import { copyOf, fits, type Resources, roomBeside, take } from './resources.js';
+import type { PlanNode, Supply } from './types.js';
+
+/** One existing node, or several new ones with the same load. */
+export interface Bin {
+  supply: Supply;
+  node?: PlanNode;
+  listing?: Listing;
+  nodes: number;
+  readyIn: number;
+  free: Resources;
+  /** Only a running task, which is taken to be its work, opens it. */
+  full: boolean;
+  load: Map<number, number>;
+  lifetime: Lifetime;
+}
 
 export interface Item {
   shape: Shape;
   count: number;
 }
 
-/** What one node holds. */
-export interface Load {
-  kind: Kind;
-  items: readonly Item[];
+export function isEmpty({ load, node }: Bin): boolean {
+  return load.size === 0 && !node?.full && !node?.work.length;
 }
 
-/** So many nodes with the same load, which is how a million tasks stay cheap to plan. */
-export interface Bin extends Load {
-  nodes: number;
+export function accepts(bin: Bin, shape: Shape): boolean {
+  return fits(shape, bin.free) && (!bin.full || !!shape.sample.running) && mayRunOn(shape.sample, bin.supply);
 }
 
-export interface Score {
-  waiting: number;
-  cost: number;
+/** How many more nodes of a listing the caps allow. */
+export function allowedBy(room: Readonly<Record<string, number>>, { charges }: Listing): number {
+  let nodes = Infinity;
+  for (const [path, amount] of charges) if (amount > 0) nodes = Math.min(nodes, (room[path] ?? Infinity) / amount);
+  return Math.max(0, Math.floor(nodes));
 }
 
-/** Placing more tasks comes before costing less. */
-export function beats(a: Score, b: Score): boolean {
-  return a.waiting !== b.waiting ? a.waiting < b.waiting : a.cost < b.cost - 1e-8 - b.cost * 1e-12;
+export function charge(room: Record<string, number>, { charges }: Listing, nodes: number): void {
+  for (const [path, amount] of charges) room[path] = (room[path] ?? Infinity) - amount * nodes;
 }
 
-export function spaceLeft({ kind, items }: Load): Resources {
-  const space = copyOf(kind);
-  for (const { shape, count } of items) take(space, shape, count);
-  return space;
-}
-
-export function withItem(items: readonly Item[], shape: Shape, count: number): Item[] {
-  const had = items.find((item) => item.shape === shape)?.count ?? 0;
-  return [...items.filter((item) => item.shape !== shape), { shape, count: had + count }];
-}
-
-/** A plan under construction, with the tasks and the room under each limit that it leaves. */
-export class Packing implements Score {
-  bins: Bin[] = [];
+/** A plan under construction, with the tasks and the room under each cap that it leaves. */
+export class Packing {
+  readonly existing: Bin[];
+  readonly bought: Bin[] = [];
+  readonly room: Record<string, number>;
+  /** By the index of a task. */
+  readonly tasksLeft: number[];
   waiting = 0;
-  cost = 0;
-  /** The one pool of each gang that is admitted. */
-  readonly gangPools: Map<Shape, string>;
-  private readonly tasksLeft: number[];
-  private readonly roomLeft: number[];
+  private readonly shapesLeft: number[];
+  /** By shape: how many of its members are wholly placed. */
+  private readonly served: number[];
 
-  constructor(
-    readonly problem: Problem,
-    gangPools: ReadonlyMap<Shape, string> = new Map(),
-  ) {
-    this.gangPools = new Map(gangPools);
-    this.tasksLeft = problem.shapes.map(({ count }) => count);
-    this.roomLeft = problem.limits.map(({ room }) => room);
-    for (const { count } of problem.shapes) this.waiting += count;
+  constructor(readonly problem: Problem) {
+    const { tasks, shapes, nodes } = problem;
+    this.room = { ...problem.room };
+    this.tasksLeft = tasks.map(({ count }) => count);
+    this.shapesLeft = shapes.map(({ members }) => members.reduce((sum, at) => sum + (this.tasksLeft[at] ?? 0), 0));
+    this.served = shapes.map(() => 0);
+    for (const { count } of tasks) this.waiting += count;
+    this.existing = nodes.map((node) => ({
+      supply: node,
+      node,
+      listing: undefined,
+      nodes: 1,
+      readyIn: node.readyIn,
+      free: roomBeside(node.capacity, node.work),
+      full: node.full,
+      load: new Map(),
+      lifetime: lifetimeOf(node),
+    }));
   }
 
   left(shape: Shape): number {
-    return this.tasksLeft[shape.index] ?? 0;
+    return this.shapesLeft[shape.index] ?? 0;
   }
 
-  room(limit: number): number {
-    return this.roomLeft[limit] ?? 0;
-  }
-
-  /** The shapes with tasks that are waiting, and that some node could take. */
-  open(): Shape[] {
-    return this.problem.shapes.filter(
-      (shape) => this.left(shape) > 0 && shape.value > 0 && (!shape.gang || this.gangPools.has(shape)),
-    );
-  }
-
-  gangsAreWhole(): boolean {
-    return [...this.gangPools.keys()].every((gang) => this.left(gang) === 0);
-  }
-
-  /** How many more nodes of a kind the limits allow. */
-  supply(kind: Kind): number {
-    let nodes = Number.POSITIVE_INFINITY;
-    for (const { limit, amount } of kind.charges) nodes = Math.min(nodes, this.room(limit) / amount);
-    return Math.floor(nodes);
-  }
-
-  accepts(kind: Kind, shape: Shape): boolean {
-    return (
-      shape.allowed[kind.index] === 1 &&
-      fits(shape, kind) &&
-      (!shape.gang || this.gangPools.get(shape) === kind.offer.pool)
-    );
-  }
-
-  canOpen(kind: Kind, items: readonly Item[]): boolean {
-    for (const { shape } of items) if (!this.accepts(kind, shape)) return false;
-    return this.supply(kind) > 0;
+  /** Puts `count` of one task on each node of a bin. */
+  place(bin: Bin, task: number, count: number): void {
+    const shape = this.problem.shapeOf[task] as Shape;
+    bin.load.set(task, (bin.load.get(task) ?? 0) + count);
+    take(bin.free, shape, count);
+    extend(bin.lifetime, bin.readyIn, shape.sample.duration, count);
+    if (shape.sample.running) bin.full = false;
+    this.tasksLeft[task] = (this.tasksLeft[task] ?? 0) - count * bin.nodes;
+    this.shapesLeft[shape.index] = this.left(shape) - count * bin.nodes;
+    this.waiting -= count * bin.nodes;
   }
 
   /** How many times the waiting tasks can make up these items. */
   repeats(items: readonly Item[]): number {
-    let times = Number.POSITIVE_INFINITY;
-    for (const { shape, count } of items) times = Math.min(times, this.left(shape) / count);
-    return Math.floor(times);
+    return items.reduce((times, { shape, count }) => Math.min(times, Math.floor(this.left(shape) / count)), Infinity);
   }
 
-  add({ kind, items }: Load, nodes: number): Bin {
-    const bin = { kind, items, nodes: 0 };
-    this.bins.push(bin);
-    this.resize(bin, nodes);
-    return bin;
-  }
-
-  /** Adds up to `most` nodes with this load, less the tasks that run out on the way. Returns how many. */
-  addUpTo({ kind, items }: Load, most: number): number {
-    let added = 0;
-    for (;;) {
-      const rest = items
-        .map(({ shape, count }) => ({ shape, count: Math.min(count, this.left(shape)) }))
-        .filter(({ count }) => count > 0);
-      const nodes = Math.min(most - added, this.supply(kind), this.repeats(rest));
-      if (rest.length === 0 || nodes <= 0) return added;
-      this.add({ kind, items: rest }, nodes);
-      added += nodes;
+  /** Puts these items on as many of a bin's nodes as there are tasks for. The bin splits where their loads differ. */
+  add(bin: Bin, items: readonly Item[]): void {
+    for (let nodes = Math.min(bin.nodes, this.repeats(items)); nodes > 0; ) {
+      const runs = items.map(({ shape, count }) => Math.floor((this.tasksLeft[this.first(shape)] ?? 0) / count));
+      const alike = Math.max(1, Math.min(nodes, ...runs));
+      const part = alike === bin.nodes ? bin : this.splitOff(bin, alike);
+      for (const { shape, count } of items) {
+        for (let lacking = count; lacking > 0; ) {
+          const task = this.first(shape);
+          const taken = Math.min(lacking, this.tasksLeft[task] ?? 0);
+          this.place(part, task, taken);
+          lacking -= taken;
+        }
+      }
+      nodes -= alike;
+      this.problem.effort.spend(30 * items.length);
     }
   }
 
-  resize(bin: Bin, change: number): void {
-    bin.nodes += change;
-    this.cost += bin.kind.cost * change;
-    for (const { limit, amount } of bin.kind.charges) this.roomLeft[limit] = this.room(limit) - amount * change;
-    for (const { shape, count } of bin.items) {
-      this.tasksLeft[shape.index] = this.left(shape) - count * change;
-      this.waiting -= count * change;
-    }
+  buy(listing: Listing, items: readonly Item[], nodes: number): void {
+    const { offering } = listing;
+    const bin: Bin = {
+      supply: offering,
+      node: undefined,
+      listing,
+      nodes,
+      readyIn: offering.boot,
+      free: copyOf(offering.capacity),
+      full: false,
+      load: new Map(),
+      lifetime: { end: 0, open: false, company: 0 },
+    };
+    charge(this.room, listing, nodes);
+    this.bought.push(bin);
+    this.add(bin, items);
   }
 
-  /** Takes back the bins that were added since there were `length` of them. */
-  truncate(length: number): void {
-    for (const bin of this.bins.splice(length)) this.resize(bin, -bin.nodes);
+  /** The earliest of a shape's tasks that still waits. */
+  private first({ index, members }: Shape): number {
+    let served = this.served[index] ?? 0;
+    while (this.tasksLeft[members[served] as number] === 0) served++;
+    this.served[index] = served;
+    return members[served] as number;
   }
 
-  dropEmptyBins(): void {
-    this.bins = this.bins.filter(({ nodes }) => nodes > 0);
+  private splitOff(bin: Bin, nodes: number): Bin {
+    const part = { ...bin, nodes, free: copyOf(bin.free), load: new Map(bin.load), lifetime: { ...bin.lifetime } };
+    bin.nodes -= nodes;
+    this.bought.push(part);
+    return part;
   }
 }

@@ -1,66 +1,94 @@
+import { sumOf } from '../lists.js';
+import { buy, fillEmptyNodes, type Goal } from './buy.js';
 import { placeGangs } from './gangs.js';
-import { packGreedily, topUp } from './greedy.js';
-import { improve } from './improve.js';
-import { layoutOf, restore } from './layout.js';
-import { beats, Packing } from './packing.js';
-import { compile, type Problem } from './problem.js';
-import { explain } from './reasons.js';
-import { rebuild } from './rebuild.js';
-import { canRelax, packByRelaxation } from './relaxation.js';
-import { divide } from './shares.js';
-import type { Layout, Offer, Plan, PlanInput, Steps } from './types.js';
+import { type Earlier, earlierPlaces, joinAll, keepGangs, keepPlaces } from './join.js';
+import { isEmpty, Packing } from './packing.js';
+import { compile, type Problem, type Shape } from './problem.js';
+import { explain, unplacedOf } from './reasons.js';
+import type { Plan, PlanInput, PlanOffering, Steps } from './types.js';
 
-/** In units of effort. Only a problem that was quick so far, and in which one node may matter, is rebuilt. */
-const BUDGETS = { relax: 2_000_000, improve: 400_000, rebuildUntil: 5_000_000 };
+const UNKNOWN = Number.MAX_SAFE_INTEGER;
 
-/** Places what it can without moving anything. Afterwards, no waiting task or gang has room for a node of its own. */
-function* extend(packing: Packing): Steps<Packing> {
-  yield* placeGangs(packing);
-  if (packing.waiting > 0 && packing.bins.length > 0) yield* topUp(packing);
-  yield* packGreedily(packing, packing.open());
+/** For the bill, the longest task leads, and then the largest. Under tight caps, the choosiest, and then the smallest. */
+const ORDERS: Record<Goal, (a: Shape, b: Shape) => number> = {
+  cost: (a, b) => (b.sample.duration ?? UNKNOWN) - (a.sample.duration ?? UNKNOWN) || b.alone - a.alone || b.cpu - a.cpu,
+  tasks: (a, b) => poolsOf(a) - poolsOf(b) || a.alone - b.alone || a.cpu - b.cpu || a.memory - b.memory,
+};
+
+const poolCounts = new WeakMap<Shape, number>();
+
+function poolsOf(shape: Shape): number {
+  const count = poolCounts.get(shape) ?? new Set(shape.usable.map(({ offering }) => offering.pool)).size;
+  poolCounts.set(shape, count);
+  return count;
+}
+
+/** With `afresh`, only tasks that have an id or have started keep their places. */
+function* pack(problem: Problem, goal: Goal, afresh: boolean): Steps<Packing> {
+  const packing = new Packing(problem);
+  const { existing } = packing;
+  const queue = problem.shapes.filter(({ sample }) => !sample.gang).sort(ORDERS[goal]);
+  const waiting = (): Shape[] => queue.filter((shape) => packing.left(shape) > 0);
+  const running = queue.filter(({ sample }) => sample.running);
+  const earlier = earlierPlaces(packing).filter(({ shape, started }) => started || !afresh || shape.sample.id);
+  const turnOf = ({ shape: { sample }, bin, started }: Earlier): string =>
+    started ? 'started' : sample.gang ? 'gang' : sample.id || bin.readyIn === 0 ? 'settled' : 'on its way';
+  const places = (turn: string): Earlier[] => earlier.filter((place) => turnOf(place) === turn);
+
+  yield* keepPlaces(packing, places('started'));
+  yield* joinAll(packing, running, existing.filter(({ node }) => node?.full));
+  yield* keepGangs(packing, places('gang'));
+  yield* keepPlaces(packing, places('settled'));
+  // A task without an id won't wait for its own node while another stands idle.
+  const impatient = new Set(places('on its way').map(({ shape }) => shape));
+  yield* joinAll(packing, [...impatient], existing.filter((bin) => bin.readyIn === 0 && isEmpty(bin)));
+  yield* keepPlaces(packing, places('on its way'));
+
+  yield* joinAll(packing, running, existing);
+  yield* placeGangs(packing, problem.shapes.filter(({ sample }) => sample.gang));
+  yield* joinAll(packing, waiting(), existing, goal === 'tasks');
+  const buyable = (): Shape[] => waiting().filter(({ usable }) => usable.length > 0);
+  yield* fillEmptyNodes(packing, buyable());
+  for (const stalled of [false, true]) {
+    yield* buy(packing, buyable(), goal, stalled);
+    yield* joinAll(packing, buyable(), existing, true);
+    yield* joinAll(packing, buyable(), packing.bought, true);
+  }
   return packing;
 }
 
-function* packAfresh(problem: Problem): Steps<Packing> {
-  const { effort } = problem;
-  const greedy = yield* extend(new Packing(problem));
-  const relaxed = new Packing(problem, greedy.gangPools);
-  const rivals = [greedy];
-  if (canRelax(relaxed)) {
-    yield* packByRelaxation(relaxed, greedy.bins, { until: effort.spent + BUDGETS.relax, stray: false });
-    if (relaxed.gangsAreWhole()) rivals.push(relaxed);
-  }
-  for (const packing of rivals) yield* improve(packing, effort.spent + BUDGETS.improve);
-  const best = rivals.reduce((a, b) => (beats(b, a) ? b : a));
-  return yield* extend(effort.spent < BUDGETS.relax ? yield* rebuild(best, BUDGETS.rebuildUntil) : best);
+/** Placing more tasks comes before buying less, and that before holding less. The earlier wins a tie. */
+function better(a: Packing, b: Packing): Packing {
+  const stalled = ({ bought }: Packing): number => sumOf(bought, ({ listing, nodes }) => (listing?.offering.stalled ? nodes : 0));
+  const bought = ({ bought: bins }: Packing): number => sumOf(bins, ({ listing, nodes }) => (listing?.cost ?? 0) * nodes);
+  const held = ({ existing }: Packing): number => sumOf(existing, (bin) => (isEmpty(bin) ? 0 : (bin.supply.price ?? 0) + 1));
+  return (b.waiting - a.waiting || stalled(b) - stalled(a) || bought(b) - bought(a) || held(b) - held(a)) < 0 ? b : a;
 }
 
-/** A search may fail to find again what it found once, so the plan in force is always a rival, and wins a tie. */
-function* pack(problem: Problem, previous: Layout | undefined): Steps<Packing> {
-  if (!previous) return yield* packAfresh(problem);
-  const { packing: kept, intact } = yield* restore(problem, previous);
-  const { cost, waiting } = kept;
-  yield* extend(kept);
-  const openedNodes = beats({ cost, waiting }, { cost: kept.cost, waiting });
-  if (intact && !openedNodes) return kept;
-  const fresh = yield* packAfresh(problem);
-  return beats(fresh, kept) ? fresh : kept;
+/** Whether the tasks without ids that kept their places might pack better, now that others have left or need nodes. */
+function mayPackBetter({ problem: { tasks, nodes }, bought }: Packing): boolean {
+  const listed = new Map<string, number>();
+  for (const { id, key, count } of tasks) if (!id) listed.set(key, (listed.get(key) ?? 0) + count);
+  const named = new Set(tasks.flatMap(({ id, key }) => (id ? key : [])));
+  const earlier = nodes.flatMap((node) => node.earlier).filter(({ key }) => !named.has(key));
+  if (!earlier.some(({ key }) => listed.has(key))) return false;
+  for (const { key, count } of earlier) listed.set(key, (listed.get(key) ?? 0) - count);
+  return bought.length > 0 || [...listed.values()].some((count) => count < 0);
 }
 
-/** Places as many tasks as the caps allow, at the lowest cost per hour that a bounded search finds. */
-export function* plan<O extends Offer>(input: PlanInput<O>): Steps<Plan<O>> {
+/** Places as many tasks as the caps allow, for the smallest bill that it can foresee. */
+export function* plan<O extends PlanOffering>(input: PlanInput<O>): Steps<Plan<O>> {
   const problem = yield* compile(input);
-  const packing = yield* pack(problem, input.previous);
-  const { shares, unplaced } = yield* divide(packing, input.tasks);
+  let best = yield* pack(problem, 'cost', false);
+  if (mayPackBetter(best)) best = better(best, yield* pack(problem, 'cost', true));
+  if (problem.shapes.some((shape) => best.left(shape) > 0 && shape.usable.length > 0))
+    best = better(best, yield* pack(problem, 'tasks', false));
   const result: Plan = {
-    shares,
-    unplaced,
-    layout: layoutOf(packing),
-    explain(source) {
-      const shapes = problem.shapes.filter(({ members }) => members.some((at) => input.tasks[at]?.source === source));
-      return explain(packing, shapes, shares.get(source) ?? []);
-    },
+    loads: new Map(best.existing.flatMap(({ node, load }) => (node && load.size > 0 ? [[node.id, load]] : []))),
+    purchases: best.bought.flatMap(({ listing, nodes, load }) => (listing ? { offering: listing.offering, nodes, load } : [])),
+    unplaced: yield* unplacedOf(best),
+    explain: (source) => explain(best, source),
   };
-  // Every offer in it is one of the input's.
+  // Every offering in it is one of the input's.
   return result as Plan<O>;
 }

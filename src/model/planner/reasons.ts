@@ -1,6 +1,8 @@
-import type { Packing } from './packing.js';
-import { fits, hasLabels, inPools, type Kind, type Shape, suitsMarket, timesIn } from './problem.js';
-import type { Choice, Resources, Share, Steps } from './types.js';
+import { groupBy, sumOf } from '../lists.js';
+import { type Bin, isEmpty, type Packing } from './packing.js';
+import { hasLabels, inPools, type Listing, mayRunOn, type Shape, suitsMarket } from './problem.js';
+import { fits, type Resources, timesIn } from './resources.js';
+import type { Choice, PlanOffering, Steps, Supply, Unplaced } from './types.js';
 
 const RESOURCES = ['gpu', 'cpu', 'memory', 'disk'] as const;
 const MOST_NAMED = 3;
@@ -24,110 +26,164 @@ function listed(texts: Iterable<string>): string {
   return all.slice(0, MOST_NAMED).join(', ') + (all.length > MOST_NAMED ? ' and others' : '');
 }
 
-/** The caps that leave no room for so many more nodes of a kind. */
-function capsAgainst(packing: Packing, kind: Kind, nodes: number): string[] {
-  const paths: string[] = [];
-  for (const { limit, amount } of kind.charges) {
-    const path = packing.problem.limits[limit]?.path;
-    if (path && packing.room(limit) < amount * nodes) paths.push(path);
-  }
-  return paths;
+/** The caps that leave no room for so many more nodes. */
+function capsAgainst({ room }: Packing, { charges }: Listing, nodes: number): string[] {
+  return charges.flatMap(([path, amount]) => (amount > 0 && (room[path] ?? Infinity) < amount * nodes ? path : []));
 }
 
-function whyTooLarge(shape: Shape, kinds: readonly Kind[]): string {
+function lacking(sizes: readonly Resources[], spaces: readonly Supply[]): (keyof Resources)[] {
+  return RESOURCES.filter((resource) =>
+    spaces.some(({ capacity }) => sizes.some((size) => size[resource] > capacity[resource])),
+  );
+}
+
+function whyTooLarge(shape: Shape, offerings: readonly PlanOffering[]): string {
   for (const resource of RESOURCES) {
-    const largest = kinds.reduce((a, b) => (b[resource] > a[resource] ? b : a));
-    if (shape[resource] <= largest[resource]) continue;
-    if (largest[resource] === 0) return `It needs ${amountOf(resource, shape)}, and no pool that it may use has any`;
-    const most = `${amountOf(resource, largest)} (pool ${largest.offer.pool})`;
-    return `It needs ${amountOf(resource, shape)}, and the most that a node offers it is ${most}`;
+    const { capacity, pool } = offerings.reduce((a, b) => (b.capacity[resource] > a.capacity[resource] ? b : a));
+    if (shape[resource] <= capacity[resource]) continue;
+    const needs = `It needs ${amountOf(resource, shape)}`;
+    if (capacity[resource] === 0) return `${needs}, and no pool that it may use has any`;
+    return `${needs}, and the most that a node offers it is ${amountOf(resource, capacity)} (pool ${pool})`;
   }
-  const lacking = RESOURCES.filter((resource) => kinds.some((kind) => kind[resource] < shape[resource]));
-  return `No pool offers it ${sizeOf(shape, lacking)} on one node`;
+  return `No pool offers it ${sizeOf(shape, lacking([shape], offerings))} on one node`;
 }
 
-function whyNoRoom(packing: Packing, shape: Shape, kinds: readonly Kind[]): string {
+function whyNoRoom(packing: Packing, shape: Shape): string {
+  const { gang, count } = shape.sample;
   const caps = new Set<string>();
-  for (const kind of kinds) {
+  for (const listing of shape.usable) {
     if (caps.size > MOST_NAMED) break;
-    const nodes = shape.gang ? Math.max(1, Math.ceil(shape.count / timesIn(shape, kind))) : 1;
-    for (const path of capsAgainst(packing, kind, nodes)) caps.add(path);
+    const nodes = gang ? Math.max(1, Math.ceil(count / timesIn(shape, listing.offering.capacity))) : 1;
+    for (const path of capsAgainst(packing, listing, nodes)) caps.add(path);
   }
-  const room = shape.gang ? `No pool has room for the whole gang of ${shape.count}` : 'No room for another node';
+  const room = gang ? `No pool has room for the whole gang of ${count}` : 'No room for another node';
   return caps.size > 0 ? `${room}: limited by ${listed(caps)}` : `${room}: no pool that fits it can launch one`;
 }
 
-/** Narrows the offers down rule by rule, and names the rule that leaves none. */
-export function whyUnplaced(packing: Packing, shape: Shape): string {
+/** Narrows the offerings down rule by rule, and names the rule that leaves none. */
+function whyUnplaced(packing: Packing, shape: Shape): string {
   const task = shape.sample;
-  const { kinds } = packing.problem;
-  const usable = kinds.filter((kind) => shape.allowed[kind.index] && fits(shape, kind));
-  if (usable.length > 0) return whyNoRoom(packing, shape, usable);
-
+  if (shape.usable.length > 0) return whyNoRoom(packing, shape);
   if (task.running) return 'It runs on a node that is not one of these';
-  const visible = kinds.filter(({ offer }) => inPools(task, offer));
+  const visible = packing.problem.listings.map(({ offering }) => offering).filter((each) => inPools(task, each));
   if (visible.length === 0) return 'There is no pool that its source may use';
-  const labelled = visible.filter(({ offer }) => hasLabels(task, offer));
+  const labelled = visible.filter((offering) => hasLabels(task, offering));
   if (labelled.length === 0) {
     return `No pool has the labels ${listed(Object.entries(task.labels ?? {}).map((pair) => pair.join('=')))}`;
   }
-  const open = labelled.filter(({ offer }) => !offer.closed);
-  const fitting = labelled.filter((kind) => fits(shape, kind));
+  const open = labelled.filter(({ closed }) => !closed);
+  const fitting = labelled.filter(({ capacity }) => fits(shape, capacity));
   if (open.length > 0 && fitting.length === 0) return whyTooLarge(shape, open);
   const obstacles = (fitting.length > 0 ? fitting : labelled).map(
-    ({ offer }) => `${offer.pool} (${offer.closed ?? 'only its spot machines fit, and the task is not preemptible'})`,
+    ({ pool, closed }) => `${pool} (${closed ?? 'only its spot machines fit, and the task is not preemptible'})`,
   );
   return `No pool that matches it can be used: ${listed(obstacles)}`;
 }
 
-function whyPassedOver(packing: Packing, kind: Kind, shapes: readonly Shape[]): string {
-  const { offer } = kind;
-  if (offer.closed) return offer.closed;
-  if (!shapes.some((shape) => shape.allowed[kind.index] && fits(shape, kind))) {
-    packing.problem.effort.spent += 3 * shapes.length;
-    const labelled = shapes.filter(({ sample }) => hasLabels(sample, offer));
-    if (labelled.length === 0) return 'its labels match no task';
-    const suited = labelled.filter(({ sample }) => suitsMarket(sample, offer));
-    if (suited.length === 0) return 'spot serves only preemptible tasks';
-    const lacking = RESOURCES.filter((resource) => suited.some((shape) => shape[resource] > kind[resource]));
-    return `no task fits in its ${sizeOf(kind, lacking)}`;
+export function* unplacedOf(packing: Packing): Steps<Unplaced[]> {
+  const { shapes, listings, effort } = packing.problem;
+  const unplaced: Unplaced[] = [];
+  for (const shape of shapes.filter((each) => packing.left(each) > 0)) {
+    const reason = whyUnplaced(packing, shape);
+    for (const task of shape.members) {
+      const count = packing.tasksLeft[task];
+      if (count) unplaced.push({ task, count, reason });
+    }
+    effort.spend(10 * listings.length);
+    if (effort.pauseDue()) yield;
   }
-  const allWait = shapes.every((shape) => packing.left(shape) > 0 || !shape.allowed[kind.index] || !fits(shape, kind));
-  if (offer.existing !== undefined) {
-    if (packing.supply(kind) < 1) return 'its idle and pending nodes are taken by other tasks';
-    return `its idle and pending nodes ${allWait ? 'have no room for a whole gang' : 'are not needed for these tasks'}`;
-  }
-  const caps = capsAgainst(packing, kind, 1);
-  if (caps.length > 0) return `limited by ${listed(caps)}`;
-  if (allWait) return 'it has no room for a whole gang';
-  return (
-    offer.stalled ?? (offer.price === undefined ? 'its price is unknown' : 'other nodes run these tasks for no more')
-  );
+  return unplaced.sort((a, b) => a.task - b.task);
 }
 
-function whyChosen(packing: Packing, kind: Kind, { tasks }: Share): string {
+/** Why none of these tasks can run on a node or an offering, unless some can. */
+function whyUnfit(supply: Supply, shapes: readonly Shape[]): string | undefined {
+  const labelled = shapes.filter(({ sample }) => hasLabels(sample, supply));
+  if (labelled.length === 0) return 'its labels match no task';
+  const suited = labelled.filter(({ sample }) => suitsMarket(sample, supply));
+  if (suited.length === 0) return 'spot serves only preemptible tasks';
+  if (suited.some((shape) => fits(shape, supply.capacity))) return undefined;
+  return `no task fits in its ${sizeOf(supply.capacity, lacking(suited, [supply]))}`;
+}
+
+const suits = (supply: Supply) => (shape: Shape) => fits(shape, supply.capacity) && mayRunOn(shape.sample, supply);
+
+function allWait(packing: Packing, supply: Supply, shapes: readonly Shape[]): boolean {
+  return shapes.filter(suits(supply)).every((shape) => packing.left(shape) > 0);
+}
+
+function whyNotUsed(packing: Packing, bins: readonly Bin[], shapes: readonly Shape[]): string {
+  const { supply } = bins.reduce((a, b) => (b.supply.capacity.cpu > a.supply.capacity.cpu ? b : a));
+  const why = !bins.some(isEmpty)
+    ? 'are taken by other tasks'
+    : allWait(packing, supply, shapes)
+      ? 'have no room for a whole gang'
+      : 'are not needed for these tasks';
+  return whyUnfit(supply, shapes) ?? `its idle and pending nodes ${why}`;
+}
+
+function whyNotBought(packing: Packing, listing: Listing, shapes: readonly Shape[]): string {
+  const { offering } = listing;
+  const unfit = offering.closed ?? whyUnfit(offering, shapes);
+  if (unfit) return unfit;
+  const caps = capsAgainst(packing, listing, 1);
+  if (caps.length > 0) return `limited by ${listed(caps)}`;
+  if (allWait(packing, offering, shapes)) return 'it has no room for a whole gang';
+  if (offering.stalled || offering.price === undefined) return offering.stalled ?? 'its price is unknown';
+  const isOutranked = ({ listing: chosen }: Bin): boolean =>
+    chosen?.offering.pool === offering.pool && chosen.offering.rank < offering.rank;
+  return packing.bought.some(isOutranked) ? 'the pool prefers another machine' : 'other nodes run these tasks for no more';
+}
+
+function whyChosen(packing: Packing, bins: readonly Bin[], tasks: number): string {
   const placed = counted(tasks, 'task');
-  if (kind.offer.existing !== undefined) return `Already idle or pending, for ${placed}`;
-  if (kind.offer.stalled) return `For ${placed} with nowhere else to go, but waiting: ${kind.offer.stalled}`;
-  const caps = capsAgainst(packing, kind, 1);
-  const why = kind.offer.price === undefined ? 'at an unknown price, as a last resort' : 'at the lowest cost found';
+  const listing = bins[0]?.listing;
+  if (!listing) return `Already ${bins.some(({ node }) => node?.work.length) ? 'there with room' : 'idle or pending'}, for ${placed}`;
+  const { stalled, price } = listing.offering;
+  if (stalled) return `For ${placed} with nowhere else to go, but waiting: ${stalled}`;
+  const caps = capsAgainst(packing, listing, 1);
+  const why = price === undefined ? 'at an unknown price, as a last resort' : 'at the lowest cost found';
   return `New, for ${placed}, ${why}${caps.length > 0 ? `; more are limited by ${listed(caps)}` : ''}`;
 }
 
-/** A verdict on every offer that these shapes may use. */
-export function* explain(packing: Packing, shapes: readonly Shape[], shares: readonly Share[]): Steps<Choice[]> {
-  const { kinds, effort } = packing.problem;
-  const chosen: Choice[] = [];
-  const passedOver: Choice[] = [];
-  for (const kind of kinds) {
-    const { offer } = kind;
-    const share = shares.find((candidate) => candidate.offer === offer);
-    if (share) chosen.push({ offer, nodes: share.nodes, reason: whyChosen(packing, kind, share) });
-    else if (shapes.some(({ sample }) => inPools(sample, offer))) {
-      passedOver.push({ offer, nodes: 0, reason: `Passed over: ${whyPassedOver(packing, kind, shapes)}` });
-    }
-    effort.spent += shapes.length;
+/** What a source's tasks got, and a verdict on each pool and market where they got no node, or no new one. */
+export function* explain(packing: Packing, source: string): Steps<Choice[]> {
+  const { tasks, listings, effort } = packing.problem;
+  const shapes = packing.problem.shapes.filter(({ members }) => members.some((at) => tasks[at]?.source === source));
+  const ownTasks = ({ load, nodes }: Bin): number =>
+    nodes * sumOf([...load], ([task, count]) => (tasks[task]?.source === source ? count : 0));
+  const placeOf = ({ pool, market }: Supply): string => `${pool} ${market}`;
+  const isVisible = (supply: Supply): boolean => shapes.some(({ sample }) => inPools(sample, supply));
+
+  const used = [...packing.existing, ...packing.bought].filter((bin) => ownTasks(bin) > 0);
+  const choices = [...groupBy(used, ({ listing, supply }) => listing ?? placeOf(supply)).values()].map((bins): Choice => {
+    const [{ supply, listing }] = bins as [Bin];
+    const isPriced = bins.every((bin) => bin.supply.price !== undefined);
+    return {
+      pool: supply.pool,
+      market: supply.market,
+      offering: listing?.offering,
+      nodes: sumOf(bins, ({ nodes }) => nodes),
+      price: isPriced ? sumOf(bins, (bin) => (bin.supply.price ?? 0) * bin.nodes) : undefined,
+      reason: whyChosen(packing, bins, sumOf(bins, ownTasks)),
+    };
+  });
+  const decided = new Set(used.map(({ supply, listing }) => `${placeOf(supply)} ${!listing}`));
+  const passOver = ({ pool, market }: Supply, reason: string, offering?: PlanOffering): void => {
+    choices.push({ pool, market, offering, nodes: 0, reason: `Passed over: ${reason}` });
+    effort.spend(10 * shapes.length);
+  };
+
+  const idle = packing.existing.filter(({ node }) => !node?.full && !node?.work.length);
+  for (const [place, bins] of groupBy(idle, ({ supply }) => placeOf(supply))) {
+    const [{ supply }] = bins as [Bin];
+    if (!decided.has(`${place} true`) && isVisible(supply)) passOver(supply, whyNotUsed(packing, bins, shapes));
     if (effort.pauseDue()) yield;
   }
-  return [...chosen, ...passedOver];
+  for (const [place, own] of groupBy(listings, ({ offering }) => placeOf(offering))) {
+    if (decided.has(`${place} false`) || !isVisible((own[0] as Listing).offering)) continue;
+    const best = own.find(({ offering }) => !offering.closed && shapes.some(suits(offering))) ?? (own.at(-1) as Listing);
+    passOver(best.offering, whyNotBought(packing, best, shapes), best.offering);
+    if (effort.pauseDue()) yield;
+  }
+  return choices;
 }

@@ -1,17 +1,15 @@
 import type { Market } from '../states.js';
+import type { Resources } from './resources.js';
 
-/** CPUs, and memory and disk in MiB. */
-export interface Resources {
-  cpu: number;
-  memory: number;
-  disk: number;
-  gpu: number;
-}
-
-/** A group of equal tasks. */
+/** One task, or a group of equal ones. */
 export interface Task extends Resources {
   source: string;
+  /** Names it from one plan to the next. */
+  key: string;
+  id?: string;
   count: number;
+  /** An estimate, in milliseconds. */
+  duration?: number;
   labels?: Readonly<Record<string, string>>;
   preemptible?: boolean;
   gang?: boolean;
@@ -21,51 +19,66 @@ export interface Task extends Resources {
   pools?: readonly string[];
 }
 
-/** Nodes of one pool and market, which either exist or can be bought. */
-export interface Offer {
+/** What a node and an offering have in common. */
+export interface Supply {
   pool: string;
   market: Market;
   labels: Readonly<Record<string, string>>;
-  /** What tasks can count on. A disk of unknown size is left out, and turns no task away. */
-  capacity: Omit<Resources, 'disk'> & { disk?: number };
-  /** Of one node for an hour, in millionths. */
+  /** What tasks can count on. */
+  capacity: Resources;
+  /** For an hour, in millionths. */
   price?: number;
-  /** So many are idle or pending. They pass no cap again, and cost nothing more. */
-  existing?: number;
-  /** What one new node takes from each cap, by the cap's path. */
-  charges?: Readonly<Record<string, number>>;
-  /** No more than so many can be bought, whatever room there is, because of the cap at this path. */
-  most?: { nodes: number; path: string };
-  /** Why nothing can be placed here. */
+  /** How long the pool's nodes take to boot. */
+  boot: number;
+}
+
+export interface PlanOffering extends Supply {
+  /** Within a pool, a task gets the lowest rank that can take it, whatever the price. */
+  rank: number;
+  /** What one node takes from each cap, by the cap's path. */
+  charges: Readonly<Record<string, number>>;
+  /** Why it can't be used at all. */
   closed?: string;
   /** Why it can't launch now. It is then bought only for tasks that have nowhere else to go. */
   stalled?: string;
 }
 
-/** Which tasks a plan puts together, in a form that can be stored and outlives changes of demand and pools. */
-export interface Layout {
-  shapes: [key: string, count: number][];
-  bins: { pool: string; market: Market; nodes: number; items: [shape: number, count: number][] }[];
+/** A claim that has a size. */
+export interface Work extends Resources {
+  age: number;
+  duration?: number;
 }
 
-export interface PlanInput<O extends Offer = Offer> {
+export interface PlanNode extends Supply {
+  id: string;
+  /** How long until it registers. 0 once it has. */
+  readyIn: number;
+  /** How long it would be kept without any work. */
+  keptFor: number;
+  work: readonly Work[];
+  /** It has work of unknown size, and so no room. */
+  full: boolean;
+  /** The tasks that the plan in force put here. Those that may have `started` stay, whatever room is left. */
+  earlier: readonly { key: string; count: number; started: boolean }[];
+}
+
+export interface PlanInput<O extends PlanOffering = PlanOffering> {
   /** Among equal tasks, the earlier are placed first. */
   tasks: readonly Task[];
-  offers: readonly O[];
+  nodes: readonly PlanNode[];
+  offerings: readonly O[];
   /** What is left under each cap, by its path. */
   room: Readonly<Record<string, number>>;
-  /** The plan in force. It is kept for as long as it serves the same demand. */
-  previous?: Layout;
 }
 
-/** What one source's tasks take of one offer. */
-export interface Share<O extends Offer = Offer> {
-  offer: O;
-  tasks: number;
-  /** The nodes that hold any of its tasks. */
+/** How many of each task, by its index in the input, one node holds. */
+export type Load = ReadonlyMap<number, number>;
+
+/** So many new nodes with the same load, which is how a million tasks stay cheap to plan. */
+export interface Purchase<O extends PlanOffering = PlanOffering> {
+  offering: O;
   nodes: number;
-  /** Those of them that are counted for this source: a shared node is counted for one. */
-  owned: number;
+  load: Load;
 }
 
 export interface Unplaced {
@@ -75,16 +88,22 @@ export interface Unplaced {
   reason: string;
 }
 
-export interface Choice<O extends Offer = Offer> {
-  offer: O;
+export interface Choice<O extends PlanOffering = PlanOffering> {
+  pool: string;
+  market: Market;
+  /** Existing nodes have none. */
+  offering?: O;
   nodes: number;
+  /** Of all these nodes, if each is known. */
+  price?: number;
   reason: string;
 }
 
-export interface Plan<O extends Offer = Offer> {
-  shares: Map<string, Share<O>[]>;
+export interface Plan<O extends PlanOffering = PlanOffering> {
+  /** Of the existing nodes that get tasks, by id. */
+  loads: Map<string, Load>;
+  purchases: Purchase<O>[];
   unplaced: Unplaced[];
-  layout: Layout;
   /** What was chosen for a source's tasks, then what was passed over. */
   explain(source: string): Steps<Choice<O>[]>;
 }

@@ -1,17 +1,57 @@
+// Makes a plan, and works out what it changes in each pool. It reads and writes nothing.
+import type { Option } from '../../fleet/pool-state.js';
+import type { Move } from '../../ledger/moves.js';
 import { sumOf } from '../../model/lists.js';
+import { hasWork, isServing, isUnique, type Node } from '../../model/node.js';
+import { isAsLarge } from '../../model/offering.js';
 import { plan } from '../../model/planner/plan.js';
-import type { Plan, Steps, Task } from '../../model/planner/types.js';
+import type { Load, Plan, Purchase, Steps } from '../../model/planner/types.js';
 import { type Clock, sleep } from '../../runtime/clock.js';
-import { placeOf, type Snapshot } from './snapshot.js';
-import type { NodeCounts, PlanInForce } from './store.js';
-import { type PoolOffer, supplyOf } from './supply.js';
-import { planPools } from './targets.js';
+import { advanceMoves, makeWayFor, type NewMove, nextMove } from './moves.js';
+import type { Snapshot } from './snapshot.js';
+import { CONSOLIDATION, type PlanInForce } from './store.js';
+import { type PoolOffering, type PoolSupply, roomOf, suppliesOf } from './supply.js';
+import { type ListedTask, listsOf, textOf } from './tasks.js';
+
+/** What a node is for. */
+export interface Purpose {
+  tasks: string | null;
+  onDemandOnly: boolean;
+}
+
+export interface NodeUpdate extends Purpose {
+  id: string;
+  /** The source whose order it passes to. */
+  passTo?: string;
+}
+
+export interface NewNodes extends Purpose {
+  option: Option;
+  nodes: number;
+  source: string;
+  load: Load;
+}
+
+export interface PoolChanges {
+  supply: PoolSupply;
+  updates: NodeUpdate[];
+  /** By source: the places of its order, before anything is bought. */
+  places: Map<string, number>;
+  /** The nodes that carry tasks or have work, before anything is bought. */
+  needed: number;
+  purchases: NewNodes[];
+  moves: Move[];
+  newMove?: NewMove;
+}
 
 export interface Proposal {
   snapshot: Snapshot;
   /** Those of all sources, as the plan numbers them. */
-  tasks: Task[];
-  plan: Plan<PoolOffer>;
+  tasks: ListedTask[];
+  plan: Plan<PoolOffering>;
+  /** By the id of a node. The new ones are added as they are bought. */
+  loads: Map<string, Load>;
+  pools: PoolChanges[];
   next: PlanInForce;
 }
 
@@ -24,28 +64,116 @@ export async function runInSlices<Result>(clock: Clock, steps: Steps<Result>): P
   }
 }
 
-/** Plans all demands together. It reads and writes nothing. */
-export async function propose(clock: Clock, snapshot: Snapshot): Promise<Proposal> {
-  const { inForce, changes } = snapshot;
-  const demands = snapshot.demands.toSorted((a, b) => a.since - b.since || (a.source < b.source ? -1 : 1));
-  const tasks = demands.flatMap(({ source, pools, tasks }) => tasks.map((task) => ({ ...task, source, pools })));
-  const supply = supplyOf(snapshot);
-  const { offers, room } = supply;
-  const result = await runInSlices(clock, plan({ tasks, offers, room, previous: inForce.layout }));
-  const shares = demands.map(({ source }): [string, NodeCounts] => {
-    const counts: NodeCounts = {};
-    for (const { offer, nodes } of result.shares.get(source) ?? []) {
-      counts[placeOf(offer)] = (counts[placeOf(offer)] ?? 0) + nodes;
+function sourcesOf(load: Load | undefined, tasks: readonly ListedTask[]): string[] {
+  return [...(load?.keys() ?? [])].map((at) => (tasks[at] as ListedTask).source);
+}
+
+function purposeOf(load: Load, tasks: readonly ListedTask[]): Purpose {
+  return { tasks: textOf(load, tasks), onDemandOnly: [...load.keys()].some((at) => !tasks[at]?.preemptible) };
+}
+
+/** Where the plan would buy what can't launch, the nodes that already wait for it stay instead. */
+function purchasesOf({ stalled }: PoolSupply, purchases: readonly Purchase<PoolOffering>[], { tasks, loads }: Proposal): NewNodes[] {
+  const waiting = new Set(stalled.filter(({ replacement }) => !replacement));
+  return purchases.flatMap(({ offering: { option, stalled: isStalled }, nodes, load }) => {
+    let lacking = nodes;
+    for (const node of isStalled ? waiting : []) {
+      if (lacking === 0) break;
+      if (node.market !== option.market || !isAsLarge(node, option)) continue;
+      waiting.delete(node);
+      loads.set(node.id, load);
+      lacking--;
     }
-    return [source, counts];
+    const [source = ''] = sourcesOf(load, tasks);
+    return lacking > 0 ? { ...purposeOf(load, tasks), option, nodes: lacking, source, load } : [];
   });
-  const next = {
-    serial: inForce.serial,
-    changes,
-    layout: tasks.length > 0 ? result.layout : undefined,
-    pools: planPools(snapshot, result, supply),
-    shares,
-    unplaced: sumOf(result.unplaced, ({ task, count }) => (tasks[task]?.running ? 0 : count)),
-  };
-  return { snapshot, tasks, plan: result, next };
+}
+
+/** A floor wants any nodes. So a demand's nodes take the places of those that are of no use, which then go. */
+function lendToFloor(places: Map<string, number>, unused: readonly Node[]): void {
+  let lent = unused.filter((node) => node.orderKind === 'floor' && !isUnique(node)).length;
+  for (const [source, count] of places) {
+    const less = source === CONSOLIDATION ? 0 : Math.min(count, lent);
+    places.set(source, count - less);
+    lent -= less;
+  }
+}
+
+/** Gives each node its tasks, and each demand the places for those of its nodes that are in use. */
+function shareOut(
+  { state, nodes, orders }: PoolSupply,
+  held: ReadonlySet<string>,
+  moves: readonly Move[],
+  { snapshot: { demands }, tasks, loads }: Proposal,
+): Pick<PoolChanges, 'updates' | 'places' | 'needed'> {
+  const standing = new Set(demands.map(({ source }) => source));
+  const sourceOfOrder = new Map(orders.map(({ id, source }) => [id, source ?? '']));
+  // It gets the nodes that are still busy with the tasks of a demand that has ended.
+  const heir = demands.find(({ pools }) => pools?.includes(state.pool.name) ?? true) ?? demands[0];
+  const replacements = new Set(moves.flatMap(({ from, replacement }) => (from.length > 0 && replacement) || []));
+  const updates: NodeUpdate[] = [];
+  const places = new Map<string, number>();
+  const unused: Node[] = [];
+  let needed = 0;
+
+  for (const node of nodes.filter((each) => isServing(each) || loads.has(each.id))) {
+    const load = loads.get(node.id);
+    const sources = sourcesOf(load, tasks);
+    for (const source of sources) places.set(source, places.get(source) ?? 0);
+    const purpose = load ? purposeOf(load, tasks) : { tasks: held.has(node.id) ? '[]' : null, onDemandOnly: false };
+    const isNeeded = purpose.tasks !== null || hasWork(node) || node.phase === 'cordoned';
+    if (isNeeded) needed++;
+    else unused.push(node);
+
+    let passTo: string | undefined;
+    if (isNeeded && (node.orderKind === 'demand' || node.phase === 'leaving')) {
+      const own = sourceOfOrder.get(node.orderId) ?? '';
+      const stays = replacements.has(node.id) || (standing.has(own) && node.phase !== 'leaving');
+      const source = stays ? own : (sources[0] ?? heir?.source);
+      if (source !== undefined) places.set(source, (places.get(source) ?? 0) + 1);
+      if (!stays) passTo = source;
+    }
+    const onDemandOnly = purpose.onDemandOnly || (node.onDemandOnly && isNeeded);
+    if (passTo !== undefined || purpose.tasks !== node.tasks || onDemandOnly !== node.onDemandOnly)
+      updates.push({ id: node.id, tasks: purpose.tasks, onDemandOnly, passTo });
+  }
+  lendToFloor(places, unused);
+  return { updates, places, needed: places.size + held.size > 0 ? needed : 0 };
+}
+
+/** Plans all demands together, and then what to consolidate. */
+export async function propose(clock: Clock, snapshot: Snapshot): Promise<Proposal> {
+  const { inForce, changes, demands } = snapshot;
+  const lists = listsOf(snapshot);
+  const { tasks, seen } = lists;
+  const callers = new Map(demands.map(({ source, actor }) => [source, actor]));
+  if (tasks.length > 1000) await sleep(clock, 0);
+  const parts = suppliesOf(snapshot, lists).map((supply) => {
+    const moves = advanceMoves(supply, lists, callers);
+    return { supply, moves, held: makeWayFor(supply, moves) };
+  });
+  const supplies = parts.map(({ supply }) => supply);
+  const room = roomOf(supplies);
+  const nodes = supplies.flatMap(({ usable }) => usable);
+  const offerings = tasks.length > 0 ? supplies.flatMap((supply) => supply.offerings) : [];
+  const result = await runInSlices(clock, plan({ tasks, nodes, offerings, room }));
+  for (const { offering, nodes: count } of result.purchases)
+    for (const [path, amount] of Object.entries(offering.charges)) room[path] = (room[path] ?? 0) - amount * count;
+
+  const unplaced = sumOf(result.unplaced, ({ task, count }) => (tasks[task]?.running ? 0 : count));
+  const next: PlanInForce = { serial: inForce.serial, changes, pools: [], unplaced, seen };
+  const proposal: Proposal = { snapshot, tasks, plan: result, loads: new Map(result.loads), pools: [], next };
+  for (const { supply, moves, held } of parts) {
+    const { name: pool } = supply.state.pool;
+    const own = result.purchases.filter(({ offering }) => offering.pool === pool);
+    const purchases = purchasesOf(supply, own, proposal);
+    const shares = shareOut(supply, held, moves, proposal);
+    for (const source of purchases.flatMap(({ load }) => sourcesOf(load, tasks)))
+      shares.places.set(source, shares.places.get(source) ?? 0);
+    const newMove = nextMove(supply, held, result.loads, tasks, room);
+    proposal.pools.push({ supply, ...shares, purchases, moves, newMove });
+    const planned = sumOf(own, (each) => each.nodes) + supply.usable.filter(({ id }) => result.loads.has(id)).length;
+    if (planned > 0) next.pools.push({ pool, planned });
+  }
+  return proposal;
 }

@@ -1,11 +1,33 @@
 import type { Config } from '../../config/types.js';
 import type { Core } from '../../fleet/core.js';
 import { type PoolState, readPoolState } from '../../fleet/pool-state.js';
+import { type Claim, claimsOn } from '../../ledger/claims.js';
 import { getMeta } from '../../ledger/meta.js';
-import { liveNodeGroups, type NodeGroup } from '../../ledger/nodes.js';
-import type { Db } from '../../ledger/sql.js';
-import type { Market } from '../../model/states.js';
-import { countChanges, type Demand, demands, type NodeCounts, type PlanInForce, readPlan } from './store.js';
+import { type Move, readMoves } from '../../ledger/moves.js';
+import { latestBoots, liveNodesOfPool, reclaimableNodes } from '../../ledger/nodes.js';
+import { openOrders } from '../../ledger/orders.js';
+import { type Db, EVERY_ROW } from '../../ledger/sql.js';
+import { hasWork, type Node } from '../../model/node.js';
+import type { Order } from '../../model/order.js';
+import { disruptionRoom } from '../../nodes/disrupt.js';
+import { countChanges, type Demand, demands, type PlanInForce, readPlan } from './store.js';
+
+export interface PoolSnapshot {
+  state: PoolState;
+  /** The live ones, oldest first. None are read where nothing could come of them. */
+  nodes: Node[];
+  /** By the id of their node. */
+  claims: Map<string, Claim[]>;
+  /** The ids of the draining nodes that have no work, and may be taken back. */
+  reclaimable: Set<string>;
+  /** Those of kind `demand`. */
+  orders: Order[];
+  moves: Move[];
+  /** How many more nodes consolidation may take now. */
+  mayTake: number;
+  /** The median time from launch to registration of its latest nodes. 0 until one has registered. */
+  boot: number;
+}
 
 /** All that a plan is made from, read at one moment. */
 export interface Snapshot {
@@ -16,38 +38,56 @@ export interface Snapshot {
   changes: number;
   demands: Demand[];
   inForce: PlanInForce;
-  states: PoolState[];
-  groups: NodeGroup[];
+  pools: PoolSnapshot[];
 }
 
-export function placeOf({ pool, market }: { pool: string; market: Market }): string {
-  return `${pool}/${market}`;
+const BOOTS_MEASURED = 15;
+
+async function readPool(db: Db, state: PoolState, isWanted: boolean): Promise<PoolSnapshot> {
+  const { pool, row, places, counts } = state;
+  const { name } = pool;
+  const moves = await readMoves(db, name);
+  const matters = !pool.owner && (isWanted || pool.consolidate || row.planned + places.demand + moves.length > 0);
+  const nodes = matters ? (await liveNodesOfPool(db, { pool: name })).reverse() : [];
+  const draining = matters && counts.leaving ? await reclaimableNodes(db, { pool: name, limit: EVERY_ROW }) : [];
+  const boots = matters ? await latestBoots(db, { pool: name, limit: BOOTS_MEASURED }) : [];
+  const times = boots.map(({ registeredAt, launchedAt }) => Math.max(0, (registeredAt ?? 0) - (launchedAt ?? 0)));
+  return {
+    state,
+    nodes,
+    claims: await claimsOn(db, nodes),
+    reclaimable: new Set(draining.flatMap((node) => (hasWork(node) ? [] : node.id))),
+    orders: await openOrders(db, { pool: name, kind: 'demand', least: 0, limit: EVERY_ROW }),
+    moves,
+    mayTake: pool.consolidate ? await disruptionRoom(db, state, moves) : 0,
+    boot: times.sort((a, b) => a - b)[times.length >> 1] ?? 0,
+  };
 }
 
-export function busyNodes(groups: readonly NodeGroup[]): NodeCounts {
-  const counts: NodeCounts = {};
-  for (const group of groups) {
-    if (group.phase === 'busy') counts[placeOf(group)] = (counts[placeOf(group)] ?? 0) + group.nodes;
-  }
-  return counts;
-}
-
-export async function readSnapshot({ configs, clock }: Core, db: Db): Promise<Snapshot> {
+/** `amend` gives the demands to plan for, where those are not the stored ones. */
+export async function readSnapshot(
+  { configs, clock }: Core,
+  db: Db,
+  amend = (stored: Demand[]): Demand[] => stored,
+): Promise<Snapshot> {
   const now = clock.now();
   const { config } = await configs.current(db);
   // Read first: should a write land between these queries, the plan looks older than it is, and is made again.
   const inForce = await readPlan(db);
   const changes = await countChanges(db);
-  const states: PoolState[] = [];
-  for (const pool of config.pools.values()) states.push(await readPoolState(db, config, pool, now));
+  const all = amend((await demands.list(db)).map(({ value }) => value));
+  const pools: PoolSnapshot[] = [];
+  for (const pool of config.pools.values()) {
+    const isWanted = all.some((demand) => demand.tasks.length > 0 && (demand.pools?.includes(pool.name) ?? true));
+    pools.push(await readPool(db, await readPoolState(db, config, pool, now), isWanted));
+  }
   return {
     now,
     config,
     recovering: (await getMeta(db, 'recovering')) !== undefined,
     changes,
-    demands: (await demands.list(db)).map(({ value }) => value),
+    demands: all.sort((a, b) => a.since - b.since || (a.source < b.source ? -1 : 1)),
     inForce,
-    states,
-    groups: await liveNodeGroups(db),
+    pools,
   };
 }

@@ -1,11 +1,12 @@
 import { records } from '../../ledger/records.js';
 import type { Db } from '../../ledger/sql.js';
-import type { Layout, Task } from '../../model/planner/types.js';
+import type { Task } from '../../model/planner/types.js';
 
-export type DemandTask = Omit<Task, 'source' | 'pools'>;
+/** As its caller gave it, with `cpu` in whole CPUs. */
+export type DemandTask = Omit<Task, 'source' | 'key' | 'pools'>;
 
 /** A number of nodes for each `pool/market`. */
-export type NodeCounts = Record<string, number>;
+type NodeCounts = Record<string, number>;
 
 export interface Demand {
   /** The name that its caller gave. Where a token for other pools had that name, a line with its scope follows. */
@@ -20,19 +21,18 @@ export interface Demand {
   ttl: number;
   /** Kept here rather than on the record, whose pruning would not wait out an outage. */
   expiresAt: number;
-  /** The nodes that were busy when it was last set. */
-  busy: NodeCounts;
+  /** Tells one call of its source from the next. */
+  call?: number;
+  /** Only from version 0.1: the nodes that were busy when it was last set. */
+  busy?: NodeCounts;
 }
 
-export interface PoolPlan {
-  pool: string;
-  /** The nodes that carry planned tasks. */
-  planned: number;
-  /** Those, and the other nodes that have work. */
-  target: number;
-  /** How many of them must not be spot, and whether some of those have yet to be bought. */
-  onDemand: number;
-  buysOnDemand: boolean;
+/** What a plan has seen of a source's list. Each node's own row says which tasks it is for. */
+export interface Seen {
+  source: string;
+  call?: number;
+  /** The ids of the tasks that have had a claim since that call. */
+  started: string[];
 }
 
 export interface PlanInForce {
@@ -40,15 +40,20 @@ export interface PlanInForce {
   serial: number;
   /** The count of changes to demands that it takes in. */
   changes: number;
-  layout?: Layout;
-  pools: PoolPlan[];
-  shares: [source: string, nodes: NodeCounts][];
+  /** How many nodes carry tasks. */
+  pools: { pool: string; planned: number }[];
   unplaced: number;
+  seen?: Seen[];
+  /** Only from version 0.1: the nodes of each source. */
+  shares?: [source: string, nodes: NodeCounts][];
 }
 
 const ONLY = 'all';
 const plans = records<PlanInForce>('demand-plan');
 const counters = records<number>('demand-changes');
+
+/** The source of the order that holds a replacement until it takes its node's place. No caller can have this name. */
+export const CONSOLIDATION = 'consolidate\n';
 
 export function nameOfSource(source: string): string {
   return source.split('\n')[0] as string;
@@ -57,7 +62,7 @@ export function nameOfSource(source: string): string {
 export const demands = records<Demand>('demand');
 
 export async function readPlan(db: Db): Promise<PlanInForce> {
-  return (await plans.get(db, ONLY))?.value ?? { serial: 0, changes: 0, pools: [], shares: [], unplaced: 0 };
+  return (await plans.get(db, ONLY))?.value ?? { serial: 0, changes: 0, pools: [], unplaced: 0, seen: [] };
 }
 
 export function writePlan(db: Db, plan: PlanInForce): Promise<void> {

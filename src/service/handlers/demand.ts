@@ -1,14 +1,13 @@
 import type { Core } from '../../fleet/core.js';
 import { appendEvent } from '../../ledger/events.js';
-import { liveNodeGroups } from '../../ledger/nodes.js';
 import type { Db } from '../../ledger/sql.js';
 import { canonicalJson, sha256 } from '../../model/hash.js';
 import { sumOf } from '../../model/lists.js';
 import { fromMicros } from '../../model/units.js';
 import { type Proposal, propose, runInSlices } from '../../orders/demand/propose.js';
 import { replan } from '../../orders/demand/replan.js';
-import { busyNodes, readSnapshot } from '../../orders/demand/snapshot.js';
-import { type Demand, type DemandTask, demands, nameOfSource, writeDemand } from '../../orders/demand/store.js';
+import { readSnapshot } from '../../orders/demand/snapshot.js';
+import { countChanges, type Demand, type DemandTask, demands, nameOfSource, writeDemand } from '../../orders/demand/store.js';
 import type { Caller } from '../muster.js';
 import type { Output } from '../operations/index.js';
 
@@ -51,51 +50,49 @@ async function renew(
   const { name: actor, pools } = caller;
   const { source, replaced } = await findDemands(db, caller, request.source);
   const [before] = replaced;
-  const busy = busyNodes(await liveNodeGroups(db));
+  const call = await countChanges(db);
   return {
-    demand: { source, actor, pools, tasks, digest, since: before?.since ?? now, ttl, expiresAt: now + ttl, busy },
+    demand: { source, actor, pools, tasks, digest, since: before?.since ?? now, ttl, expiresAt: now + ttl, call },
     replaced: replaced.map((each) => each.source),
     changed: before ? before.digest !== digest : tasks.length > 0,
   };
 }
 
-async function answer(core: Core, source: string, { plan, tasks }: Proposal): Promise<Output<'putDemand'>> {
-  const shares = plan.shares.get(source) ?? [];
-  const first = tasks.findIndex((task) => task.source === source);
-  const pools = [...new Set(shares.map(({ offer }) => offer.pool))].sort();
-  // Where a pool would book an on-demand machine even for preemptible tasks, that machine has a verdict of its own.
-  const choices = (await runInSlices(core.clock, plan.explain(source))).filter(
-    ({ offer: { option, market }, nodes }) =>
-      nodes > 0 || market === 'on-demand' || option?.machine.market !== 'on-demand',
-  );
+async function answer(core: Core, source: string, { plan, tasks, loads }: Proposal): Promise<Output<'putDemand'>> {
+  const choices = await runInSlices(core.clock, plan.explain(source));
+  const chosen = choices.filter(({ nodes }) => nodes > 0);
+  const pools = [...new Set(chosen.map(({ pool }) => pool))].sort();
+  const nodeOf = new Map([...loads].flatMap(([node, load]) => [...load.keys()].map((at) => [at, node])));
   return {
-    plan: pools.map((pool) => ({
+    plan: pools.map((pool) => ({ pool, nodes: sumOf(chosen, (choice) => (choice.pool === pool ? choice.nodes : 0)) })),
+    costPerHour: fromMicros(sumOf(chosen, ({ price = 0 }) => price)),
+    unplaced: plan.unplaced.flatMap(({ task: at, count, reason }) => {
+      const task = tasks[at];
+      return task?.source === source && !task.running ? { task: task.entry, count, reason } : [];
+    }),
+    explanation: choices.map(({ pool, market, offering, nodes, price, reason }) => ({
       pool,
-      nodes: sumOf(shares, ({ offer, nodes }) => (offer.pool === pool ? nodes : 0)),
-    })),
-    costPerHour: fromMicros(Math.round(sumOf(shares, ({ offer, nodes }) => (offer.cost ?? 0) * nodes))),
-    unplaced: plan.unplaced
-      .filter(({ task }) => tasks[task]?.source === source && !tasks[task].running)
-      .map((entry) => ({ ...entry, task: entry.task - first })),
-    explanation: choices.map(({ offer: { pool, option, market, cost }, nodes, reason }) => ({
-      pool,
-      provisioner: option?.provisioner,
-      type: option?.machine.type,
-      market: option?.machine.market ?? market,
+      provisioner: offering?.option.provisioner,
+      type: offering?.option.type,
+      market,
       nodes,
-      costPerHour: cost === undefined || nodes === 0 ? undefined : fromMicros(Math.round(cost * nodes)),
+      costPerHour: price === undefined ? undefined : fromMicros(price),
       reason,
     })),
+    assignments: tasks.flatMap((task, at) => {
+      const node = nodeOf.get(at);
+      return task.source === source && task.id !== undefined && node ? { task: task.id, node } : [];
+    }),
   };
 }
 
 async function preview(core: Core, caller: Caller, request: DemandRequest): Promise<Output<'putDemand'>> {
-  const { snapshot, demand, replaced } = await core.ledger.read(async (db) => {
-    const now = await readSnapshot(core, db);
-    return { snapshot: now, ...(await renew(db, caller, { ...request, digest: '' }, now.now)) };
+  const { snapshot, source } = await core.ledger.read(async (db) => {
+    const { demand, replaced } = await renew(db, caller, { ...request, digest: '' }, core.clock.now());
+    const amend = (stored: Demand[]): Demand[] => [...stored.filter((each) => !replaced.includes(each.source)), demand];
+    return { snapshot: await readSnapshot(core, db, amend), source: demand.source };
   });
-  const others = snapshot.demands.filter(({ source }) => !replaced.includes(source));
-  return answer(core, demand.source, await propose(core.clock, { ...snapshot, demands: [...others, demand] }));
+  return answer(core, source, await propose(core.clock, snapshot));
 }
 
 /** Replaces a source's whole list of tasks, plans all sources anew, and answers with this source's part. */

@@ -11,7 +11,7 @@ import type { Row } from '../../ledger/schema.js';
 import type { Db } from '../../ledger/sql.js';
 import { MusterError } from '../../model/errors.js';
 import { type Node, reasonOf, stateOf } from '../../model/node.js';
-import { parseDuration } from '../../model/units.js';
+import { parseDuration, parseSize } from '../../model/units.js';
 import { mayBeRelaunched, register } from '../../nodes/boot.js';
 import { changeNode } from '../../nodes/change.js';
 import { addClaim, removeClaim } from '../../nodes/claims.js';
@@ -150,7 +150,7 @@ export const nodeHandlers = {
       return undrain(tx, node, context.caller.name);
     }),
 
-  claimNode: (context, { id, claim, ttl }) =>
+  claimNode: (context, { id, claim, ttl = '', cpu, memory = '', gpu, duration = '', movable }) =>
     changing(context, id, async (tx, node) => {
       const claims = node.run?.claims ?? 0;
       // Work that was placed before the drain began must be able to keep its claim alive.
@@ -158,7 +158,8 @@ export const nodeHandlers = {
       if (stateOf(node) !== 'registered' && !held) throw refuse(node, 'only a registered node takes new claims');
       if (!held && claims >= MAX_CLAIMS)
         throw new MusterError('too_large', `A node takes at most ${MAX_CLAIMS} claims`);
-      return addClaim(tx, node, claim, ttl === undefined ? undefined : parseDuration(ttl), context.caller.name);
+      const terms = { ttl: parseDuration(ttl), cpu, memory: parseSize(memory), gpu, duration: parseDuration(duration), movable };
+      return addClaim(tx, node, claim, terms, context.caller.name);
     }),
 
   releaseClaim: (context, { id, claim }) =>

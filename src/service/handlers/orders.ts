@@ -48,7 +48,7 @@ async function withdrawDemand(caller: Caller, tx: Tx, { pools }: Config, source:
     const own = open.filter((order) => order.source === source);
     // The plan must not keep these nodes for the demand that is going.
     if (own.length && !open.some((order) => order.source !== source && stands(order)))
-      await updatePool(tx, { name: pool, planned: 0, onDemand: 0 });
+      await updatePool(tx, { name: pool, planned: 0 });
     orders.push(...own);
   }
   return orders;

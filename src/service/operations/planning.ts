@@ -12,6 +12,8 @@ export const taskInput = z.strictObject({
   labels: stringMap.optional(),
   preemptible: z.boolean().optional(),
   gang: z.boolean().optional().describe('Place all `count` of them, in one pool, or none'),
+  id: identifier.optional().describe('Makes it one task, which gets an assignment. Name its claim the same'),
+  duration: durationText.optional().describe('How long it is expected to run'),
 });
 
 const spend = z.array(z.object({ name: z.string(), nodes: z.int(), costPerHour: z.number(), spent: z.number() }));
@@ -34,6 +36,9 @@ export const planningOperations = {
         z.object({ task: z.int().describe('Its index in `tasks`'), count: z.int(), reason: z.string() }),
       ),
       explanation: z.array(choiceView),
+      assignments: z
+        .array(z.object({ task: z.string(), node: z.string() }))
+        .describe('By id: where each task should go, on a node that is registered or on its way'),
     }),
   },
   getCost: {

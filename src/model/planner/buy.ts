@@ -1,0 +1,214 @@
+// Chooses new nodes, one load at a time.
+import { sumOf } from '../lists.js';
+import { join } from './join.js';
+import { costRatio, trustInRoom, worthOfRoom } from './lifetime.js';
+import { accepts, allowedBy, type Item, isEmpty, type Packing } from './packing.js';
+import { type Listing, mayRunOn, preferred, type Shape } from './problem.js';
+import { copyOf, fits, type Resources, shareOf, take, timesIn } from './resources.js';
+import type { Steps, Supply } from './types.js';
+
+/** How many shapes are compared for each place in a node, and how many more are held ready for a node of small tasks. */
+const COMPARED = 24;
+const MOST_MATES = 256;
+/** How many offerings are tried by each measure of promise. */
+const TRIALS = 4;
+/** Spare room may make a node at most this much dearer than the cheapest that holds its load. */
+const MOST_HEADROOM = 2.1;
+/** How many of the latest new nodes a task may still join. */
+const RECENT = 64;
+
+/** `cost`: the smallest bill. `tasks`: the most tasks within the caps. */
+export type Goal = 'cost' | 'tasks';
+
+interface Search {
+  packing: Packing;
+  goal: Goal;
+  /** The task that the node is for. None of its mates lasts longer. */
+  lead: Shape;
+  mates: readonly Shape[];
+}
+
+interface Trial {
+  listing: Listing;
+  items: Item[];
+  used: Resources;
+}
+
+/** The waiting shapes that might share a node with the one at `from`: a spread of all, and those that come next. */
+function matesOf(packing: Packing, queue: readonly Shape[], from: number): Shape[] {
+  const mates = new Set<Shape>();
+  const room = 2 * ((queue[from] as Shape).usable.at(-1)?.offering.capacity.cpu ?? Infinity);
+  const stride = Math.ceil((queue.length - from) / COMPARED);
+  for (let at = from; at < queue.length; at += stride) {
+    const end = Math.min(queue.length, at + stride, at + COMPARED);
+    let next = at;
+    while (next < end && packing.left(queue[next] as Shape) === 0) next++;
+    if (next < end) mates.add(queue[next] as Shape);
+  }
+  let at = from;
+  for (let cpu = 0; at < queue.length && mates.size < MOST_MATES && (cpu < room || at < from + COMPARED); at++) {
+    const shape = queue[at] as Shape;
+    if (packing.left(shape) > 0) mates.add(shape);
+    cpu += shape.cpu * packing.left(shape);
+  }
+  packing.problem.effort.spend(at - from + 10 * mates.size);
+  return [...mates];
+}
+
+/** What a place beside the lead saves a task: a node of its own, for its part of the lead's time. */
+function gainOf({ goal, lead }: Search, shape: Shape, { boot }: Supply): number {
+  if (goal === 'tasks') return 1;
+  const [own, longest] = [shape.sample.duration, lead.sample.duration];
+  return own === undefined || longest === undefined ? shape.alone : (shape.alone * (own + boot)) / (longest + boot);
+}
+
+/** Fills a node with one of the lead's tasks, and then with those that gain most and match the room that is left. */
+function fill(search: Search, supply: Supply): Pick<Trial, 'items' | 'used'> {
+  const { packing, goal, lead } = search;
+  const { capacity } = supply;
+  const free = copyOf(capacity);
+  const counts = new Map([[lead, 1]]);
+  take(free, lead);
+  const leanOf = ({ cpu, memory }: Resources): number => cpu / (capacity.cpu || 1) - memory / (capacity.memory || 1);
+  const mates = search.mates.filter((shape) => fits(shape, free) && mayRunOn(shape.sample, supply));
+  for (;;) {
+    let best: Shape | undefined;
+    let bestScore = 0;
+    for (let at = 0; at < mates.length && at < COMPARED; at++) {
+      const shape = mates[at] as Shape;
+      if (!fits(shape, free) || counts.get(shape) === packing.left(shape)) {
+        mates[at--] = mates.at(-1) as Shape;
+        mates.pop();
+        continue;
+      }
+      const score =
+        goal === 'tasks'
+          ? 1 / (shareOf(shape, capacity) * shape.usable.length)
+          : (gainOf(search, shape, supply) * shareOf(shape, capacity) ** 0.1) /
+            (0.15 + Math.abs(leanOf(free) - leanOf(shape)));
+      if (score > bestScore) [best, bestScore] = [shape, score];
+    }
+    packing.problem.effort.spend(4 * COMPARED);
+    if (!best) break;
+    // A part at a time, so that tasks which lean on different resources come to share a node.
+    const had = counts.get(best) ?? 0;
+    const count = Math.min(packing.left(best) - had, Math.ceil(timesIn(best, free) / 3));
+    counts.set(best, had + count);
+    take(free, best, count);
+  }
+  const used = copyOf(capacity);
+  take(used, free);
+  return { items: [...counts].map(([shape, count]) => ({ shape, count })), used };
+}
+
+/** What a node takes of that which the goal would spare: money, or the tightest cap. */
+function outlayOf({ packing, goal }: Search, { cost, charges }: Listing): number {
+  if (goal === 'cost') return cost;
+  return Math.max(1e-12, ...charges.map(([path, amount]) => (amount && amount / (packing.room[path] ?? Infinity)) || 0));
+}
+
+function lowest(listings: readonly Listing[], measure: (listing: Listing) => number): Listing[] {
+  const best: { listing: Listing; value: number }[] = [];
+  for (const listing of listings) {
+    const value = measure(listing);
+    // Equal prices for each CPU differ in their last digits.
+    const at = best.findIndex((other) => value < other.value * (1 - 1e-6));
+    if (at >= 0) best.splice(at, 0, { listing, value });
+    else if (best.length < TRIALS) best.push({ listing, value });
+    if (best.length > TRIALS) best.pop();
+  }
+  return best.map(({ listing }) => listing);
+}
+
+/** The cheapest, those on which the lead's share costs least, and those that tasks like it would fill best. */
+function promising(search: Search, listings: readonly Listing[]): Set<Listing> {
+  const { packing, lead } = search;
+  const tasks = (listing: Listing): number => Math.min(packing.waiting, timesIn(lead, listing.offering.capacity));
+  return new Set([
+    ...listings.slice(0, 1),
+    ...lowest(listings, (listing) => outlayOf(search, listing) * shareOf(lead, listing.offering.capacity)),
+    ...lowest(listings, (listing) => outlayOf(search, listing) / tasks(listing)).slice(0, 2),
+  ]);
+}
+
+function holds({ offering }: Listing, { items, used }: Pick<Trial, 'items' | 'used'>): boolean {
+  return fits(used, offering.capacity) && items.every(({ shape }) => mayRunOn(shape.sample, offering));
+}
+
+/** A somewhat dearer node is the better buy if tasks like those that run now could use its spare room. */
+function withHeadroom({ packing, lead }: Search, trial: Trial, listings: readonly Listing[]): Listing {
+  const { pool, boot } = trial.listing.offering;
+  const samples = packing.problem.samples.get(pool) ?? [];
+  const trust = lead.weighed ? trustInRoom(samples.length, packing.bought.length, lead.sample.duration, boot) : 0;
+  let best = trial.listing;
+  let bestCost = Infinity;
+  for (const listing of trust > 0.05 ? listings : []) {
+    if (listing.cost > MOST_HEADROOM * trial.listing.cost) break;
+    if (listing.offering.pool !== pool || !holds(listing, trial)) continue;
+    const room = copyOf(listing.offering.capacity);
+    take(room, trial.used);
+    const cost = listing.cost - trust * worthOfRoom(room, samples);
+    if (cost < bestCost) [best, bestCost] = [listing, cost];
+    packing.problem.effort.spend(2 * samples.length);
+  }
+  return best;
+}
+
+/** The load that gains most for its outlay, on the cheapest offering that holds it. Among equals, the smaller node. */
+function bestTrial(search: Search, listings: readonly Listing[]): Trial | undefined {
+  let best: Trial | undefined;
+  let bestYield = 0;
+  for (const tried of promising(search, listings)) {
+    const filled = fill(search, tried.offering);
+    const cheaper = (other: Listing): boolean => outlayOf(search, other) <= outlayOf(search, tried);
+    const listing = listings.find((other) => holds(other, filled) && cheaper(other)) ?? tried;
+    const gain = sumOf(filled.items, ({ shape, count }) => count * gainOf(search, shape, listing.offering));
+    const ratio = gain / outlayOf(search, listing) / (bestYield || Number.MIN_VALUE);
+    if (best && (ratio < 1 - 1e-6 || (ratio < 1 + 1e-6 && listing.cost >= best.listing.cost))) continue;
+    best = { listing, ...filled };
+    bestYield = gain / outlayOf(search, listing);
+  }
+  search.packing.problem.effort.spend(12 * listings.length);
+  return best && search.goal === 'cost' ? { ...best, listing: withHeadroom(search, best, listings) } : best;
+}
+
+/** Buys nodes for these shapes in turn, until the caps allow none for those that still wait. */
+export function* buy(packing: Packing, queue: readonly Shape[], goal: Goal, stalled: boolean): Steps {
+  const { effort, listings: all } = packing.problem;
+  const forSale = (): Set<Listing> =>
+    new Set(all.filter((listing) => !!listing.offering.stalled === stalled && allowedBy(packing.room, listing) > 0));
+  let open = forSale();
+  for (const [at, lead] of queue.entries()) {
+    if (open.size === 0) return;
+    if (packing.left(lead) > 0) join(packing, lead, packing.bought.slice(-RECENT));
+    while (packing.left(lead) > 0) {
+      if (effort.pauseDue()) yield;
+      const listings = preferred(lead.usable.filter((listing) => open.has(listing)));
+      effort.spend(3 * lead.usable.length);
+      const trial = listings.length > 0 && bestTrial({ packing, goal, lead, mates: matesOf(packing, queue, at) }, listings);
+      if (!trial) break;
+      const nodes = Math.min(packing.repeats(trial.items), allowedBy(packing.room, trial.listing));
+      if (nodes > 0) packing.buy(trial.listing, trial.items, nodes);
+      else open = forSale();
+    }
+  }
+}
+
+/** An empty node that is too dear for any one task may still be worth using for several. */
+export function* fillEmptyNodes(packing: Packing, queue: readonly Shape[]): Steps {
+  let from = 0;
+  for (const bin of packing.existing.filter(isEmpty)) {
+    while (from < queue.length && packing.left(queue[from] as Shape) === 0) from++;
+    if (from === queue.length) return;
+    const mates = matesOf(packing, queue, from);
+    const lead = mates.find((shape) => accepts(bin, shape));
+    if (!lead) continue;
+    const search: Search = { packing, goal: 'cost', lead, mates: mates.slice(mates.indexOf(lead)) };
+    const { items } = fill(search, bin.supply);
+    const { price = 0, boot } = bin.supply;
+    const alone = sumOf(items, ({ shape, count }) => count * gainOf(search, shape, bin.supply));
+    const { duration } = lead.sample;
+    if (costRatio(bin.lifetime, { duration, price, alone, readyIn: bin.readyIn, boot }) <= 1) packing.add(bin, items);
+    if (packing.problem.effort.pauseDue()) yield;
+  }
+}
