@@ -1,13 +1,18 @@
 import { cpus } from 'node:os';
+import { parseArgs } from 'node:util';
 import { isolatedEnv } from '../test/support/isolation.js';
 import { admission, postgres } from './admission.js';
+import { bill } from './bill/index.js';
 import { commandLine, largeFleet, memory } from './fleet.js';
 import { burst, loneRequest, oneRequest } from './launch.js';
 import type { Figure } from './rig/measure.js';
 import { Rig } from './rig/processes.js';
 import { shrink } from './shrink.js';
 
-const BENCHMARKS: Record<string, (rig: Rig) => Promise<Figure[]>> = {
+const text = { type: 'string' } as const;
+const { values, positionals } = parseArgs({ options: { tasks: text, types: text, seed: text, only: text }, allowPositionals: true });
+
+const BENCHMARKS: Record<string, (rig: Rig) => Promise<Figure[]> | AsyncIterable<Figure>> = {
   one: oneRequest,
   burst,
   lone: loneRequest,
@@ -17,20 +22,22 @@ const BENCHMARKS: Record<string, (rig: Rig) => Promise<Figure[]>> = {
   cli: commandLine,
   postgres,
   shrink,
+  bill: () => bill(values),
 };
 
-function describe({ work, unit, muster, baseline, target }: Figure): string {
-  const show = (value: number): string => `${Number(value.toPrecision(3))} ${unit}`;
+function describe({ work, unit, muster, baseline, target, digits = 3 }: Figure): string {
+  const show = (value: number): string => `${Number(value.toPrecision(digits))} ${unit}`;
   const judged = baseline === undefined ? muster : muster / baseline;
   const met = target && ('atMost' in target ? judged <= target.atMost : judged >= target.atLeast);
   const goal = target && ('atMost' in target ? `at most ${target.atMost}` : `at least ${target.atLeast}`);
   const against = baseline === undefined ? '' : `${show(baseline)}, ${judged.toFixed(2)} times`;
-  return `${work.padEnd(62)}${show(muster).padEnd(12)}${against.padEnd(26)}${goal ? `${goal}: ${met ? 'met' : 'MISSED'}` : ''}`;
+  return `${work.padEnd(62)}${show(muster).padEnd(15)}${against.padEnd(26)}${goal ? `${goal}: ${met ? 'met' : 'MISSED'}` : ''}`;
 }
 
-const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(BENCHMARKS);
+const names = positionals.length > 0 ? positionals : Object.keys(BENCHMARKS);
 if (names.some((name) => !BENCHMARKS[name])) {
   console.error(`Usage: npm run bench -- [${Object.keys(BENCHMARKS).join(' | ')}]…`);
+  console.error('For bill: [--tasks FILE.csv] [--types FILE.csv] [--seed N] [--only ROW,…]');
   process.exit(2);
 }
 
@@ -39,7 +46,7 @@ console.log(`Node ${process.version}, ${cpus().length} × ${cpus()[0]?.model}`);
 for (const name of names) {
   const rig = new Rig();
   try {
-    for (const figure of (await BENCHMARKS[name]?.(rig)) ?? []) console.log(describe(figure));
+    for await (const figure of (await BENCHMARKS[name]?.(rig)) ?? []) console.log(describe(figure));
   } finally {
     await rig.close();
   }

@@ -18,6 +18,8 @@ export interface Figure {
   unit: string;
   muster: number;
   baseline?: number;
+  /** How many are shown. 3 unless given. */
+  digits?: number;
   /** Of the ratio where there is a baseline, and else of the figure. */
   target?: { atMost: number } | { atLeast: number };
 }

@@ -62,7 +62,7 @@ export const nodeCommands: CommandGroup = (program, context) => {
     .option('--ttl <duration>', 'the claim expires unless it is renewed within this', duration)
     .option('--cpu <cpus>', 'what the work takes; without any size, it takes the whole node')
     .option('--memory <size>', 'such as 4Gi')
-    .option('--gpu <count>', 'how many GPUs it takes', wholeNumber)
+    .option('--gpu <count>', 'how many GPUs it takes', wholeNumber(0))
     .option('--duration <duration>', 'how long it is expected to take', duration)
     .option('--movable', 'consolidation may drain the node, to have it run elsewhere')
     .action(async (id: string, claim: string, options: object) => {
