@@ -1,4 +1,5 @@
 import type { Machine, Pool } from '../config/types.js';
+import type { Catalog, CatalogEntry } from '../model/catalog.js';
 import type { Json } from '../model/json.js';
 import type { CloudError } from './errors.js';
 
@@ -24,9 +25,10 @@ export interface LaunchSpec<Settings = unknown> {
    * node may be launched again, so a name in the cloud is built from `owner.launch`.
    */
   nodes: { id: string; name: string }[];
+  /** With its type, and its image resolved. */
   machine: Machine<Settings>;
   os: Pool['os'];
-  /** One of the definition's `zones()`. */
+  /** One of the definition's `zones()`, or of the catalog's. */
   zone: string;
   /** All or none, where a batch call can promise that. */
   whole: boolean;
@@ -94,15 +96,16 @@ export interface Traits {
   replay: 'safe' | 'while-alive' | 'never';
 }
 
-/** One set of units for every cloud: vCPUs, MiB, and US dollars an hour. */
-export interface CatalogEntry {
-  cpu?: number;
-  memory?: number;
-  gpu?: number;
-  /** Of the root disk. */
-  disk?: number;
-  arch?: 'amd64' | 'arm64';
-  costPerHour?: number;
+export type { CatalogEntry };
+
+/** Asked once for each set of settings that a provisioner's machines have. */
+export interface CatalogQuery<Settings = unknown> {
+  settings: Settings;
+  os: Pool['os'];
+  /** The types that machines name, for a cloud that can't list its own. */
+  named: string[];
+  /** Some machine has a requirement, so the named types alone won't do. */
+  searches: boolean;
 }
 
 export interface Check {
@@ -139,8 +142,8 @@ export interface Provider<Request = unknown, Settings = unknown> {
    * returns soon, and leaves out the refs that it did not get to.
    */
   remove(refs: string[], call: Call): Promise<Map<string, Missing | 'going' | CloudError>>;
-  /** By machine's position in `machines`. A price that can't be had is left out, and fails nothing. */
-  catalog?(machines: Machine<Settings>[], call: Call): Promise<CatalogEntry[]>;
+  /** All that is on sale. A price that can't be had is left out, and fails nothing. */
+  catalog?(query: CatalogQuery<Settings>, call: Call): Promise<Catalog>;
   console?(ref: string, call: Call): Promise<string>;
   /** Throws `auth` unless `proof` is the cloud's signed word that its holder is this instance. */
   attest?(proof: string, expected: { id: string; ref: string; launch: string }, call: Call): Promise<void>;

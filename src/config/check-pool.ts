@@ -1,6 +1,7 @@
 import { isLoopbackUrl } from './addresses.js';
 import type { ConfigPath } from './faults.js';
 import { warnOfMixedFilesystems } from './filesystems.js';
+import { systemOf } from './images.js';
 import { takesUserData } from './pools.js';
 import type { Reader } from './reader.js';
 import type { Config, Machine, Pool } from './types.js';
@@ -13,11 +14,14 @@ function checkMachines(reader: Reader, pool: Pool, document: Mapping): void {
   for (const machine of pool.machines) {
     const path = ['pools', pool.name, 'machines', machine.index];
     const { cloud } = machine.provisioner;
-    if (takesUserData(machine) && !cloud.userData[pool.os]) {
+    if (takesUserData(machine) && !cloud.userData[pool.os] && machine.market === machine.markets[0]) {
       const remedy = `Use another provisioner, or set the pool's os to ${Object.keys(cloud.userData).join(' or ')}`;
       reader.fault([...path, 'provisioner'], `Muster can't run ${pool.os} nodes on ${cloud.name}`, remedy);
     }
     if (machine.settings === undefined || !machine.type) continue;
+    if (pool.os === 'windows' && systemOf(machine.settings) && reader.isSound([...path, 'image'])) {
+      reader.fault([...path, 'image'], `is Linux, and the pool ${pool.name} runs Windows`, 'Name a Windows image');
+    }
     for (const fault of cloud.checkMachine?.(machine, pool) ?? []) {
       const inherited =
         ['tags', 'extra'].includes(String(fault.path[0])) && valueAt(document, [...path, ...fault.path]) === undefined;

@@ -32,6 +32,12 @@ export interface CloudFacts<Settings = unknown> {
   reusesHosts?: boolean;
   /** Its catalog has prices. Elsewhere a money cap needs `costPerHour`. */
   hasPrices?: boolean;
+  /** Its catalog lists all its types, so that a machine may have `require`. */
+  listsTypes?: boolean;
+  /** The key that holds its zones. Changing it is no drift. */
+  zonesKey?: string;
+  /** The keys that make a launch draw on another stock than its type's usual one. */
+  stockKeys?: readonly string[];
   /** Paths in the cloud's launch request that `extra` can't set: count, tags, key and user data. */
   protectedExtra: readonly string[];
   /** For each operating system that it runs. With none, nodes get no bootstrap. */
@@ -42,7 +48,7 @@ export interface CloudFacts<Settings = unknown> {
   variablePrefixes?: readonly string[];
   /** Commented YAML for `muster init`: the provisioner's keys, unindented, and a small instance type. */
   starter?: { provisioner: string; type: string };
-  /** Where a machine can be launched, in order of preference. Never empty. */
+  /** Where a machine can be launched, in order of preference. Empty where only the catalog can tell. */
   zones(settings: Settings): string[];
   /** Whether its nodes run on the service's own host, and so can reach a loopback address. */
   isNearby?(settings: Settings): boolean;

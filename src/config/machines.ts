@@ -5,7 +5,7 @@ import { checkExtra, type ProvisionerEntry } from './provisioners.js';
 import type { Reader } from './reader.js';
 import { machineSchema } from './schema/pool.js';
 import { suggest } from './suggest.js';
-import type { Machine } from './types.js';
+import { ANY_TYPE, type Machine } from './types.js';
 import { type Mapping, mergeExtra, split, textOf } from './values.js';
 
 /** Every provisioner that is named in the file, with no entry if its cloud is not known. */
@@ -20,16 +20,38 @@ function readSettings(reader: Reader, entry: ProvisionerEntry, overrides: Mappin
   return reader.read(cloud.schema, { ...inherited, ...overrides }, path);
 }
 
+/** A machine has `type` or `require`. */
+function checkChoice(reader: Reader, written: Mapping, entry: ProvisionerEntry | undefined, path: ConfigPath): void {
+  if (written.require === undefined) {
+    if (written.type === undefined && reader.isSound([...path, 'type'], [...path, 'require']))
+      reader.fault([...path, 'type'], 'is required', 'Name an instance type, or say what you need with require');
+    return;
+  }
+  if (written.type !== undefined) {
+    reader.fault([...path, 'require'], "can't be set beside type", 'Keep one of the two, or use require.types');
+    return;
+  }
+  const { cloud } = entry?.provisioner ?? {};
+  if (cloud && !cloud.listsTypes) {
+    reader.fault([...path, 'require'], `needs a catalog of types, and ${cloud.name} has none`, 'Set type');
+  }
+  for (const key of ['cpu', 'memory', 'gpu', 'costPerHour'].filter((name) => written[name] !== undefined)) {
+    const remedy = key === 'costPerHour' ? 'Remove it, or set type' : `Write it as require.${key}`;
+    reader.fault([...path, key], 'describes one type, and this machine has require', remedy);
+  }
+}
+
+/** One for each market of the entry. */
 function readMachine(
   reader: Reader,
   value: unknown,
   index: number,
   pool: PoolSoFar,
   provisioners: Provisioners,
-): Machine | undefined {
+): Machine[] {
   const path = ['pools', pool.name, 'machines', index];
   const mapping = reader.read(anyMapping, value, path);
-  if (!mapping) return undefined;
+  if (!mapping) return [];
   const entry = provisioners.get(textOf(mapping.provisioner));
   // With no cloud to ask, any key might be one of its own.
   const cloudKeys =
@@ -44,20 +66,22 @@ function readMachine(
     const remedy = provisioners.size ? suggest(own.provisioner, [...provisioners.keys()]) : 'Add it to provisioners';
     reader.fault([...path, 'provisioner'], `there is no provisioner named ${own.provisioner}`, remedy);
   }
-  if (!entry) return undefined;
+  checkChoice(reader, ownPart, entry, path);
+  if (!entry) return [];
 
   const { provisioner, common } = entry;
-  const { type = '', market = 'on-demand', cpu, memory, gpu, costPerHour } = own;
-  if (market === 'spot' && !provisioner.cloud.hasSpot) {
+  const { require, type = require ? ANY_TYPE : '', market: written = 'on-demand', cpu, memory, gpu, costPerHour } = own;
+  const markets = [...new Set([written].flat())];
+  if (markets.includes('spot') && !provisioner.cloud.hasSpot) {
     reader.fault([...path, 'market'], `${provisioner.cloud.name} has no spot market`, 'Use on-demand');
   }
   checkExtra(reader, provisioner.cloud, own.extra, path);
-  return {
-    key: `${provisioner.name}/${type}/${market}`,
+  const shared = {
     index,
     provisioner,
     type,
-    market,
+    require,
+    markets,
     cpu,
     memory,
     gpu,
@@ -67,6 +91,7 @@ function readMachine(
     extra: mergeExtra(common.extra ?? {}, own.extra ?? {}),
     ...resolveMounts(reader, pool, entry),
   };
+  return markets.map((market) => ({ key: `${provisioner.name}/${type}/${market}`, market, ...shared }));
 }
 
 export function readMachines(
@@ -76,9 +101,8 @@ export function readMachines(
   provisioners: Provisioners,
 ): Machine[] {
   const seen = new Map<string, number>();
-  return values.flatMap((value, index) => {
-    const machine = readMachine(reader, value, index, pool, provisioners);
-    if (!machine) return [];
+  const machines = values.flatMap((value, index) => readMachine(reader, value, index, pool, provisioners));
+  return machines.map((machine) => {
     const ordinal = (seen.get(machine.key) ?? 0) + 1;
     seen.set(machine.key, ordinal);
     return ordinal === 1 ? machine : { ...machine, key: `${machine.key}#${ordinal}` };

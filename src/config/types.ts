@@ -1,4 +1,5 @@
 import type { Json } from '../model/json.js';
+import type { Requirement } from '../model/requirement.js';
 import type { Market, Role } from '../model/states.js';
 import type { CloudFacts, RateLimit } from './cloud.js';
 import type { Fault } from './faults.js';
@@ -123,6 +124,10 @@ export interface Provisioner<Settings = unknown> {
   rateLimits: Record<string, RateLimit>;
 }
 
+/** The `type` of a machine that has `require`, until the catalog gives it one. */
+export const ANY_TYPE = '*';
+
+/** One market of one entry in a pool's `machines`. */
 export interface Machine<Settings = unknown> {
   /** `provisioner/type/market`, and `#2` and so on for repeats in one pool. */
   key: string;
@@ -130,7 +135,10 @@ export interface Machine<Settings = unknown> {
   index: number;
   provisioner: Provisioner<Settings>;
   type: string;
+  require?: Requirement;
   market: Market;
+  /** All those of its entry. */
+  markets: Market[];
   /** These four override the cloud's catalog. */
   cpu?: number;
   memory?: number;

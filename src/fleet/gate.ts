@@ -13,6 +13,7 @@ import {
 import { departing, serving } from '../model/node.js';
 import { fromMicros, toMicros } from '../model/units.js';
 import type { Option, PoolState } from './pool-state.js';
+import { shortlistOf, spread } from './spread.js';
 
 const SCALE: Record<Unit, (amount: number) => number> = {
   nodes: (nodes) => nodes,
@@ -57,7 +58,9 @@ export function optionsFor(state: PoolState, onDemandOnly: boolean | undefined):
 
 /** What the gate would grant. Every way in passes here, in the write that reserves the nodes. */
 export function admit(state: PoolState, { count, gang, onDemandOnly }: Need): Allocation<Option> {
-  return allocate(state.caps, state.usage, optionsFor(state, onDemandOnly), count, gang);
+  const options = shortlistOf(state.options).filter(({ market }) => !onDemandOnly || market === 'on-demand');
+  const allocation = allocate(state.caps, state.usage, options, count, gang);
+  return gang ? allocation : spread(state, state.options, allocation);
 }
 
 /** As the gate will see the pool once these nodes are reserved. */

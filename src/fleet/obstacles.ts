@@ -1,13 +1,14 @@
 // Answers "why can't this launch?", for the launcher, the planner, the integrations and the API alike.
 import { type Cap, covers, type Room, roomFor } from '../model/caps.js';
-import { type Bench, benchCovers, isBraking, type Offering } from '../model/offering.js';
+import { groupBy } from '../model/lists.js';
+import { type Bench, benchCovers, entryOf, isBraking, type Offering, stockOf } from '../model/offering.js';
 import { NEVER } from '../runtime/loop.js';
 import { type Priced, productOf } from './offerings.js';
 import type { Pauses } from './pauses.js';
 import type { PoolState } from './pool-state.js';
 
 export interface Obstacle {
-  /** `paused`, `boot_failing`, `blocked`, or the class of a cloud's error. */
+  /** `paused`, `boot_failing`, `blocked`, the code of a `Lack`, or the class of a cloud's error. */
   code: string;
   message: string;
   /** When it ends by itself, if it does. */
@@ -21,6 +22,9 @@ export interface Standing {
   obstacle?: Obstacle;
   /** It is benched, and so is used only where nothing else will do. */
   lastResort: boolean;
+  benchedUntil?: number;
+  /** The cloud has refused it lately. */
+  refused: boolean;
   /** The benches that let only one node at a time be launched on it. */
   brakes: Bench[];
 }
@@ -29,12 +33,15 @@ export interface Conditions {
   now: number;
   pauses: Pauses;
   benches: readonly Bench[];
+  /** What other pools have lately found out of stock. */
+  stockouts: readonly Bench[];
   /** The benches whose one trial node is still on its way. */
   probing: ReadonlySet<Bench>;
 }
 
-export function standingOf(offering: Offering, { now, pauses, benches, probing }: Conditions): Standing {
-  const own = benches.filter((bench) => benchCovers(bench, offering.id));
+/** A request of another pool may have been larger, so its `stockout` only makes the offering a last resort. */
+function standingOf(offering: Offering, own: Bench[], stockout: Bench | undefined, conditions: Conditions): Standing {
+  const { now, pauses, probing } = conditions;
   const closing = own.findLast((bench) => bench.retryAt > now || probing.has(bench));
   let obstacle: Obstacle | undefined;
   if (pauses.scopes.includes(`provisioner:${offering.provisioner}`)) {
@@ -47,7 +54,27 @@ export function standingOf(offering: Offering, { now, pauses, benches, probing }
         : { code: 'boot_failing', message: `Nodes of ${productOf(offering)} keep failing`, until };
   }
   const brakes = own.filter((bench) => isBraking(bench, now));
-  return { offering, obstacle, lastResort: own.some((bench) => bench.until > now), brakes };
+  const live = [...own, ...(stockout ? [stockout] : [])].filter((bench) => bench.until > now);
+  return {
+    offering,
+    obstacle,
+    lastResort: live.length > 0,
+    benchedUntil: live.length ? Math.max(...live.map((bench) => bench.until)) : undefined,
+    refused: live.some((bench) => bench.setback === 'refusal'),
+    brakes,
+  };
+}
+
+export function standingsUnder(conditions: Conditions): (offering: Offering) => Standing {
+  const { benches, stockouts } = conditions;
+  const byTarget = groupBy(benches, ({ target }) => target);
+  const byStock = new Map(stockouts.map((bench) => [stockOf(bench.target), bench]));
+  return (offering) => {
+    const { id } = offering;
+    const near = benches.length ? ['', entryOf(id), id].flatMap((target) => byTarget.get(target) ?? []) : [];
+    const own = near.filter((bench) => benchCovers(bench, id)).sort((a, b) => a.failedAt - b.failedAt);
+    return standingOf(offering, own, byStock.size ? byStock.get(stockOf(id)) : undefined, conditions);
+  };
 }
 
 /** 0 for what is open, 1 for a last resort, and 2 for what can't be launched. */
@@ -57,9 +84,9 @@ export function tierOf({ obstacle, lastResort }: Standing): number {
 
 /** The latest of the failures, if every offering is braked. */
 export function brakeOf({ options }: PoolState): Bench | undefined {
-  const standings = options.flatMap((option) => option.standings);
-  if (!standings.every(({ brakes }) => brakes.length)) return undefined;
-  return standings.flatMap(({ brakes }) => brakes).reduce((a, b) => (b.failedAt > a.failedAt ? b : a));
+  if (!options.every(({ standings }) => standings.every(({ brakes }) => brakes.length))) return undefined;
+  const brakes = options.flatMap(({ standings }) => standings.flatMap((standing) => standing.brakes));
+  return brakes.reduce<Bench | undefined>((a, b) => (!a || b.failedAt > a.failedAt ? b : a), undefined);
 }
 
 /** Why nothing at all can be launched in a pool for now, whatever the caps and the clouds' stock. */
@@ -69,12 +96,11 @@ export function poolObstacle(state: PoolState): Obstacle | undefined {
     return { code: 'paused', message: `The pool ${pool.name} is paused`, until: NEVER };
   }
   const brake = brakeOf(state);
-  const until = Math.min(
-    ...options.flatMap(({ standings }) =>
-      standings.map(({ brakes }) => Math.max(...brakes.map((each) => each.retryAt))),
-    ),
-  );
-  if (!brake || until <= now) return undefined;
+  if (!brake) return undefined;
+  const until = options
+    .flatMap(({ standings }) => standings.map(({ brakes }) => Math.max(...brakes.map((each) => each.retryAt))))
+    .reduce((a, b) => Math.min(a, b));
+  if (until <= now) return undefined;
   return { code: 'boot_failing', message: `Launches are paused, since nodes keep failing. ${brake.message}`, until };
 }
 

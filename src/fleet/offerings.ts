@@ -1,15 +1,21 @@
-import type { CatalogEntry } from '../clouds/provider.js';
-import type { Machine, Pool } from '../config/types.js';
-import { catalogOf } from '../ledger/catalog.js';
-import type { Row } from '../ledger/schema.js';
+// Turns a pool's `machines` and the clouds' catalogs into what can be bought.
+import { systemOf } from '../config/images.js';
+import { ANY_TYPE, type Machine, type Pool } from '../config/types.js';
 import type { Db } from '../ledger/sql.js';
+import { type Catalog, type CatalogEntry, type Listing, resized } from '../model/catalog.js';
 import { canonicalJson, sha256 } from '../model/hash.js';
 import type { Booking, Offering, Size } from '../model/offering.js';
+import { matching, whyNoMatch } from '../model/requirement.js';
+import type { Market } from '../model/states.js';
 import { toMicros } from '../model/units.js';
+import { catalogIdOf, type KeptRow, readCatalogs } from './catalogs.js';
 
-/** An entry of a pool's `machines`, with what its cloud sells for it. */
+/** One thing that can be booked: an entry of a pool's `machines`, as one type, market and size. It is shared. */
 export interface Priced extends Booking {
   pool: string;
+  /** The start of the ids of all offerings of its entry. */
+  entry: string;
+  /** Its entry, with the type, and with the image and zones that the catalog resolved. */
   machine: Machine;
   /** The catalog's word, with the user's overrides. */
   spec: CatalogEntry;
@@ -17,20 +23,46 @@ export interface Priced extends Booking {
   catalog: 'read' | 'failed' | 'unasked';
   /** One for each zone. */
   offerings: Offering[];
+  /** Why it has no offerings. A requirement without any type keeps `*` as its type. */
+  lack?: Lack;
 }
 
-const entryIds = new WeakMap<Machine, string>();
+export interface Lack {
+  code: 'no_catalog' | 'no_match' | 'no_image';
+  message: string;
+}
+
+export const LACK_REMEDIES: Record<Lack['code'], string> = {
+  no_catalog: 'Muster tries again by itself. `muster doctor` checks the settings and the permissions.',
+  no_match: 'Loosen that key, then run `muster config reload`.',
+  no_image: 'Choose another type or os, or name an image.',
+};
+
+export interface Expansion {
+  priced: Priced[];
+  /** The entries that yield nothing, which are among `priced` only while they may yet, or if no other does. */
+  barren: Priced[];
+}
+
+/** What is known for one entry. */
+interface Source {
+  pool: Pool;
+  machine: Machine;
+  entry: string;
+  state: Priced['catalog'];
+  /** Read with the entry's own settings. */
+  own?: Catalog;
+  failure?: string;
+  zones: string[];
+  /** Tells offerings apart that draw on a stock of their own, such as a reservation's. */
+  stock: string;
+}
 
 /** Names an entry by all that it buys. Its place in the file and the price that the user gave it don't count. */
-export function entryIdOf(machine: Machine, { os }: Pool): string {
-  let id = entryIds.get(machine);
-  if (!id) {
-    const { provisioner, type, market, settings, extra, cpu, memory, gpu } = machine;
-    const digest = sha256(canonicalJson([type, market, os, settings, extra, cpu, memory, gpu]));
-    id = `${provisioner.name}/${digest.slice(0, 12)}/`;
-    entryIds.set(machine, id);
-  }
-  return id;
+export function entryIdOf(machine: Machine, { os }: Pick<Pool, 'os'>): string {
+  const { provisioner, type, require, markets, settings, extra, cpu, memory, gpu } = machine;
+  const content = [require ?? type, markets.toSorted(), os, settings, extra, cpu, memory, gpu];
+  return `${provisioner.name}/${sha256(canonicalJson(content)).slice(0, 12)}/`;
 }
 
 export function productOf({ provisioner, type, market }: Pick<Booking, 'provisioner' | 'type' | 'market'>): string {
@@ -46,51 +78,154 @@ export function sizeOfSpec({ cpu, memory, gpu, costPerHour }: CatalogEntry): Siz
   };
 }
 
-export function entryOfRow(row: Row<'catalog'> | undefined): CatalogEntry {
-  return JSON.parse(row?.entry ?? '{}') as CatalogEntry;
+export function specOf({ cpu, memory, gpu, disk, arch, prices }: Listing, market: Market): CatalogEntry {
+  return { cpu, memory, gpu, disk, arch, costPerHour: prices?.[market] };
 }
 
-function price(pool: Pool, machine: Machine, rows: readonly Row<'catalog'>[]): Priced {
-  const { type, market, settings } = machine;
+/** The first that has a price in this market, or else the first. */
+export function findListing(
+  rows: readonly KeptRow[],
+  { type, market }: Pick<Booking, 'type' | 'market'>,
+): Listing | undefined {
+  const listings = rows.flatMap(({ catalog }) => catalog?.types.find((each) => each.type === type) ?? []);
+  return listings.find(({ prices }) => prices?.[market] !== undefined) ?? listings[0];
+}
+
+function lackOf({ machine, own, failure, zones }: Source, listing: Listing, image: unknown): Lack | undefined {
+  const system = systemOf(machine.settings);
+  if (!own && (machine.require || system || !zones.length)) {
+    const message = failure ?? `The catalog of ${machine.provisioner.name} has yet to be read`;
+    return { code: 'no_catalog', message };
+  }
+  if (!system || image) return undefined;
+  const cause = listing.arch ? `there is no ${system} image for ${listing.arch}` : 'the cloud does not list this type';
+  return { code: 'no_image', message: `${machine.key}: ${cause}` };
+}
+
+function price(source: Source, machine: Machine, listing: Listing, zones: readonly string[], lacks?: Lack): Priced {
+  const { pool, entry, own } = source;
+  const { type, market, require } = machine;
   const { name: provisioner, cloud } = machine.provisioner;
-  const id = entryIdOf(machine, pool);
-  const product = productOf({ provisioner, type, market });
-  const own = rows.find((row) => row.id === id);
-  const listed = entryOfRow(own ?? rows.find((row) => row.product === product));
+  const written = Object(machine.settings) as { image?: unknown };
+  const image = systemOf(written) ? listing.arch && own?.images?.[listing.arch] : written.image;
+  const lack = lacks ?? lackOf(source, listing, image);
+  const settings = {
+    ...written,
+    ...(image !== undefined && { image }),
+    ...(own?.zones && cloud.zonesKey && { [cloud.zonesKey]: own.zones }),
+  };
+
+  const listed = specOf(listing, market);
+  // A named type keeps its zones in the order of the file, so it is booked at the highest of their prices.
+  const byZone = require && market === 'spot' ? listing.spotByZone : undefined;
+  const costIn = (zone: string): number | undefined => machine.costPerHour ?? byZone?.[zone] ?? listed.costPerHour;
+  const sorted = byZone ? zones.toSorted((a, b) => (costIn(a) ?? 0) - (costIn(b) ?? 0)) : zones;
   const spec: CatalogEntry = {
     ...listed,
     cpu: machine.cpu ?? listed.cpu,
     memory: machine.memory ?? listed.memory,
     gpu: machine.gpu ?? listed.gpu,
-    costPerHour: machine.costPerHour ?? listed.costPerHour,
+    costPerHour: costIn(sorted[0] ?? ''),
   };
   const booking: Booking = { provisioner, type, market, ...sizeOfSpec(spec) };
-  const { image } = Object(settings) as { image?: unknown };
-  const offerings = cloud.zones(settings).map((zone) => ({
-    ...booking,
-    id: `${id}${type}/${market}/${zone}`,
-    zone,
-    image: typeof image === 'string' ? image : null,
-  }));
+  const variant = `${type}${require && listing.flexible ? `@${spec.cpu}x${spec.memory}` : ''}${source.stock}`;
+  const offerings = (lack ? [] : sorted).map(
+    (zone): Offering => ({
+      ...booking,
+      cost: sizeOfSpec({ costPerHour: costIn(zone) }).cost,
+      id: `${entry}${variant}/${market}/${zone}`,
+      zone,
+      image: typeof image === 'string' ? image : null,
+    }),
+  );
   return {
     ...booking,
     pool: pool.name,
-    machine,
+    entry,
+    machine: { ...machine, settings },
     spec,
-    catalog: own ? (own.failed ? 'failed' : 'read') : 'unasked',
+    catalog: source.state,
     offerings,
+    lack,
   };
 }
 
-/** In the order of the file. */
-export async function readPriced(db: Db, pool: Pool): Promise<Priced[]> {
-  const catalogs = new Map<string, Row<'catalog'>[]>();
-  const priced: Priced[] = [];
-  for (const machine of pool.machines) {
-    const { name: provisioner } = machine.provisioner;
-    const rows = catalogs.get(provisioner) ?? (await catalogOf(db, { provisioner }));
-    catalogs.set(provisioner, rows);
-    priced.push(price(pool, machine, rows));
+function meet(source: Source, require: NonNullable<Machine['require']>, rows: readonly KeptRow[]): Priced[] {
+  const { machine, own, zones } = source;
+  const { market } = machine;
+  // Another's types stand in while the entry's own are read, so that a reload doesn't empty the pool.
+  const catalog = own ?? rows.find((row) => row.catalog)?.catalog;
+  const search = { require, market, zones: own ? zones : (catalog?.zones ?? zones) };
+  const listings = catalog ? matching(catalog, search) : [];
+  if (!listings.length) {
+    const message = own && `${machine.key}: ${whyNoMatch(own, search)}`;
+    return [price(source, machine, { type: machine.type }, [], message ? { code: 'no_match', message } : undefined)];
   }
-  return priced;
+  const ranks = ({ prices, foreignPrice, cpu, memory }: Listing): number[] =>
+    [prices?.[market], foreignPrice, cpu, memory].map((amount) => amount ?? Number.MAX_SAFE_INTEGER);
+  return listings
+    .sort((a, b) => ranks(a).reduce((order, rank, at) => order || rank - (ranks(b)[at] ?? 0), 0))
+    .map((listing, rank) => {
+      const { type, flexible, cpu, memory } = listing;
+      const key = productOf({ provisioner: machine.provisioner.name, type, market });
+      const sold = zones.filter((zone) => listing.zones?.includes(zone) ?? true);
+      // Where the zones cost the same, the spot types that share a pool's nodes each begin in another.
+      const first = market === 'spot' ? rank % sold.length : 0;
+      const typed = { ...machine, type, key, ...(flexible && { cpu, memory }) };
+      return price(source, typed, listing, [...sold.slice(first), ...sold.slice(0, first)]);
+    });
+}
+
+/** What one market of one entry yields. */
+export function expandMachine(pool: Pool, machine: Machine, rows: readonly KeptRow[]): Priced[] {
+  const { type, require, settings, provisioner } = machine;
+  const row = rows.find(({ id }) => id === catalogIdOf(machine, pool));
+  const listed = row && findListing([row], machine);
+  const isRead = row?.catalog && (require ? row.whole : listed || row.named.includes(type));
+  const stock = (provisioner.cloud.stockKeys ?? []).map((key) => (settings as Record<string, unknown>)[key]);
+  const source: Source = {
+    pool,
+    machine,
+    entry: entryIdOf(machine, pool),
+    state: isRead ? 'read' : row?.failure ? 'failed' : 'unasked',
+    own: isRead ? row.catalog : undefined,
+    failure: row?.failure,
+    zones: row?.catalog?.zones ?? provisioner.cloud.zones(settings),
+    stock: stock.some(Boolean) ? `+${sha256(canonicalJson(stock)).slice(0, 8)}` : '',
+  };
+  if (require) return meet(source, require, rows);
+  const listing = listed ?? (isRead ? undefined : findListing(rows, machine)) ?? { type };
+  return [price(source, machine, resized(listing, machine), source.zones)];
+}
+
+/** Entries in the order of the file. Within one, the cheapest first, and of two at one price the larger. */
+export function byPreference(a: Priced, b: Priced): number {
+  const cost = (priced: Priced): number => priced.cost ?? Number.MAX_SAFE_INTEGER;
+  const larger = (b.cpus ?? 0) - (a.cpus ?? 0) || (b.memory ?? 0) - (a.memory ?? 0);
+  return a.machine.index - b.machine.index || cost(a) - cost(b) || (a.cost === null ? 0 : larger);
+}
+
+const expansions = new WeakMap<Pool, Expansion & { rows: KeptRow[][] }>();
+
+/** It is made anew only when the configuration or a catalog has changed. */
+export async function readExpansion(db: Db, pool: Pool): Promise<Expansion> {
+  const rows: KeptRow[][] = [];
+  for (const { provisioner } of pool.machines) {
+    const earlier = rows[pool.machines.findIndex((machine) => machine.provisioner === provisioner)];
+    rows.push(earlier ?? (await readCatalogs(db, provisioner)));
+  }
+  const known = expansions.get(pool);
+  if (known?.rows.every((each, at) => each === rows[at])) return known;
+
+  const all = pool.machines.flatMap((machine, at) => expandMachine(pool, machine, rows[at] ?? [])).sort(byPreference);
+  const isBarren = ({ machine, type }: Priced): boolean => machine.require !== undefined && type === ANY_TYPE;
+  const usable = all.filter((each) => !isBarren(each) || each.catalog === 'unasked');
+  const expansion = { rows, priced: usable.length ? usable : all, barren: all.filter(isBarren) };
+  expansions.set(pool, expansion);
+  return expansion;
+}
+
+/** Never empty, in the order of `byPreference`. The list is shared, and must not be changed. */
+export async function readPriced(db: Db, pool: Pool): Promise<Priced[]> {
+  return (await readExpansion(db, pool)).priced;
 }

@@ -1,5 +1,5 @@
 import type { Config, Pool } from '../config/types.js';
-import { benchesOf } from '../ledger/benches.js';
+import { benchesOf, stockoutsBeside } from '../ledger/benches.js';
 import { listedProvisioners } from '../ledger/listings.js';
 import { getMeta } from '../ledger/meta.js';
 import { pendingMember } from '../ledger/nodes.js';
@@ -12,18 +12,12 @@ import { type Counts, countsOf } from '../model/node.js';
 import type { Bench } from '../model/offering.js';
 import { baseOf, heldOf, type Places, sparesOf } from '../model/order.js';
 import { capsOf } from './gate.js';
-import { type Conditions, type Obstacle, type Standing, standingOf, tierOf } from './obstacles.js';
-import { type Priced, readPriced } from './offerings.js';
+import type { Conditions } from './obstacles.js';
+import { readPriced } from './offerings.js';
+import { type Option, optionsOf } from './options.js';
 import { Pauses } from './pauses.js';
 
-/** A machine as it stands now. */
-export interface Option extends Priced {
-  /** Of its offerings, the best first. */
-  standings: Standing[];
-  /** These two are of the best. */
-  tier: number;
-  obstacle?: Obstacle;
-}
+export type { Option };
 
 /** All that a decision about one pool needs. It is stale after any change to the pool's nodes or orders. */
 export interface PoolState extends Conditions {
@@ -42,12 +36,6 @@ export interface PoolState extends Conditions {
   recovering: boolean;
 }
 
-function toOption(priced: Priced, conditions: Conditions): Option {
-  const standings = priced.offerings.map((offering) => standingOf(offering, conditions));
-  const [best] = standings.sort((a, b) => tierOf(a) - tierOf(b));
-  return Object.assign(priced, { standings, tier: best ? tierOf(best) : 2, obstacle: best?.obstacle });
-}
-
 export async function readPoolState(db: Db, config: Config, pool: Pool, now: number): Promise<PoolState> {
   const caps = capsOf(config, pool);
   const shared = caps.some((cap) => !cap.scope.startsWith('pool:'));
@@ -56,10 +44,8 @@ export async function readPoolState(db: Db, config: Config, pool: Pool, now: num
   const probing = new Set<Bench>();
   for (const bench of benches)
     if (bench.probe && (await pendingMember(db, { launchId: bench.probe })).length) probing.add(bench);
-  const conditions: Conditions = { now, pauses: await Pauses.read(db), benches, probing };
-
-  const price = ({ cost }: Option): number => (pool.strategy === 'cheapest' ? (cost ?? Number.MAX_SAFE_INTEGER) : 0);
-  const options = (await readPriced(db, pool)).map((priced) => toOption(priced, conditions));
+  const stockouts = (await stockoutsBeside(db, { pool: pool.name })).filter(({ until }) => until > now);
+  const conditions: Conditions = { now, pauses: await Pauses.read(db), benches, stockouts, probing };
   return {
     ...conditions,
     config,
@@ -69,7 +55,7 @@ export async function readPoolState(db: Db, config: Config, pool: Pool, now: num
     usage,
     counts: countsOf(usage, pool.name),
     places: await readPlaces(db, pool.name),
-    options: options.sort((a, b) => a.tier - b.tier || price(a) - price(b)),
+    options: optionsOf(pool, await readPriced(db, pool), conditions),
     listed: await listedProvisioners(db),
     recovering: (await getMeta(db, 'recovering')) !== undefined,
   };

@@ -1,6 +1,6 @@
 // Whatever ends a node early benches its offering. `model/offering.ts` has the rules, and this file keeps the rows.
 import type { Config } from '../config/types.js';
-import { benchesOf, dropBench, dropBenches, putBench } from '../ledger/benches.js';
+import { benchesOf, dropBench, dropBenches, dropRefusals, putBench } from '../ledger/benches.js';
 import { appendEvent } from '../ledger/events.js';
 import { launchById } from '../ledger/launches.js';
 import type { Tx } from '../ledger/ledger.js';
@@ -8,7 +8,16 @@ import { updatePool } from '../ledger/pools.js';
 import { readUsage } from '../ledger/usage.js';
 import { groupBy } from '../model/lists.js';
 import { countsOf, type Node } from '../model/node.js';
-import { type Bench, entryOf, restarted, type Setback, SHORT_LIFE_MS, type Strike, struck } from '../model/offering.js';
+import {
+  type Bench,
+  entryOf,
+  LOSS_MEMORY_MS,
+  restarted,
+  type Setback,
+  SHORT_LIFE_MS,
+  type Strike,
+  struck,
+} from '../model/offering.js';
 
 const REMEDY = 'Fix the cause and reload, or run `muster resume`.';
 
@@ -19,6 +28,8 @@ export async function strike(tx: Tx, { timing }: Config, news: Strike): Promise<
   const before = (await benchesOf(tx, { pool })).find((bench) => bench.target === target && bench.setback === setback);
   const bench = struck(before, news, tx.now, timing.bench);
   await putBench(tx, bench);
+  // A requirement may be refused on thousands of offerings that it never tries again.
+  await dropRefusals(tx, { before: tx.now - LOSS_MEMORY_MS });
   tx.wake('launch');
   const isWidest = setback === 'loss' || target.endsWith('/');
   if (bench.braked && !before?.braked && isWidest) {

@@ -1,7 +1,7 @@
 // What runs is booked as soon as its size and price are known. What was booked before never changes.
-import type { Config } from '../config/types.js';
-import { entryOfRow, type Priced, productOf, readPriced, sizeOfSpec } from '../fleet/offerings.js';
-import { catalogOf } from '../ledger/catalog.js';
+import type { Config, Provisioner } from '../config/types.js';
+import { readCatalogs } from '../fleet/catalogs.js';
+import { findListing, type Priced, readPriced, sizeOfSpec, specOf } from '../fleet/offerings.js';
 import { changeInstances, type InstanceChange, orphansOf } from '../ledger/instances.js';
 import type { Tx } from '../ledger/ledger.js';
 import { unpricedNodes, unpricedProducts } from '../ledger/nodes.js';
@@ -13,16 +13,16 @@ import { changeNodes } from '../nodes/change.js';
 const PARTS = ['cpus', 'memory', 'gpus', 'cost'] as const;
 
 export async function readAllPriced(db: Db, { pools }: Config, provisioner: string): Promise<Priced[]> {
-  const all: Priced[] = [];
-  for (const pool of pools.values()) all.push(...(await readPriced(db, pool)));
-  return all.filter((priced) => priced.provisioner === provisioner);
+  const all: Priced[][] = [];
+  for (const pool of pools.values()) all.push(await readPriced(db, pool));
+  return all.flat().filter((priced) => priced.provisioner === provisioner);
 }
 
 /** Each part is the most that any machine takes, of the first list that knows it. */
 function largestOf(...lists: readonly (readonly Size[])[]): Size {
   const most = (part: keyof Size): number | null => {
     const known = lists.map((sizes) => sizes.flatMap((size) => size[part] ?? [])).find((amounts) => amounts.length);
-    return known ? Math.max(...known) : null;
+    return known ? known.reduce((a, b) => Math.max(a, b)) : null;
   };
   return { cpus: most('cpus'), memory: most('memory'), gpus: most('gpus'), cost: most('cost') };
 }
@@ -35,14 +35,16 @@ export function estimateOrphan(machines: readonly Priced[], pool: string, type: 
 }
 
 /** Books one batch of a provisioner's nodes and orphans, and says whether there may be more. */
-export async function bookUnknowns(tx: Tx, config: Config, provisioner: string): Promise<boolean> {
+export async function bookUnknowns(tx: Tx, config: Config, account: Provisioner): Promise<boolean> {
+  const { name: provisioner } = account;
   const machines = await readAllPriced(tx, config, provisioner);
-  const rows = await catalogOf(tx, { provisioner });
+  const rows = await readCatalogs(tx, account);
   let left = BATCH;
   for (const product of await unpricedProducts(tx, { provisioner })) {
     const alike = machines.filter((machine) => isSameProduct(machine, product));
-    // The catalog also remembers machines that have left the configuration.
-    const former = rows.filter((row) => row.product === productOf(product)).map((row) => sizeOfSpec(entryOfRow(row)));
+    // The catalog also lists types that have left the configuration.
+    const listing = findListing(rows, product);
+    const former = listing ? [sizeOfSpec(specOf(listing, product.market))] : [];
     const size = largestOf(
       alike.filter(({ pool }) => pool === product.pool),
       alike,

@@ -8,8 +8,10 @@ function flag(value: boolean | undefined): Flag | null {
 }
 
 /** The same for all waiting nodes of a provisioner that can share a launch. */
-function queueOf({ pool, type, market, onDemandOnly, gang, orderId }: Node): string {
-  return `${pool} ${market} ${Number(onDemandOnly)} ${gang ? orderId : '-'} ${type}`;
+function queueOf({ pool, type, market, onDemandOnly, gang, orderId, orderKind, cpus, memory }: Node): string {
+  // A demand's node must stay as large as it was booked.
+  const size = orderKind === 'demand' ? ` ${cpus} ${memory}` : '';
+  return `${pool} ${market} ${Number(onDemandOnly)} ${gang ? orderId : '-'} ${type}${size}`;
 }
 
 export function toRow(node: Node): NodeRow {

@@ -251,19 +251,24 @@ export const uncheckedNodes = nodesWhere((nodes, p: { pool: string; launchedBy: 
 
 // Drift and age
 
-interface Generation {
+export interface Generation {
   pool: string;
   machine: string;
+  offering: string;
+  /** Empty where it is not known. */
+  image: string;
   revision: number | null;
   drifted: Flag | null;
 }
+
+const LAUNCH_IMAGE = sql<string>`coalesce(launches.image, '')`;
 
 /** Live nodes that were launched alike. */
 export const generations = statement((q) =>
   q
     .selectFrom('nodes')
     .innerJoin('launches', 'launches.id', 'nodes.launchId')
-    .select(['nodes.pool', 'machine', 'revision', 'drifted'])
+    .select(['nodes.pool', 'machine', 'offering', LAUNCH_IMAGE.as('image'), 'revision', 'drifted'])
     .distinct()
     .where('endedAt', 'is', null)
     .where('revision', 'is not', null),
@@ -277,6 +282,8 @@ export const idsOfGeneration = statement((q, p: Generation) =>
     .where('endedAt', 'is', null)
     .where('nodes.pool', '=', p.pool)
     .where('machine', '=', p.machine)
+    .where('offering', '=', p.offering)
+    .where(LAUNCH_IMAGE, '=', p.image)
     .where('revision', '=', p.revision)
     .where('drifted', '=', p.drifted),
 );

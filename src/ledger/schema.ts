@@ -148,8 +148,8 @@ export interface Schema {
   problems: { scope: string; code: string; message: string; remedy: string };
   /** The provisioners that have been listed in full. */
   listings: { provisioner: string; firstAt: number };
-  /** What a cloud last said of a machine. `id` is that of its entry, and `product` is `provisioner/type/market`. */
-  catalog: { id: string; provisioner: string; product: string; entry: string; failed: Flag };
+  /** What a cloud sells to machines of one set of settings. `digest` is that of `body`. */
+  catalog: { id: string; provisioner: string; digest: string; body: string };
   /** Small state of the planner and the integrations. */
   records: { kind: string; key: string; value: string; expiresAt: number | null };
 }

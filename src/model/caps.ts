@@ -99,7 +99,7 @@ export function allocate<C extends Candidate>(
     const room = roomFor(caps, taken, candidate);
     const nodes = together && room.nodes < count ? 0 : Math.min(room.nodes, count - granted);
     picks.push({ candidate, nodes, room });
-    taken.push(usageOf(candidate, nodes));
+    if (nodes) taken.push(usageOf(candidate, nodes));
     granted += nodes;
   }
   if (granted === count) return { granted, picks };

@@ -42,6 +42,15 @@ export function entryOf(offeringId: string): string {
   return /^[^/]+\/[^/]+\//.exec(offeringId)?.[0] ?? '';
 }
 
+/** The same for the offerings of any pool that draw on one stock of a cloud. */
+export function stockOf(offeringId: string): string {
+  return offeringId.replace(/\/[^/]+/, '');
+}
+
+export function isAtLeast(size: Size, least: Size): boolean {
+  return (['cpus', 'memory', 'gpus'] as const).every((part) => (size[part] ?? 0) >= (least[part] ?? 0));
+}
+
 /** `refusal`: the cloud said no. `boot`: a node never came up. `loss`: the cloud ended a node soon after its launch. */
 export type Setback = 'refusal' | 'boot' | 'loss';
 
@@ -71,7 +80,7 @@ export interface Bench {
 export const FAILURES_TO_BRAKE = 3;
 /** A node that the cloud ends sooner than this after its launch has hardly repaid its boot. */
 export const SHORT_LIFE_MS = 600_000;
-const LOSS_MEMORY_MS = 3_600_000;
+export const LOSS_MEMORY_MS = 3_600_000;
 const MOST_DOUBLINGS = 3;
 
 export interface Strike extends Pick<Bench, 'pool' | 'target' | 'setback' | 'code' | 'message' | 'remedy'> {

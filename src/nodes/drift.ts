@@ -1,23 +1,27 @@
+import { systemOf } from '../config/images.js';
 import type { Config, Machine, Pool } from '../config/types.js';
 import type { Active } from '../fleet/configs.js';
 import type { Lease } from '../fleet/lease.js';
-import { generations, idsOfGeneration, nodesById } from '../ledger/nodes.js';
+import { entryIdOf, type Priced, readPriced } from '../fleet/offerings.js';
+import { catalogsOf } from '../ledger/catalog.js';
+import { type Generation, generations, idsOfGeneration, nodesById } from '../ledger/nodes.js';
+import type { Db } from '../ledger/sql.js';
 import { canonicalJson } from '../model/hash.js';
 import { inSlices } from '../model/lists.js';
 import { BATCH } from '../model/states.js';
 import { changeNodes } from './change.js';
 
-/** What a node on this machine is made of. Secrets count by their names, and where it may be placed doesn't count. */
+/** What a node is made of, besides its type. Secrets count by their names, and where it may be placed doesn't count. */
 function makeup(pool: Pool, machine: Machine): string {
   const { provisioner, extra, sharedFs, mounts } = machine;
-  const zones = canonicalJson(provisioner.cloud.zones(machine.settings));
+  const { machineKeys, zonesKey } = provisioner.cloud;
   const settings = Object.entries(machine.settings as Record<string, unknown>).filter(
-    ([name, value]) => provisioner.cloud.machineKeys.includes(name) && canonicalJson(value) !== zones,
+    ([name]) => machineKeys.includes(name) && name !== zonesKey,
   );
   const { batch: _batch, attestation: _attestation, teardown: _teardown, credentials, ...bootstrap } = pool.bootstrap;
   const names = Object.keys(credentials).sort();
   return canonicalJson([
-    [provisioner.name, machine.type, machine.market],
+    [provisioner.name, machine.market],
     pool.os,
     Object.fromEntries(settings),
     extra,
@@ -29,18 +33,42 @@ function makeup(pool: Pool, machine: Machine): string {
   ]);
 }
 
-/** Undefined if the older configuration can no longer be read, which proves no drift. */
-function hasDrifted(
-  then: Config,
-  now: Config,
-  { pool: name, machine: key }: { pool: string; machine: string },
-): boolean | undefined {
+/** Undefined if the older configuration can no longer be read, or a catalog can't yet, which proves no drift. */
+function hasDrifted(then: Config, now: Config, priced: readonly Priced[], generation: Generation): boolean | undefined {
+  const { pool: name, machine: key, offering, image } = generation;
   const [before, pool] = [then.pools.get(name), now.pools.get(name)];
-  const launched = before?.machines.find((machine) => machine.key === key);
-  if (!before || launched?.settings === undefined) return undefined;
+  if (!before) return undefined;
+  const [, type, market] = key.replace(/#\d+$/, '').split('/');
+  const launched =
+    before.machines.find(
+      (each) => each.require && each.market === market && offering.startsWith(entryIdOf(each, before)),
+    ) ?? before.machines.find((each) => each.key === key);
+  if (launched?.settings === undefined) return undefined;
   const was = makeup(before, launched);
+
   // Any entry will do, so that reordering them is no drift.
-  return !pool?.machines.some((machine) => makeup(pool, machine) === was);
+  const verdicts = (pool?.machines ?? []).map((machine): boolean | undefined => {
+    if (!pool || makeup(pool, machine) !== was || (!machine.require && machine.type !== type)) return true;
+    const entry = entryIdOf(machine, pool);
+    const sold = priced.filter((each) => each.entry === entry && each.market === market);
+    const same = sold.find((each) => each.type === type);
+    if ((machine.require || systemOf(machine.settings)) && sold.some(({ catalog }) => catalog !== 'read'))
+      return undefined;
+    // A type that the cloud has withdrawn still meets the requirement that bought it.
+    if (!same) return canonicalJson(machine.require) !== canonicalJson(launched.require);
+    return !!systemOf(machine.settings) && (same.offerings[0]?.image ?? image) !== image;
+  });
+  return verdicts.includes(false) ? false : verdicts.includes(undefined) ? undefined : true;
+}
+
+/** Changes whenever drift may have: with the configuration, and with each catalog that names images or types. */
+export async function driftStamp(db: Db, { revision, config }: Active): Promise<string> {
+  const machines = [...config.pools.values()].flatMap((pool) => pool.machines);
+  const searching = machines.filter(({ require, settings }) => require || systemOf(settings));
+  const digests: string[] = [];
+  for (const provisioner of new Set(searching.map((machine) => machine.provisioner.name)))
+    digests.push(...(await catalogsOf(db, { provisioner })).map(({ digest }) => digest));
+  return [revision, ...digests].join();
 }
 
 /**
@@ -54,7 +82,9 @@ export async function markDrift(lease: Lease, active: Active): Promise<void> {
     const revision = generation.revision as number;
     const config = parsed.get(revision) ?? (await ledger.read((db) => configs.earlier(db, revision)));
     parsed.set(revision, config);
-    const drifted = hasDrifted(config, active.config, generation);
+    const pool = active.config.pools.get(generation.pool);
+    const priced = pool ? await ledger.read((db) => readPriced(db, pool)) : [];
+    const drifted = hasDrifted(config, active.config, priced, generation);
     if (drifted === undefined || revision > active.revision || drifted === !!generation.drifted) continue;
 
     const [type, says] = drifted

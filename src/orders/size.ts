@@ -24,7 +24,7 @@ import {
   unregisteredNodes,
 } from '../nodes/disrupt.js';
 import { type Departure, retire } from '../nodes/drain.js';
-import { markDrift } from '../nodes/drift.js';
+import { driftStamp, markDrift } from '../nodes/drift.js';
 import { NEVER, type Reconciler } from '../runtime/loop.js';
 import type { Random } from '../runtime/random.js';
 import { addNodes, type Match, matchPlace, pass, passSurplus, unfilledPlaces, type Work } from './fill.js';
@@ -204,11 +204,12 @@ export function sizeReconcilers(lease: Lease): Reconciler[] {
     ...rulesOf(lease, [unregisteredNodes, idleNodes, keptNodes]),
   ];
 
-  let marked: number | undefined;
+  let marked: string | undefined;
   async function roll(): Promise<number> {
     const active = await ledger.read((db) => configs.current(db));
-    if (marked !== active.revision) await markDrift(lease, active);
-    marked = active.revision;
+    const stamp = await ledger.read((db) => driftStamp(db, active));
+    if (marked !== stamp) await markDrift(lease, active);
+    marked = stamp;
     return applyRules(
       lease,
       rulesOf(lease, [outdated], (config) => config === active.config),

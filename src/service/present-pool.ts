@@ -1,12 +1,15 @@
 import { ceilingOf, describeLimit, headroomOf, inUserUnits } from '../fleet/gate.js';
 import { brakeOf, roomToLaunch } from '../fleet/obstacles.js';
+import { LACK_REMEDIES, readExpansion } from '../fleet/offerings.js';
+import { foremostOf } from '../fleet/options.js';
 import { type PoolState, wantedSize } from '../fleet/pool-state.js';
 import { openOrders } from '../ledger/orders.js';
 import { allProblems } from '../ledger/problems.js';
 import type { Db } from '../ledger/sql.js';
 import { covers, roomFor, uncounted, used } from '../model/caps.js';
+import { groupBy } from '../model/lists.js';
 import { pending } from '../model/node.js';
-import { type Bench, benchCovers, isBraking } from '../model/offering.js';
+import { type Bench, benchCovers, entryOf, isBraking } from '../model/offering.js';
 import { floorOf, heldOf, sparesOf, stands } from '../model/order.js';
 import { BATCH } from '../model/states.js';
 import { fromMicros } from '../model/units.js';
@@ -15,20 +18,37 @@ import { requestedOf } from '../orders/set-size.js';
 import type { PoolView, ProblemView } from './operations/views.js';
 import { presentKind, timestamp } from './present.js';
 
+/** Of each requirement, a view shows only so many types in each market, and so many benches. */
+const FEW = 5;
+
+async function lackProblems(db: Db, { pool }: PoolState): Promise<ProblemView[]> {
+  const { priced, barren } = await readExpansion(db, pool);
+  return [...barren, ...priced.filter(({ lack }) => lack)].flatMap(({ lack, catalog, provisioner }) =>
+    lack && catalog !== 'unasked' ? { ...lack, remedy: LACK_REMEDIES[lack.code], provisioner } : [],
+  );
+}
+
 function benchProblems(state: PoolState): ProblemView[] {
   const { benches, options, now } = state;
   const brake = brakeOf(state);
-  const offerings = options.flatMap((option) => option.offerings);
+  const offerings = benches.length ? options.flatMap((option) => option.offerings) : [];
   // One failed boot matters only where it sends nodes elsewhere, and a spot node's loss is nothing unusual.
   const isWorthShowing = (bench: Bench): boolean =>
     bench.setback === 'refusal'
       ? bench.until > now
       : !brake && (isBraking(bench, now) || (bench.setback === 'boot' && bench.until > now && offerings.length > 1));
-  const problems = benches.filter(isWorthShowing).flatMap((bench): ProblemView | [] => {
-    const { code, message, remedy } = bench;
-    const offering = offerings.find(({ id }) => benchCovers(bench, id));
-    return offering ? { code, message, remedy, provisioner: offering.provisioner } : [];
-  });
+  const searches = new Set(options.flatMap(({ machine, entry }) => (machine.require ? entry : [])));
+  const worthShowing = benches.filter(isWorthShowing);
+  const older = [...groupBy(worthShowing, ({ target }) => entryOf(target))].flatMap(([entry, own]) =>
+    searches.has(entry) ? own.slice(0, -FEW) : [],
+  );
+  const problems = worthShowing
+    .filter((bench) => !older.includes(bench))
+    .flatMap((bench): ProblemView | [] => {
+      const { code, message, remedy } = bench;
+      const offering = offerings.find(({ id }) => benchCovers(bench, id));
+      return offering ? { code, message, remedy, provisioner: offering.provisioner } : [];
+    });
   if (!brake) return problems;
   const remedy = `Fix the cause and reload, or run \`muster resume\`. A single node is tried from ${timestamp(brake.retryAt)}.`;
   return [
@@ -40,7 +60,9 @@ function benchProblems(state: PoolState): ProblemView[] {
 function priceProblems(state: PoolState): ProblemView[] {
   const remedy =
     "Set the machine's costPerHour, cpu and gpu, or let the provisioner read its cloud's catalog and prices.";
-  const machines = state.options.flatMap((option): ProblemView | [] => {
+  // A requirement does without the types that have no price, so only its first counts.
+  const machines = foremostOf(state.options, 1).flatMap((option): ProblemView | [] => {
+    if (option.lack) return [];
     const caps = state.caps.filter((cap) => cap.unit !== 'nodes' && option[cap.unit] === null);
     const room = [roomFor(caps, [], option), roomToLaunch(state, option)].find(({ unknown }) => unknown === 'machine');
     return room
@@ -77,7 +99,7 @@ async function problemsOf(db: Db, state: PoolState): Promise<ProblemView[]> {
     if (option)
       problems.push({ ...problem, provisioner: scope.startsWith('provisioner:') ? option.provisioner : undefined });
   }
-  for (const problem of benchProblems(state))
+  for (const problem of [...(await lackProblems(db, state)), ...benchProblems(state)])
     if (!problems.some(({ message }) => message === problem.message)) problems.push(problem);
   problems.push(...priceProblems(state));
   if (counts.orphan) {
@@ -138,7 +160,7 @@ export async function presentPool(db: Db, state: PoolState): Promise<PoolView> {
       used: inUserUnits(cap.unit, used(cap, usage)),
     })),
     orders: await holdersOf(db, state),
-    machines: state.options
+    machines: foremostOf(state.options, FEW)
       .toSorted((a, b) => a.machine.index - b.machine.index)
       .map(({ machine, spec }) => ({
         provisioner: machine.provisioner.name,

@@ -142,7 +142,7 @@ async function writeRevision({ configs }: Core, tx: Tx, { source, loaded, actor 
   // A restart that changes nothing fixes nothing.
   if (changed || configs.lastGood) for (const pool of config.pools.keys()) await forgiveFailures(tx, pool);
   // The catalog's loop does the rest.
-  for (const provisioner of config.provisioners.keys()) await bookUnknowns(tx, config, provisioner);
+  for (const provisioner of config.provisioners.values()) await bookUnknowns(tx, config, provisioner);
   await dismissIntegrations(configs, tx, config);
   await endRecovery(tx, config);
   const message = changed

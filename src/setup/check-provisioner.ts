@@ -4,7 +4,9 @@ import { asCloudError, type ErrorClass } from '../clouds/errors.js';
 import { Limiter } from '../clouds/limiter.js';
 import type { Call, Check, Provider } from '../clouds/provider.js';
 import { stateDirOf } from '../config/state-files.js';
-import type { Config, Machine, Provisioner } from '../config/types.js';
+import type { Config, Machine, Pool, Provisioner } from '../config/types.js';
+import { type KeptRow, type Wanted, wantedOf } from '../fleet/catalogs.js';
+import { expandMachine, LACK_REMEDIES, type Priced } from '../fleet/offerings.js';
 import type { Clock } from '../runtime/clock.js';
 import type { LoadedConfig } from '../service/muster.js';
 
@@ -29,30 +31,56 @@ async function checkListing(provider: Provider, call: Call): Promise<Check[]> {
   return [{ name: 'listing', ok: true, detail: `Instances of this cluster: ${count}` }];
 }
 
+/** What one market of one entry yields. */
+interface Yield {
+  pool: Pool;
+  machine: Machine;
+  priced: Priced[];
+}
+
+async function readCatalogs(wanted: Wanted[], provider: Provider, call: Call): Promise<KeptRow[]> {
+  const rows: KeptRow[] = [];
+  for (const { id, query } of wanted) {
+    const catalog = (await provider.catalog?.(query, call)) ?? { types: [] };
+    rows.push({ id, digest: '', catalog, named: query.named, whole: query.searches });
+  }
+  return rows;
+}
+
+/** A requirement is checked on the type that it would buy first, in the zones that sell it. */
+function sampleOf({ priced: [first] }: Yield): Machine | [] {
+  if (!first || first.lack) return [];
+  const { machine, offerings } = first;
+  const { zonesKey = '' } = machine.provisioner.cloud;
+  const settings = machine.settings as Record<string, unknown>;
+  if (!machine.require || !settings[zonesKey]) return machine;
+  return { ...machine, settings: { ...settings, [zonesKey]: offerings.map(({ zone }) => zone) } };
+}
+
 /** A cap on money admits no machine whose price is unknown. */
-async function checkCatalog(config: Config, provider: Provider, machines: Machine[], call: Call): Promise<Check[]> {
-  const offers = (await provider.catalog?.(machines, call)) ?? [];
-  const listed = new Map(machines.map((machine, index) => [machine, offers[index]?.costPerHour]));
-  return [...config.pools.values()].flatMap((pool) => {
-    if (pool.maxCostPerHour === undefined && config.limits.maxCostPerHour === undefined) return [];
-    const cap = `${pool.maxCostPerHour === undefined ? 'limits' : `pools.${pool.name}`}.maxCostPerHour`;
-    return pool.machines
-      .filter((machine) => listed.has(machine))
-      .map((machine): Check => {
-        const name = `price of ${machine.key} in ${pool.name}`;
-        const price = machine.costPerHour ?? listed.get(machine);
-        if (price !== undefined) return { name, ok: true, detail: `${price} an hour` };
-        const remedy = "Set the machine's costPerHour, or let Muster read the cloud's prices";
-        return { name, ok: false, detail: `It has no price, so ${cap} admits none of it`, remedy };
-      });
-  });
+function checkYield({ limits }: Config, { pool, machine, priced }: Yield): Check[] {
+  const [{ lack, type, spec }] = priced as [Priced];
+  const place = `${machine.key} in ${pool.name}`;
+  if (lack)
+    return [{ name: `offerings of ${place}`, ok: false, detail: lack.message, remedy: LACK_REMEDIES[lack.code] }];
+  const types = new Set(priced.map((each) => each.type)).size;
+  const detail = `${types} type(s) meet the requirement. The first, ${type}, is the one that is checked`;
+  const checks: Check[] = machine.require ? [{ name: `offerings of ${place}`, ok: true, detail }] : [];
+  if (pool.maxCostPerHour === undefined && limits.maxCostPerHour === undefined) return checks;
+
+  const cap = `${pool.maxCostPerHour === undefined ? 'limits' : `pools.${pool.name}`}.maxCostPerHour`;
+  const name = `price of ${place}`;
+  if (spec.costPerHour !== undefined) return [...checks, { name, ok: true, detail: `${spec.costPerHour} an hour` }];
+  const remedy = machine.require
+    ? "Let Muster read the cloud's prices in US dollars, or name types and set their costPerHour"
+    : "Set the machine's costPerHour, or let Muster read the cloud's prices";
+  return [...checks, { name, ok: false, detail: `It has no price, so ${cap} admits none of it`, remedy }];
 }
 
 /** Asks the cloud about one provisioner and its machines. It only reads. */
 export async function checkProvisioner(
   { config, secrets }: LoadedConfig,
   provisioner: Provisioner,
-  machines: Machine[],
   clock: Clock,
 ): Promise<Check[]> {
   const pacing = { clock, limiter: new Limiter(clock, provisioner.rateLimits), timeout: config.timing.callTimeout };
@@ -71,11 +99,21 @@ export async function checkProvisioner(
     return [failed('access', error)];
   }
   try {
+    const wanted = wantedOf(config, provisioner.name);
+    let rows: KeptRow[] = [];
+    const unread = await attempt('catalog', async (call) => {
+      rows = await readCatalogs(wanted, provider, call);
+      return [];
+    });
+    const yields = wanted
+      .flatMap(({ entries }) => entries)
+      .map(({ pool, machine }): Yield => ({ pool, machine, priced: expandMachine(pool, machine, rows) }));
+    const machines = yields.flatMap(sampleOf);
     const checks = await attempt('access', (call) => provider.check?.(machines, call) ?? checkListing(provider, call));
     // Without access, the rest would only repeat its error.
     if (checks.some(({ ok }) => ok)) {
       if (provider.check) checks.push(...(await attempt('listing', (call) => checkListing(provider, call))));
-      checks.push(...(await attempt('catalog', (call) => checkCatalog(config, provider, machines, call))));
+      checks.push(...(unread.length ? unread : yields.flatMap((each) => checkYield(config, each))));
     }
     return checks.map((check) => (check.ok || check.remedy ? check : { ...check, remedy: REMEDIES.invalid }));
   } finally {

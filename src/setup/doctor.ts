@@ -59,10 +59,7 @@ function measureUserData(loaded: LoadedConfig, pool: Pool): Check[] {
 }
 
 async function askCloud(loaded: LoadedConfig, provisioner: Provisioner): Promise<Check[]> {
-  const machines = [...loaded.config.pools.values()]
-    .flatMap((pool) => pool.machines)
-    .filter((machine) => machine.provisioner === provisioner);
-  const checks = await checkProvisioner(loaded, provisioner, machines, systemClock);
+  const checks = await checkProvisioner(loaded, provisioner, systemClock);
   return checks.map((check) => ({ ...check, name: `provisioners.${provisioner.name}: ${check.name}` }));
 }
 

@@ -1,6 +1,9 @@
 import { expect, onTestFinished } from 'vitest';
 import { CloudError } from '../../src/clouds/errors.js';
 import type { Call, Instance, LaunchSpec, Outcome, Provider } from '../../src/clouds/provider.js';
+import type { Config, Machine, Pool } from '../../src/config/types.js';
+import { wantedOf } from '../../src/fleet/catalogs.js';
+import { expandMachine } from '../../src/fleet/offerings.js';
 import { randomId, randomUuid, systemRandom } from '../../src/runtime/random.js';
 import type { CloudModel } from '../fakes/model.js';
 import { waitFor } from '../support/wait.js';
@@ -61,6 +64,24 @@ export class Driver {
   /** As many as wanted, if one launch can hold them. */
   batch(wanted: number) {
     return Math.min(wanted, this.provider.traits.maxBatch);
+  }
+
+  /** What the core would make of the adapter's catalog, for each of these machines. */
+  async priced(machines: Machine[] = [this.harness.machine]) {
+    const pool = { name: 'cpu', os: this.harness.os ?? 'linux', machines } as Pool;
+    const rows = [];
+    for (const { id, query } of wantedOf(
+      { pools: new Map([['cpu', pool]]) } as Config,
+      this.harness.machine.provisioner.name,
+    )) {
+      const catalog = throughJson(await this.provider.catalog?.(query, this.call));
+      rows.push({ id, digest: '', catalog, named: query.named, whole: query.searches });
+    }
+    return machines.flatMap((machine) => expandMachine(pool, machine, rows));
+  }
+
+  async specs(machines?: Machine[]) {
+    return (await this.priced(machines)).map(({ spec }) => spec);
   }
 
   spec(count = 1, changes: Partial<LaunchSpec> = {}): LaunchSpec {

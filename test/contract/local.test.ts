@@ -119,8 +119,9 @@ it('ends a node whose folder disappears, and stops all the others on request', a
 });
 
 it("offers this machine's CPUs and memory, and removes nothing outside its folder", async () => {
-  const { provider, harness, call } = (await start()).driver;
-  const [offer] = (await provider.catalog?.([harness.machine], call)) ?? [];
+  const { driver } = await start();
+  const { provider, call } = driver;
+  const [offer] = await driver.specs();
   expect(offer).toMatchObject({ cpu: availableParallelism(), costPerHour: 0 });
   expect(offer?.memory).toBeGreaterThan(100);
   expect(offer?.memory).toBeLessThanOrEqual(totalmem() / 2 ** 20);

@@ -262,7 +262,7 @@ export async function startAzure(options: ModelOptions = {}) {
       'other',
       (_, ...urn) => {
         if (!IMAGES.includes(urn.join(':'))) reject(404, 'NotFound', 'Artifact: VMImage was not found.');
-        return { body: [{ name: '1.0.0', location: REGION }] };
+        return { body: ['0.10.0', '0.9.0', '1.0.0'].map((name) => ({ name, location: REGION })) };
       },
     ],
     [
@@ -312,7 +312,7 @@ export async function startAzure(options: ModelOptions = {}) {
 
   function prices({ url }: FakeRequest): Reply {
     const skip = Number(url.searchParams.get('$skip'));
-    const rows = PRICES.filter(({ armSkuName }) => url.searchParams.get('$filter')?.includes(`'${armSkuName}'`));
+    const rows = url.searchParams.get('$filter')?.includes(`armRegionName eq '${REGION}'`) ? PRICES : [];
     const next = new URL(url);
     next.searchParams.set('$skip', String(skip + 4));
     return { body: { Items: rows.slice(skip, skip + 4), NextPageLink: skip + 4 < rows.length ? next.href : null } };

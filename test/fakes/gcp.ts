@@ -1,3 +1,4 @@
+import { listSkus } from './gcp/billing.js';
 import { readBulkInsert, readInsert, type VmProperties } from './gcp/bulk-insert.js';
 import { ACCESS_TOKEN, identityToken, isAuthorized, publishedKeys, type TokenOptions } from './gcp/identity.js';
 import { type OperationError, Operations } from './gcp/operations.js';
@@ -61,6 +62,7 @@ export async function startGcp(options: ModelOptions = {}) {
     filterQuota?: RegExp;
     /** Refuses the whole of a batch that the quota can't hold, whatever its `minCount`. */
     wholeQuota?: boolean;
+    billingDisabled?: boolean;
   } = {
     keyIds: ['google-1'],
     replies: [],
@@ -165,7 +167,7 @@ export async function startGcp(options: ModelOptions = {}) {
       reject(400, 'invalid', `Invalid value for field 'zone': '${place}'. Unknown zone.`);
     }
     const read = readOf(project, path);
-    if (read) return [path.includes('/machineTypes/') ? 'catalog' : 'other', ...read];
+    if (read) return [path.includes('/machineTypes') ? 'catalog' : 'other', ...read];
     for (const [pattern, operation, permission, run] of zonal) {
       const match = pattern.exec(`${request.method} ${rest.join('/')}`);
       if (match) return [operation, `compute.${permission}`, () => run(request, place, match[1])];
@@ -179,6 +181,8 @@ export async function startGcp(options: ModelOptions = {}) {
     if (scripted) return { run: () => scripted };
     if (request.url.pathname === '/oauth2/v3/certs') return { run: () => ({ body: publishedKeys(knobs.keyIds) }) };
     if (!isAuthorized(request.headers.authorization)) return { run: () => REFUSALS.auth };
+    if (request.url.pathname === '/v1/services/6F81-5844-456A/skus')
+      return { operation: 'price', run: () => ({ body: listSkus(request.url, !knobs.billingDisabled) }) };
     if (request.url.searchParams.has('filter') && knobs.filterQuota?.test(request.url.pathname)) {
       reject(403, 'rateLimitExceeded', "Quota exceeded for quota metric 'Filtered list cost overhead'");
     }

@@ -3,6 +3,7 @@ import { CloudModel, type ModelInstance, type ModelOptions, type Operation } fro
 import { AuthService } from './oci/identity.js';
 import { type LaunchDetails, readLaunchDetails } from './oci/launch-details.js';
 import { documentedGrants, NEEDED, neededFor, TO_DETACH_VOLUMES } from './oci/permissions.js';
+import { listImages, listProducts } from './oci/products.js';
 import {
   ARM_IMAGE,
   apiKey,
@@ -249,6 +250,7 @@ export async function startOci(options: ModelOptions = {}) {
     'GET shapes': ['catalog', listShapes],
     'GET publicIps': ['other', listPublicIps],
     'GET routeTables/ID': ['other', (_, id) => ({ body: { id, routeRules: tenancy.routeRules } })],
+    'GET images': ['other', ({ url }) => page(inCompartment(url), listImages(url))],
     'GET images/ID': [
       'other',
       (_, id) =>
@@ -291,6 +293,8 @@ export async function startOci(options: ModelOptions = {}) {
     const { pathname } = request.url;
     if (pathname.startsWith('/opc/v2/')) return { run: () => auth.metadata(request) };
     if (pathname === '/v1/x509') return { run: () => auth.federate(request) };
+    if (pathname === '/pls/apex/cetools/api/v1/products/')
+      return { operation: 'price', run: () => ({ body: listProducts(request.url) }) };
     if (!isSigned(request, keyOf)) return { run: () => REFUSALS.auth };
     if (pathname === '/v1/instancePrincipalRootCACertificates')
       return { operation: 'other', run: () => auth.rootCertificates() };

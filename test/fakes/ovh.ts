@@ -48,7 +48,12 @@ export async function startOvh(options: ModelOptions = {}) {
       { id: 'flavor-2', name: 'b2-7', type: 'ovh.ssd.eg', vcpus: 2, ram: 7000, disk: 50, available: true },
       { id: 'flavor-3', name: 'l4-180', type: 'ovh.raid-nvme.gpu', vcpus: 45, ram: 180, disk: 400, available: true },
       { id: 'flavor-4', name: 'win-b3-8', type: 'ovh.ssd.eg', vcpus: 2, ram: 8, disk: 50, available: true },
-    ].map((flavor) => ({ ...flavor, osType: flavor.name.startsWith('win-') ? 'windows' : 'linux', quota: 20 })),
+    ].map((flavor) => ({
+      ...flavor,
+      osType: flavor.name.startsWith('win-') ? 'windows' : 'linux',
+      quota: 20,
+      planCodes: { hourly: `${flavor.name}.consumption`, monthly: `${flavor.name}.monthly.postpaid` },
+    })),
     image: [{ id: 'image-1', name: 'Ubuntu 24.04', type: 'linux', status: 'active', minDisk: 0 }],
     snapshot: [{ id: 'snapshot-1', name: 'worker-v3', type: 'linux', status: 'active', minDisk: 50 }],
     sshkey: [{ id: 'key-1', name: 'ops' }],

@@ -86,9 +86,10 @@ it('reads a short reply as a capacity shortfall', async () => {
 });
 
 it('reads the catalog, and finds no fault but that its VPC has no gateway', async () => {
-  const { provider, harness, call } = await start({ machine: { costPerHour: 1 } });
+  const driver = await start({ machine: { costPerHour: 1 } });
+  const { provider, harness, call } = driver;
   const machines = ['c6i.large', 'p4d.24xlarge', 'c7g.large'].map((type) => ({ ...harness.machine, type }));
-  expect(await provider.catalog?.(machines, call)).toMatchObject([
+  expect(await driver.specs(machines)).toMatchObject([
     { cpu: 2, memory: 4096, gpu: 0, arch: 'amd64' },
     { cpu: 96, memory: 1_179_648, gpu: 8 },
     { arch: 'arm64' },

@@ -84,10 +84,10 @@ describe('the catalog', () => {
   it('gives sizes, and the price for each market and system', async () => {
     const { driver } = await openAws();
     const { machine } = driver.harness;
-    const windows = { ...machine, settings: { image: AMI.windows } };
+    const windows = { ...machine, settings: { ...machine.settings, image: AMI.windows } };
     const machines = [machine, { ...machine, market: 'spot' as const }, windows];
     const others = ['p4d.24xlarge', 'c7g.large'].map((type) => ({ ...machine, type }));
-    expect(await driver.provider.catalog?.([...machines, ...others], driver.call)).toMatchObject([
+    expect(await driver.specs([...machines, ...others])).toMatchObject([
       { cpu: 2, memory: 4096, gpu: 0, disk: 8192, arch: 'amd64', costPerHour: 0.085 },
       { costPerHour: 0.034 },
       { costPerHour: 0.177, disk: 30_720 },
@@ -101,7 +101,7 @@ describe('the catalog', () => {
     const { driver, model } = await openAws({ clock: { now: () => now, elapsed: () => now, after: () => () => {} } });
     const offerAt = async (hours: number) => {
       now = hours * HOUR_MS;
-      return (await driver.provider.catalog?.([driver.harness.machine], driver.call))?.[0];
+      return (await driver.specs())?.[0];
     };
     model.faults.add({ kind: 'auth', on: 'price' });
     expect(await offerAt(0)).toMatchObject({ cpu: 2, costPerHour: undefined });

@@ -148,9 +148,7 @@ describe('the documented policy', () => {
     const refs = await launch(2);
     await driver.list();
     await driver.provider.console(refs[0], driver.call);
-    expect(await driver.provider.catalog([driver.harness.machine], driver.call)).toMatchObject([
-      { costPerHour: 0.034 },
-    ]);
+    expect(await driver.specs()).toMatchObject([{ costPerHour: 0.034 }]);
     await driver.removeAll(refs);
     expect(model.liveCount()).toBe(0);
   });
@@ -215,7 +213,7 @@ it.each([
   ['resolve:ssm:/images/red-hat', 'on-demand', 0.1138],
 ])("counts %s's licence as %s", async (image, market, price) => {
   const { driver } = await open({ machine: { image, market } });
-  const [offer] = await driver.provider.catalog([driver.harness.machine], driver.call);
+  const [offer] = await driver.specs();
   expect(offer.costPerHour).toBeCloseTo(price, 6);
 });
 

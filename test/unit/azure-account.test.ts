@@ -246,7 +246,7 @@ it.each([
   [IMAGES[1], 5.879],
 ])('prices %s at %d where the Windows row ends in Win', async (image, costPerHour) => {
   const { driver } = await start({ machine: { type: 'Standard_NC24ads_A100_v4', image: `${image}:latest` } });
-  expect(await driver.provider.catalog([driver.harness.machine], driver.call)).toMatchObject([{ costPerHour }]);
+  expect(await driver.specs()).toMatchObject([{ costPerHour }]);
 });
 
 it.each([

@@ -234,7 +234,7 @@ describe('the catalog', () => {
     const types = ['Standard_E8-2s_v5', 'Standard_B1ls', 'Standard_D4ps_v5', 'Standard_NC24ads_A100_v4'];
     const changes = [{}, { market: 'spot' }, { settings: windows }, ...types.map((type) => ({ type }))];
     const machines = changes.map((change) => ({ ...machine, ...change }));
-    expect(await driver.provider.catalog(machines, driver.call)).toMatchObject([
+    expect(await driver.specs(machines)).toMatchObject([
       { cpu: 2, memory: 8192, gpu: 0, arch: 'amd64', costPerHour: 0.115 },
       { costPerHour: 0.018 },
       { costPerHour: 0.207 },
@@ -247,7 +247,7 @@ describe('the catalog', () => {
 
   it('does without a price that fails, and keeps one for an hour', async () => {
     const { fake, driver, machine, time } = await start();
-    const offer = async () => (await driver.provider.catalog([machine], driver.call))[0];
+    const offer = async () => (await driver.specs([machine]))[0];
     fake.model.faults.add({ kind: 'fail', on: 'price' });
     expect(await offer()).toEqual({ cpu: 2, memory: 8192, gpu: 0, arch: 'amd64' });
     expect((await offer()).costPerHour).toBe(0.115);

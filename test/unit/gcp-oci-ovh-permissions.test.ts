@@ -22,7 +22,7 @@ describe.each(ACCOUNTS)("the permissions on %s's page, with %j,", (cloud, provis
     const [{ ref }] = await driver.launch(spec);
     await driver.lookUp(driver.prepare(spec));
     await driver.list();
-    await driver.provider.catalog([driver.harness.machine], driver.call);
+    await driver.specs();
     await driver.removeAll([ref]);
     await driver.describe(ref);
     expect([...fake.grants.denied]).toEqual([]);

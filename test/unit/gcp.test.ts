@@ -495,12 +495,7 @@ it('counts built-in and attached GPUs, and knows Arm', async () => {
   const { machine } = driver.harness;
   const settings = { ...(machine.settings as object), accelerators: [{ type: 'nvidia-tesla-t4', count: 4 }] };
   const machines = [{ type: 'a2-highgpu-2g' }, { type: 'n1-standard-8', settings }, { type: 't2a-standard-2' }];
-  expect(
-    await driver.provider.catalog?.(
-      machines.map((each) => ({ ...machine, ...each })),
-      driver.call,
-    ),
-  ).toEqual([
+  expect(await driver.specs(machines.map((each) => ({ ...machine, ...each })))).toMatchObject([
     { cpu: 24, memory: 174_080, gpu: 2, arch: 'amd64' },
     { cpu: 8, memory: 30_720, gpu: 4, arch: 'amd64' },
     { cpu: 2, memory: 8192, gpu: 0, arch: 'arm64' },

@@ -109,7 +109,7 @@ it.each([
   const { fake, driver } = await start({ provisioner: { ocpus: 2 }, machine });
   await driver.launch();
   expect(fake.model.all[0].data.shapeConfig).toEqual(shapeConfig);
-  expect(await driver.provider.catalog?.([driver.harness.machine], driver.call)).toMatchObject([offer]);
+  expect(await driver.specs()).toMatchObject([offer]);
 });
 
 describe('a launch that OCI accepted', () => {

@@ -168,7 +168,7 @@ describe('behind a proxy', () => {
     const proxy = await useProxy();
     vi.stubEnv('HTTPS_PROXY', proxy.url.replace('http://', ''));
     const { driver } = await openAzure();
-    const offers = await driver.provider.catalog?.([driver.harness.machine], driver.call);
+    const offers = await driver.specs();
     expect(offers?.[0]?.costPerHour).toBeGreaterThan(0);
   });
 

@@ -1,17 +1,14 @@
-import { DescribeSubnetsCommand } from '@aws-sdk/client-ec2';
 import { asCloudError, CloudError } from '../errors.js';
 import type { Call } from '../provider.js';
 import type { Api } from './api.js';
+import { findSubnets } from './subnets.js';
 
-async function lacksSubnet(api: Api, id: string, call: Call): Promise<boolean> {
+async function lacksSubnets(api: Api, call: Call): Promise<boolean> {
   try {
-    await api.send(call, 'read', (to) => api.ec2.send(new DescribeSubnetsCommand({ SubnetIds: [id] }), to));
-    return false;
+    return !(await findSubnets(api, api.context.provisioner.settings.subnets, call)).length;
   } catch (error) {
-    const { code } = asCloudError(error);
-    if (code === 'InvalidSubnetID.NotFound') return true;
     // A policy without this permission must not keep every slot for ever.
-    if (code === 'UnauthorizedOperation') return false;
+    if (asCloudError(error).code === 'UnauthorizedOperation') return false;
     throw error;
   }
 }
@@ -22,7 +19,7 @@ async function lacksSubnet(api: Api, id: string, call: Call): Promise<boolean> {
  */
 export async function inOwnAccount<A>(api: Api, answers: Map<string, A>, call: Call): Promise<Map<string, A>> {
   if (!answers.size || [...answers.values()].some((answer) => answer !== 'absent')) return answers;
-  for (const id of api.context.provisioner.settings.subnets) if (!(await lacksSubnet(api, id, call))) return answers;
+  if (!(await lacksSubnets(api, call))) return answers;
   throw new CloudError(
     'auth',
     'OtherAccount',

@@ -6,18 +6,19 @@ import {
   RunInstancesCommand,
   type Subnet,
 } from '@aws-sdk/client-ec2';
+import { imageOf } from '../../config/images.js';
 import type { Machine } from '../../config/types.js';
 import { asCloudError } from '../errors.js';
 import { ifAllowed, nameAmong, type Probes, problem, runProbes, unchecked } from '../kit/probes.js';
 import { type Call, type Check, TAGS } from '../provider.js';
 import type { Api } from './api.js';
 import { identityKeys } from './attest.js';
-import type { Catalog } from './catalog.js';
+import type { AwsCatalog } from './catalog.js';
 import type { Images } from './images.js';
 import { checkQuota } from './quota.js';
 import { prepare } from './request.js';
 import { checkWayOut } from './routes.js';
-import type { AwsSettings } from './settings.js';
+import { type AwsSettings, subnetIdsOf } from './settings.js';
 
 type AwsMachine = Machine<AwsSettings>;
 
@@ -34,7 +35,7 @@ async function credentials(api: Api, call: Call): Promise<string> {
 
 /** One zone that sells the type is enough, since a launch falls back from the others. */
 async function zones(api: Api, { type, settings }: AwsMachine, call: Call): Promise<string> {
-  const subnets = await subnetsOf(api, settings.subnets, call);
+  const subnets = await subnetsOf(api, subnetIdsOf(settings), call);
   const input = { LocationType: 'availability-zone' as const, Filters: [{ Name: 'instance-type', Values: [type] }] };
   const pages = api.pages(call, (NextToken, to) =>
     api.ec2.send(new DescribeInstanceTypeOfferingsCommand({ ...input, NextToken }), to),
@@ -64,7 +65,7 @@ async function dryRun(api: Api, images: Images, machine: AwsMachine, call: Call)
     nodes: [{ id: 'dry-run', name: 'dry-run' }],
     machine,
     os: 'linux',
-    zone: machine.settings.subnets[0] ?? '',
+    zone: subnetIdsOf(machine.settings)[0] ?? '',
     whole: true,
     userData: '#cloud-config\n',
   });
@@ -84,8 +85,8 @@ async function image(images: Images, id: string, call: Call): Promise<string> {
 }
 
 /** A dry run looks at neither the image's architecture nor the disk. */
-async function fit(images: Images, catalog: Catalog, { type, settings }: AwsMachine, call: Call): Promise<string> {
-  const [found, info] = [await images.known(settings.image, call), await catalog.type(type, call)];
+async function fit(images: Images, catalog: AwsCatalog, { type, settings }: AwsMachine, call: Call): Promise<string> {
+  const [found, info] = [await images.known(imageOf(settings), call), await catalog.type(type, call)];
   if (!found || !info) throw unchecked(`The ${found ? 'type' : 'image'} can't be read`);
   const supported: string[] = info.ProcessorInfo?.SupportedArchitectures ?? [];
   if (found.Architecture && !supported.includes(found.Architecture)) {
@@ -118,7 +119,7 @@ async function reservation(api: Api, { type, settings }: AwsMachine, id: string,
   const key = ReservationType === 'capacity-block' ? 'capacityBlock' : 'reservation';
   if (settings[key] !== id) throw problem(`${id} is of the type ${ReservationType}`, `Name it in \`${key}\``);
   if (InstanceType !== type) throw problem(`${id} is for ${InstanceType}`, `Set \`type\` to ${InstanceType}`);
-  const subnets = await subnetsOf(api, settings.subnets, call);
+  const subnets = await subnetsOf(api, subnetIdsOf(settings), call);
   if (!subnets.some((subnet) => subnet.AvailabilityZone === AvailabilityZone)) {
     throw problem(`${id} is in ${AvailabilityZone}`, `Add a subnet in ${AvailabilityZone}`);
   }
@@ -129,7 +130,7 @@ async function reservation(api: Api, { type, settings }: AwsMachine, id: string,
   throw problem(`${id} is ${State}`, `Set \`${key}\` to one that is active`);
 }
 
-async function quota(api: Api, catalog: Catalog, machine: AwsMachine, call: Call): Promise<string> {
+async function quota(api: Api, catalog: AwsCatalog, machine: AwsMachine, call: Call): Promise<string> {
   const cpus = (await catalog.type(machine.type, call))?.VCpuInfo?.DefaultVCpus;
   if (!cpus) throw unchecked("The type can't be read");
   return checkQuota(api, machine, cpus, call);
@@ -138,7 +139,7 @@ async function quota(api: Api, catalog: Catalog, machine: AwsMachine, call: Call
 function addWaysOut(probes: Probes, api: Api, { settings }: AwsMachine, call: Call): void {
   const given = (settings.networkInterfaces?.length ?? 1) > 1 ? false : settings.publicAddress;
   const how = given === undefined ? '' : ` with${given ? '' : 'out'} a public address`;
-  for (const id of settings.subnets) {
+  for (const id of subnetIdsOf(settings)) {
     probes.set(`way out of ${id}${how}`, async () => {
       const [subnet = {}] = await subnetsOf(api, [id], call);
       return checkWayOut(api, subnet, given ?? subnet.MapPublicIpOnLaunch ?? false, call);
@@ -149,7 +150,7 @@ function addWaysOut(probes: Probes, api: Api, { settings }: AwsMachine, call: Ca
 export function check(
   api: Api,
   images: Images,
-  catalog: Catalog,
+  catalog: AwsCatalog,
   machines: AwsMachine[],
   call: Call,
 ): Promise<Check[]> {
@@ -158,7 +159,8 @@ export function check(
   if (api.context.provisioner.settings.identityCertificates) {
     probes.set('identity certificates', async () => `${identityKeys(api.context).length} can be used`);
   }
-  for (const { settings } of machines) probes.set(`image ${settings.image}`, () => image(images, settings.image, call));
+  for (const { settings } of machines)
+    probes.set(`image ${imageOf(settings)}`, () => image(images, imageOf(settings), call));
   for (const machine of machines) {
     const name = nameAmong(machines, machine);
     const reserved = machine.settings.capacityBlock ?? /^cr-.*/.exec(machine.settings.reservation ?? '')?.[0];

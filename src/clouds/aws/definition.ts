@@ -5,7 +5,7 @@ import type { CloudDefinition } from '../definition.js';
 import { reservationFaults } from '../kit/settings.js';
 import { type TagRules, tagFaults } from '../kit/tags.js';
 import { readNotices } from './notices.js';
-import { type AwsSettings, schema } from './settings.js';
+import { type AwsSettings, schema, subnetIdsOf } from './settings.js';
 
 const TAG_RULES: TagRules = {
   noun: 'an EC2 tag',
@@ -60,7 +60,7 @@ function* machineFaults(machine: Machine<AwsSettings>, pool: Pool): Generator<Fa
       remedy: 'Set identityCertificates on the provisioner: see docs/clouds/aws.md',
     };
   }
-  if (settings.rootDisk && !settings.rootDisk.device && !settings.image.startsWith('ami-')) {
+  if (settings.rootDisk && !settings.rootDisk.device && String(settings.image).startsWith('resolve:')) {
     yield {
       path: ['rootDisk'],
       message: "the root device's name can't be read from an image that a parameter names",
@@ -105,6 +105,9 @@ export const aws: CloudDefinition<AwsSettings> = {
   ],
   locationKeys: ['region'],
   hasPrices: true,
+  listsTypes: true,
+  zonesKey: 'subnets',
+  stockKeys: ['placement', 'reservation', 'capacityBlock'],
   variablePrefixes: ['AWS'],
   hasSpot: true,
   protectedExtra: [
@@ -129,7 +132,7 @@ export const aws: CloudDefinition<AwsSettings> = {
     pricing: { burst: 10, perSecond: 5 },
   },
   starter: { provisioner: STARTER, type: 't3.small' },
-  zones: (settings) => settings.subnets,
+  zones: subnetIdsOf,
   checkMachine: (machine, pool) => [...machineFaults(machine, pool)],
   readNotices,
   async load(context) {

@@ -5,15 +5,28 @@ import {
   type Image,
   type RunInstancesRequest,
 } from '@aws-sdk/client-ec2';
+import type { Arch, System } from '../../model/catalog.js';
 import { CloudError } from '../errors.js';
 import { Cache } from '../kit/cache.js';
-import { isThrottle } from '../kit/calls.js';
+import { collect, isThrottle } from '../kit/calls.js';
+import { HOUR_MS } from '../kit/catalog.js';
 import type { Call } from '../provider.js';
 import type { Api } from './api.js';
 import type { AwsRequest } from './request.js';
 
 const PARAMETER = 'resolve:ssm:';
-const HOUR_MS = 3_600_000;
+const ARCHITECTURES = { amd64: 'x86_64', arm64: 'arm64' };
+
+/** Anybody may give an image any name, so only the publisher's own account is searched. */
+const PUBLISHED: Record<System, { owner: string; name(arch: Arch): string }> = {
+  'ubuntu-24.04': {
+    owner: '099720109477',
+    name: (arch) => `ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-${arch}-server-*`,
+  },
+  'debian-12': { owner: '136693071363', name: (arch) => `debian-12-${arch}-*` },
+  'rocky-9': { owner: '792107900819', name: () => 'Rocky-9-EC2-Base-*' },
+  'amazon-linux-2023': { owner: 'amazon', name: (arch) => `al2023-ami-2023.*-kernel-6.1-${ARCHITECTURES[arch]}` },
+};
 
 /** An image's disks never change, so a repeated launch comes out the same. */
 export class Images {
@@ -33,6 +46,21 @@ export class Images {
     if (image) return image;
     const remedy = 'Set `image` to an AMI of this region that the account may use';
     throw new CloudError('invalid', 'InvalidAMIID.NotFound', `The image ${id} is not available`, { remedy });
+  }
+
+  async newest(system: System, arch: Arch, call: Call): Promise<string | undefined> {
+    const { owner, name } = PUBLISHED[system];
+    const filters = { name: name(arch), architecture: ARCHITECTURES[arch], state: 'available' };
+    const input = {
+      Owners: [owner],
+      Filters: Object.entries(filters).map(([Name, value]) => ({ Name, Values: [value] })),
+    };
+    const pages = this.api.pages(call, (NextToken, to) =>
+      this.api.ec2.send(new DescribeImagesCommand({ ...input, NextToken }), to),
+    );
+    const all = (await collect(pages)).flatMap(({ Images = [] }) => Images);
+    const age = ({ CreationDate, ImageId }: Image): string => `${CreationDate} ${ImageId}`;
+    return all.sort((a, b) => (age(a) < age(b) ? 1 : -1))[0]?.ImageId;
   }
 
   async #resolve(parameter: string, call: Call): Promise<string> {

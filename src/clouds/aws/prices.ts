@@ -1,11 +1,9 @@
-import { type _InstanceType, DescribeSpotPriceHistoryCommand, type Image, type SpotPrice } from '@aws-sdk/client-ec2';
+import { DescribeSpotPriceHistoryCommand, type Image } from '@aws-sdk/client-ec2';
 import { GetProductsCommand } from '@aws-sdk/client-pricing';
-import type { Market } from '../../model/states.js';
 import { Cache } from '../kit/cache.js';
+import { HOUR_MS, highest } from '../kit/catalog.js';
 import type { Call } from '../provider.js';
 import type { Api } from './api.js';
-
-const HOUR_MS = 3_600_000;
 
 const LINUX = 'RunInstances';
 const WINDOWS = 'RunInstances:0002';
@@ -26,72 +24,85 @@ export function licenceOf(image: Image | undefined, name: string): string {
 }
 
 interface Product {
+  product?: { attributes?: { instanceType?: string } };
   terms?: { OnDemand?: Record<string, { priceDimensions?: Record<string, { pricePerUnit?: { USD?: string } }> }> };
 }
 
-/** The highest, so that a cost cap errs on the safe side. */
-function highest(prices: (string | undefined)[]): number | undefined {
-  const known = prices.map(Number).filter((price) => price > 0);
-  return known.length ? Math.max(...known) : undefined;
-}
+type ByType<T> = Map<string, T>;
+/** By the name of the availability zone. */
+type ByZone = Map<string, number>;
 
-/** In US dollars an hour. */
+/** A whole region's, in US dollars an hour. What can't be read is left out. */
 export class Prices {
-  readonly #caches: Record<Market, Cache<number | undefined>>;
+  readonly #onDemand: Cache<ByType<number | undefined>>;
+  readonly #spot: Cache<ByType<ByZone>>;
 
   constructor(private readonly api: Api) {
-    const { clock } = api.context;
-    this.#caches = { 'on-demand': new Cache(clock, () => 24 * HOUR_MS), spot: new Cache(clock, () => HOUR_MS / 2) };
+    this.#onDemand = new Cache(api.context.clock, () => 24 * HOUR_MS);
+    this.#spot = new Cache(api.context.clock, () => HOUR_MS / 2);
   }
 
-  async get(type: string, market: Market, licence: string, call: Call): Promise<number | undefined> {
-    const key = `${type}/${licence}`;
-    if (market !== 'spot') return this.#caches[market].tryGet(key, () => this.#onDemand(type, licence, call));
+  async onDemand(licence: string, call: Call): Promise<ByType<number | undefined>> {
+    return (await this.#onDemand.tryGet(licence, () => this.#readOnDemand(licence, call))) ?? new Map();
+  }
+
+  async spot(licence: string, call: Call): Promise<ByType<ByZone>> {
     const product = SPOT_PRODUCTS[licence];
-    if (product) return this.#caches.spot.tryGet(key, () => this.#spot(type, product, call));
+    if (product) return (await this.#spot.tryGet(product, () => this.#readSpot(product, call))) ?? new Map();
     // Any other licence is counted at what it adds on demand.
-    const spot = await this.get(type, 'spot', LINUX, call);
-    const licensed = await this.get(type, 'on-demand', licence, call);
-    const plain = await this.get(type, 'on-demand', LINUX, call);
-    return spot && licensed && plain && spot + licensed - plain;
+    const [licensed, plain] = [await this.onDemand(licence, call), await this.onDemand(LINUX, call)];
+    const prices: ByType<ByZone> = new Map();
+    for (const [type, zones] of await this.spot(LINUX, call)) {
+      const fee = (licensed.get(type) ?? Number.NaN) - (plain.get(type) ?? Number.NaN);
+      if (!Number.isNaN(fee)) prices.set(type, new Map([...zones].map(([zone, price]) => [zone, price + fee])));
+    }
+    return prices;
   }
 
-  async #onDemand(instanceType: string, operation: string, call: Call): Promise<number | undefined> {
+  async #readOnDemand(operation: string, call: Call): Promise<ByType<number | undefined>> {
     const { api } = this;
     const Filters = Object.entries({
-      instanceType,
       regionCode: api.context.provisioner.settings.region,
       operation,
       tenancy: 'Shared',
       capacitystatus: 'Used',
       marketoption: 'OnDemand',
     }).map(([Field, Value]) => ({ Type: 'TERM_MATCH' as const, Field, Value }));
+    const input = { ServiceCode: 'AmazonEC2', Filters, MaxResults: 100 };
     const pages = api.pages(
       call,
-      (NextToken, to) => api.pricing.send(new GetProductsCommand({ ServiceCode: 'AmazonEC2', Filters, NextToken }), to),
+      (NextToken, to) => api.pricing.send(new GetProductsCommand({ ...input, NextToken }), to),
       'pricing',
     );
-    const products: Product[] = [];
-    for await (const { PriceList = [] } of pages)
-      products.push(...PriceList.map((json: unknown) => JSON.parse(String(json))));
-    const terms = products.flatMap((product) => Object.values(product.terms?.OnDemand ?? {}));
-    const dimensions = terms.flatMap((term) => Object.values(term.priceDimensions ?? {}));
-    return highest(dimensions.map((dimension) => dimension.pricePerUnit?.USD));
+    const prices: ByType<number | undefined> = new Map();
+    for await (const { PriceList = [] } of pages) {
+      for (const json of PriceList) {
+        const { product, terms } = JSON.parse(String(json)) as Product;
+        const type = product?.attributes?.instanceType ?? '';
+        const dimensions = Object.values(terms?.OnDemand ?? {}).flatMap((term) =>
+          Object.values(term.priceDimensions ?? {}),
+        );
+        prices.set(type, highest([prices.get(type), ...dimensions.map(({ pricePerUnit }) => pricePerUnit?.USD)]));
+      }
+    }
+    return prices;
   }
 
-  async #spot(type: string, product: string, call: Call): Promise<number | undefined> {
+  async #readSpot(product: string, call: Call): Promise<ByType<ByZone>> {
     const { api } = this;
     // A history that starts now holds each zone's current price.
-    const input = {
-      InstanceTypes: [type as _InstanceType],
-      ProductDescriptions: [product],
-      StartTime: new Date(api.context.clock.now()),
-    };
+    const input = { ProductDescriptions: [product], StartTime: new Date(api.context.clock.now()) };
     const pages = api.pages(call, (NextToken, to) =>
       api.ec2.send(new DescribeSpotPriceHistoryCommand({ ...input, NextToken }), to),
     );
-    const history: SpotPrice[] = [];
-    for await (const { SpotPriceHistory = [] } of pages) history.push(...SpotPriceHistory);
-    return highest(history.map((entry) => entry.SpotPrice));
+    const prices: ByType<ByZone> = new Map();
+    for await (const { SpotPriceHistory = [] } of pages) {
+      for (const { InstanceType = '', AvailabilityZone = '', SpotPrice } of SpotPriceHistory) {
+        const zones: ByZone = prices.get(InstanceType) ?? new Map();
+        const price = highest([zones.get(AvailabilityZone), SpotPrice]);
+        if (price) prices.set(InstanceType, zones.set(AvailabilityZone, price));
+      }
+    }
+    return prices;
   }
 }

@@ -6,7 +6,7 @@ import { type Call, type Instance, type Outcome, type Provider, TAGS } from '../
 import { inOwnAccount } from './account.js';
 import { Api } from './api.js';
 import { attest } from './attest.js';
-import { Catalog } from './catalog.js';
+import { AwsCatalog } from './catalog.js';
 import { check } from './check.js';
 import { adviseFewer } from './errors.js';
 import { Images } from './images.js';
@@ -56,7 +56,7 @@ async function readConsole(api: Api, InstanceId: string, call: Call): Promise<st
 export function createProvider(context: ProviderContext<AwsSettings>): Provider<AwsRequest, AwsSettings> {
   const api = new Api(context);
   const images = new Images(api);
-  const catalog = new Catalog(api, images);
+  const catalog = new AwsCatalog(api, images);
   const terminator = new Terminator(api);
   const maxBatch = Math.min(MAX_BATCH, context.provisioner.rateLimits.instances?.burst ?? MAX_BATCH);
   return {
@@ -67,7 +67,7 @@ export function createProvider(context: ProviderContext<AwsSettings>): Provider<
     list: (call) => search(api, { [`tag:${TAGS.cluster}`]: [context.cluster] }, call),
     describe: async (refs, call) => inOwnAccount(api, await describe(api, refs, call), call),
     remove: async (refs, call) => inOwnAccount(api, await terminator.remove(refs, call), call),
-    catalog: (machines, call) => catalog.offers(machines, call),
+    catalog: (query, call) => catalog.read(query, call),
     console: (ref, call) => readConsole(api, ref, call),
     attest: async (proof, { id }) => attest(context, proof, id),
     check: (machines, call) => check(api, images, catalog, machines, call),

@@ -6,6 +6,7 @@ import type {
   RunInstancesRequest,
 } from '@aws-sdk/client-ec2';
 import { packUserData } from '../../bootstrap/user-data.js';
+import { imageOf } from '../../config/images.js';
 import { mergeExtra } from '../../config/values.js';
 import type { LaunchSpec, Ownership } from '../provider.js';
 import { ownerTags } from '../requests.js';
@@ -70,7 +71,7 @@ export function prepare({
   whole,
   userData,
 }: LaunchSpec<AwsSettings>): AwsRequest {
-  const { image, identity, sshKey, placement, reservation, capacityBlock, rootDisk } = machine.settings;
+  const { identity, sshKey, placement, reservation, capacityBlock, rootDisk } = machine.settings;
   const spot = machine.market === 'spot';
   const tags = { Name: `${owner.cluster}-${owner.pool}`, ...machine.tags, ...ownerTags(owner) };
   const Tags = Object.entries(tags).map(([Key, Value]) => ({ Key, Value }));
@@ -78,7 +79,7 @@ export function prepare({
   if (spot) tagged.push('spot-instances-request');
 
   const chosen: Partial<RunInstancesRequest> = {
-    ImageId: image,
+    ImageId: imageOf(machine.settings),
     InstanceType: machine.type as _InstanceType,
     KeyName: sshKey,
     MetadataOptions: { HttpEndpoint: 'enabled', HttpTokens: 'required', HttpPutResponseHopLimit: 1 },

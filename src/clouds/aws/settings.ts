@@ -1,10 +1,17 @@
 import { z } from 'zod';
-import { choice, count, file, flag, secret, size, text } from '../../config/fields.js';
+import { choice, count, file, flag, secret, size, stringMap, text } from '../../config/fields.js';
+import { imageField } from '../../config/images.js';
+import { SYSTEMS } from '../../model/catalog.js';
 import { lacking, textOrSecret } from '../kit/settings.js';
 
 function id(prefix: string): z.ZodString {
   return z.string().regex(new RegExp(`^${prefix}-[0-9a-z-]+$`), `must be an id that starts with ${prefix}-`);
 }
+
+const someTags = stringMap.refine(
+  (tags) => Object.keys(tags).length > 0,
+  'is empty. Name a tag, or write subnets: default',
+);
 
 const rootDisk = z.strictObject({
   size: size.optional(),
@@ -53,8 +60,11 @@ const auth = z
 
 export const schema = z.strictObject({
   region: z.string().regex(/^[a-z]+(-[a-z]+)+-\d+$/, 'must be a region, such as us-east-1'),
-  image: z.string().regex(/^(ami-[0-9a-z-]+|resolve:ssm:\S+)$/, 'must be an AMI id, or resolve:ssm: and a parameter'),
-  subnets: z.array(id('subnet')).min(1),
+  image: imageField(
+    z.string().regex(/^(ami-[0-9a-z-]+|resolve:ssm:\S+)$/, 'must be an AMI id, or resolve:ssm: and a parameter'),
+    SYSTEMS,
+  ),
+  subnets: z.union([z.array(id('subnet')).min(1), z.literal('default'), z.strictObject({ tags: someTags })]),
   auth: auth.optional(),
   rootDisk: rootDisk.optional(),
   securityGroups: z.array(id('sg')).optional(),
@@ -79,3 +89,8 @@ export const schema = z.strictObject({
 });
 
 export type AwsSettings = z.output<typeof schema>;
+
+/** Empty until the catalog has resolved `default` or tags. */
+export function subnetIdsOf({ subnets }: AwsSettings): string[] {
+  return Array.isArray(subnets) ? subnets : [];
+}

@@ -1,55 +1,70 @@
 import type { ResourceSku } from '@azure/arm-compute';
-import type { Machine } from '../../config/types.js';
+import type { Catalog, Listing } from '../../model/catalog.js';
+import { groupBy } from '../../model/lists.js';
 import { Cache } from '../kit/cache.js';
 import { isThrottle } from '../kit/calls.js';
-import type { Call, CatalogEntry } from '../provider.js';
+import { aliasOf, HOUR_MS, highest, imagesOf } from '../kit/catalog.js';
+import type { Call, CatalogQuery } from '../provider.js';
+import { misfitOf } from './check-size.js';
 import type { Azure } from './client.js';
+import { newestImage, readImage } from './images.js';
 import type { AzureSettings } from './settings.js';
+import { listingOf, openZones } from './sizes.js';
 
-const HOUR_MS = 3_600_000;
 const PRICES = 'https://prices.azure.com';
 
 interface Price {
+  armSkuName: string;
   retailPrice: number;
+  currencyCode: string;
   productName: string;
   skuName: string;
   unitOfMeasure: string;
 }
 
 /** One size has rows for Linux and Windows, for spot and the retired low priority, and for Cloud Services. */
-function priceOf(rows: Price[], { market, settings }: Machine<AzureSettings>): number | undefined {
-  const windows = /windows/i.test(settings.image);
-  const prices = rows
-    .filter(({ productName, skuName }) => !/Low Priority|Cloud ?Services/i.test(`${productName} ${skuName}`))
+function pricesOf(all: Price[] = [], windows: boolean): Listing['prices'] {
+  const rows = all
+    .filter(({ productName, skuName }) => !/Low Priority|Cloud ?Services|Dedicated/i.test(`${productName} ${skuName}`))
     .filter(({ productName }) => /\bWin(dows)?\b/i.test(productName) === windows)
-    .filter(({ skuName }) => skuName.endsWith(' Spot') === (market === 'spot'))
-    .filter(({ unitOfMeasure, retailPrice }) => unitOfMeasure === '1 Hour' && retailPrice > 0);
-  return prices.length ? Math.max(...prices.map(({ retailPrice }) => retailPrice)) : undefined;
+    .filter(({ unitOfMeasure, currencyCode }) => unitOfMeasure === '1 Hour' && currencyCode === 'USD');
+  const price = (spot: boolean): number | undefined =>
+    highest(rows.filter(({ skuName }) => skuName.endsWith(' Spot') === spot).map(({ retailPrice }) => retailPrice));
+  return { spot: price(true), 'on-demand': price(false) };
 }
 
-export function capabilityOf({ capabilities = [] }: ResourceSku, name: string): string | undefined {
-  return capabilities.find((capability) => capability.name === name)?.value;
-}
-
-function shapeOf(size: ResourceSku): CatalogEntry {
-  const amount = (name: string): number | undefined => Number(capabilityOf(size, name)) || undefined;
-  const gibibytes = amount('MemoryGB');
-  return {
-    // A constrained size, such as Standard_E8-2s_v5, has fewer CPUs than its `vCPUs` says.
-    cpu: amount('vCPUsAvailable') ?? amount('vCPUs'),
-    memory: gibibytes && Math.round(gibibytes * 1024),
-    gpu: amount('GPUs') ?? 0,
-    arch: capabilityOf(size, 'CpuArchitectureType') === 'Arm64' ? 'arm64' : 'amd64',
-  };
-}
-
-export class Catalog {
+export class AzureCatalog {
   readonly #sizes: Cache<Map<string, ResourceSku>>;
-  readonly #prices: Cache<Price[]>;
+  readonly #prices: Cache<Map<string, Price[]>>;
 
   constructor(private readonly azure: Azure) {
     this.#sizes = new Cache(azure.context.clock, () => 6 * HOUR_MS);
     this.#prices = new Cache(azure.context.clock, () => HOUR_MS);
+  }
+
+  async read({ settings, named, searches }: CatalogQuery<AzureSettings>, call: Call): Promise<Catalog> {
+    const { azure } = this;
+    const { image, zones, rootDisk } = settings;
+    const sizes = await this.#sizes.get('', () => this.#fetchSizes(call));
+    const isNamed = typeof image === 'string';
+    const images = isNamed ? undefined : await imagesOf(image.os, (arch) => newestImage(azure, image.os, arch, call));
+    const facts = isNamed && searches ? await readImage(azure, image, call).catch(() => undefined) : undefined;
+    const prices = await this.#prices.get('', () => this.#fetchPrices(call)).catch(() => undefined);
+
+    const listed = (size: ResourceSku): Listing => ({
+      ...listingOf(size),
+      disk: rootDisk?.size,
+      prices: pricesOf(prices?.get(size.name?.toLowerCase() ?? ''), isNamed && /windows/i.test(image)),
+      zones: zones && openZones(size),
+      unfit: misfitOf(size, settings, isNamed ? facts?.hyperVGeneration : 'V2') && true,
+    });
+    // Azure takes a size's name in any case.
+    const respelt = named.flatMap((type) => {
+      const size = sizes.get(type.toLowerCase());
+      return size && size.name !== type ? aliasOf(listed(size), type) : [];
+    });
+    const arch = facts && (facts.architecture === 'Arm64' ? 'arm64' : 'amd64');
+    return { images, arch, types: [...[...sizes.values()].map(listed), ...respelt] };
   }
 
   async size(type: string, call: Call): Promise<ResourceSku | undefined> {
@@ -70,24 +85,10 @@ export class Catalog {
     return found;
   }
 
-  async offer(machine: Machine<AzureSettings>, call: Call): Promise<CatalogEntry> {
-    const size = await this.size(machine.type, call);
-    if (!size?.name) return {};
-    const { name } = size;
-    const rows = await this.#prices.get(name, () => this.#fetchPrices(name, call)).catch(() => []);
-    const costPerHour = priceOf(rows, machine);
-    const disk = machine.settings.rootDisk?.size;
-    return { ...shapeOf(size), ...(disk && { disk }), ...(costPerHour && { costPerHour }) };
-  }
-
-  async #fetchPrices(size: string, call: Call): Promise<Price[]> {
+  /** By the size's name in lowercase. */
+  async #fetchPrices(call: Call): Promise<Map<string, Price[]>> {
     const { endpoint = PRICES, settings } = this.azure;
-    const filter = [
-      "serviceName eq 'Virtual Machines'",
-      "priceType eq 'Consumption'",
-      `armRegionName eq '${settings.region}'`,
-      `armSkuName eq '${size}'`,
-    ].join(' and ');
+    const filter = `serviceName eq 'Virtual Machines' and priceType eq 'Consumption' and armRegionName eq '${settings.region}'`;
     const rows: Price[] = [];
     let next: string | null = `${endpoint}/api/retail/prices?$filter=${encodeURIComponent(filter)}`;
     while (next) {
@@ -95,6 +96,6 @@ export class Catalog {
       rows.push(...page.Items);
       next = page.NextPageLink;
     }
-    return rows;
+    return groupBy(rows, ({ armSkuName }) => armSkuName.toLowerCase());
   }
 }

@@ -1,25 +1,23 @@
 import type { ResourceSku } from '@azure/arm-compute';
 import type { Machine } from '../../config/types.js';
+import type { CloudError } from '../errors.js';
 import { collect } from '../kit/calls.js';
 import { ifAllowed, problem, unchecked } from '../kit/probes.js';
 import type { Call } from '../provider.js';
-import { capabilityOf } from './catalog.js';
-import type { ImageFacts } from './check-image.js';
 import type { Azure } from './client.js';
+import type { ImageFacts } from './images.js';
 import type { AzureSettings } from './settings.js';
+import { capabilityOf, isBarred, openZones } from './sizes.js';
 
 type AzureMachine = Machine<AzureSettings>;
 
 export function checkOffer(size: ResourceSku | undefined, { type, market, settings }: AzureMachine): string {
   const remedy = `Choose from \`az vm list-skus --location ${settings.region} --output table\``;
   if (!size) throw problem(`${settings.region} has no size ${type}`, remedy);
-  const restrictions = size.restrictions ?? [];
-  if (restrictions.some((restriction) => restriction.type === 'Location')) {
+  if (isBarred(size)) {
     throw problem(`This subscription may not use ${type} in ${settings.region}`, remedy);
   }
-  const barred = restrictions.flatMap(({ restrictionInfo }) => restrictionInfo?.zones ?? []);
-  const open = (size.locationInfo ?? []).flatMap(({ zones = [] }) => zones).filter((zone) => !barred.includes(zone));
-  const closed = settings.zones?.filter((zone) => !open.includes(zone));
+  const closed = settings.zones?.filter((zone) => !openZones(size).includes(zone));
   if (closed?.length) throw problem(`This subscription can't have ${type} in zone ${closed.join(', ')}`, remedy);
   if (market === 'spot' && capabilityOf(size, 'LowPriorityCapable') === 'False') {
     throw problem(`${type} is not sold as spot`, 'Set `market: on-demand`');
@@ -27,42 +25,54 @@ export function checkOffer(size: ResourceSku | undefined, { type, market, settin
   return `offered in ${settings.region}`;
 }
 
-export function checkFit(size: ResourceSku, image: ImageFacts | undefined, { type, settings }: AzureMachine): string {
+/** Why a size can't have this disk, these interfaces, or an image of this generation. */
+export function misfitOf(
+  size: ResourceSku,
+  settings: AzureSettings,
+  hyperVGeneration?: string,
+): CloudError | undefined {
+  const type = size.name;
   const { rootDisk = {}, networkInterfaces = [{}] } = settings;
   const lacks = (name: string): boolean => capabilityOf(size, name) === 'False';
   if (rootDisk.ephemeral && lacks('EphemeralOSDiskSupported')) {
-    throw problem(
+    return problem(
       `${type} has no room for an ephemeral disk`,
       'Choose a size with a local disk, or remove `ephemeral`',
     );
   }
   if (rootDisk.type?.startsWith('Premium') && lacks('PremiumIO')) {
-    throw problem(
+    return problem(
       `${type} takes no ${rootDisk.type} disk`,
       'Choose a size with an `s` in its name, or StandardSSD_LRS',
     );
   }
   if (networkInterfaces.some(({ accelerated }) => accelerated) && lacks('AcceleratedNetworkingEnabled')) {
-    throw problem(`${type} has no accelerated networking`, 'Remove `accelerated`');
+    return problem(`${type} has no accelerated networking`, 'Remove `accelerated`');
   }
   const most = Number(capabilityOf(size, 'MaxNetworkInterfaces'));
   if (networkInterfaces.length > most)
-    throw problem(`${type} takes at most ${most} interfaces`, 'Choose a larger size');
+    return problem(`${type} takes at most ${most} interfaces`, 'Choose a larger size');
 
+  const generations = capabilityOf(size, 'HyperVGenerations');
+  if (hyperVGeneration && generations && !generations.includes(hyperVGeneration)) {
+    return problem(
+      `The image is of generation ${hyperVGeneration}, and ${type} boots ${generations}`,
+      'Give this machine an `image` of that generation',
+    );
+  }
+  return undefined;
+}
+
+export function checkFit(size: ResourceSku, image: ImageFacts | undefined, { type, settings }: AzureMachine): string {
+  const misfit = misfitOf(size, settings, image?.hyperVGeneration);
+  if (misfit) throw misfit;
   if (!image) throw unchecked("The image can't be read");
-  const { architecture = 'x64', hyperVGeneration } = image;
+  const { architecture = 'x64' } = image;
   const runs = capabilityOf(size, 'CpuArchitectureType') ?? 'x64';
   if (architecture !== runs) {
     throw problem(
       `The image is for ${architecture}, and ${type} runs ${runs}`,
       'Give this machine an `image` of its own architecture',
-    );
-  }
-  const generations = capabilityOf(size, 'HyperVGenerations');
-  if (hyperVGeneration && generations && !generations.includes(hyperVGeneration)) {
-    throw problem(
-      `The image is of generation ${hyperVGeneration}, and ${type} boots ${generations}`,
-      'Give this machine an `image` of that generation',
     );
   }
   return `the image, the disk and the interfaces suit ${type}`;

@@ -1,15 +1,16 @@
 import type { ResourceSku } from '@azure/arm-compute';
+import { imageOf } from '../../config/images.js';
 import type { Machine } from '../../config/types.js';
 import { Cache } from '../kit/cache.js';
 import { nameAmong, type Probes, problem, runProbes, unchecked } from '../kit/probes.js';
 import { readText } from '../kit/settings.js';
 import type { Call, Check } from '../provider.js';
 import type { Attestor } from './attest.js';
-import type { Catalog } from './catalog.js';
-import { type ImageFacts, readImage } from './check-image.js';
+import type { AzureCatalog } from './catalog.js';
 import { checkFit, checkOffer, checkQuota } from './check-size.js';
 import type { Azure } from './client.js';
 import { unlessMissing } from './errors.js';
+import { type ImageFacts, readImage } from './images.js';
 import { NETWORK_API, networkPath } from './instances.js';
 import { searchGroup } from './parts.js';
 import { subnetId } from './request.js';
@@ -64,7 +65,8 @@ function addListings(probes: Probes, azure: Azure, call: Call): void {
 }
 
 function addSettings(probes: Probes, azure: Azure, { settings, costPerHour }: AzureMachine, call: Call): void {
-  const { image, subnet, sshPublicKey, publicAddress, networkInterfaces = [{}] } = settings;
+  const image = imageOf(settings);
+  const { subnet, sshPublicKey, publicAddress, networkInterfaces = [{}] } = settings;
   for (const { subnet: name = subnet } of networkInterfaces) {
     probes.set(`subnet ${name}`, async () => {
       if (await readSubnet(azure, settings, name, call)) return 'found';
@@ -89,13 +91,13 @@ function addSettings(probes: Probes, azure: Azure, { settings, costPerHour }: Az
 
 export function check(
   azure: Azure,
-  catalog: Catalog,
+  catalog: AzureCatalog,
   attestor: Attestor,
   machines: AzureMachine[],
   call: Call,
 ): Promise<Check[]> {
   const images = new Cache<ImageFacts | undefined>(azure.context.clock, () => Number.POSITIVE_INFINITY);
-  const imageOf = (image: string): Promise<ImageFacts | undefined> =>
+  const factsOf = (image: string): Promise<ImageFacts | undefined> =>
     images.get(image, () => readImage(azure, image, call));
   const sizeOf = async ({ type }: AzureMachine): Promise<ResourceSku> => {
     const size = await catalog.size(type, call).catch(() => undefined);
@@ -113,9 +115,10 @@ export function check(
     probes.set('identity certificates', async () => `${attestor.anchors().length} can be used`);
   }
   for (const machine of machines) {
-    const { image, zones } = machine.settings;
+    const { zones } = machine.settings;
+    const image = imageOf(machine.settings);
     probes.set(`image ${image}`, async () => {
-      if (await imageOf(image)) return 'found';
+      if (await factsOf(image)) return 'found';
       throw problem(`There is no image ${image}`, 'Check `image`; `az vm image list` shows what the region has');
     });
     addSettings(probes, azure, machine, call);
@@ -124,7 +127,7 @@ export function check(
       checkOffer(await catalog.size(machine.type, call), machine),
     );
     probes.set(`fit of ${nameAmong(machines, machine)}`, async () =>
-      checkFit(await sizeOf(machine), await imageOf(image).catch(() => undefined), machine),
+      checkFit(await sizeOf(machine), await factsOf(image).catch(() => undefined), machine),
     );
     probes.set(`quota of ${sold}`, async () => checkQuota(azure, await sizeOf(machine), machine, call));
   }

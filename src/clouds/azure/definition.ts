@@ -38,6 +38,9 @@ export const azure: CloudDefinition<AzureSettings> = {
   ],
   locationKeys: ['subscription', 'resourceGroup', 'region'],
   hasPrices: true,
+  listsTypes: true,
+  zonesKey: 'zones',
+  stockKeys: ['placement', 'reservation'],
   variablePrefixes: ['AZURE'],
   hasSpot: true,
   protectedExtra: [

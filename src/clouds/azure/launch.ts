@@ -2,11 +2,12 @@ import type { VirtualMachine, VirtualMachineExtension } from '@azure/arm-compute
 import type { Json } from '../../model/json.js';
 import { asCloudError, CloudError, retryAfterMs } from '../errors.js';
 import type { Call, Outcome } from '../provider.js';
-import { type Catalog, capabilityOf } from './catalog.js';
+import type { AzureCatalog } from './catalog.js';
 import type { Azure } from './client.js';
 import { awaitsBootstrap, EXTENSION, getVm, toInstance, withAddress } from './instances.js';
 import { operationOf, readOperation } from './operations.js';
 import type { AzureRequest } from './request.js';
+import { capabilityOf } from './sizes.js';
 
 const POLL_MS = 5000;
 
@@ -79,7 +80,7 @@ async function lookUp(azure: Azure, request: AzureRequest, call: Call, failure?:
 
 /** A repeat can only create, so it does no harm if it comes out otherwise. */
 async function withAcceleration(
-  catalog: Catalog,
+  catalog: AzureCatalog,
   { vm, accelerate }: AzureRequest,
   call: Call,
 ): Promise<VirtualMachine> {
@@ -98,7 +99,7 @@ function networkWrites({ networkProfile }: VirtualMachine): number {
   return interfaces.length + configurations.filter((each) => each.publicIPAddressConfiguration).length;
 }
 
-export async function launch(azure: Azure, catalog: Catalog, request: AzureRequest, call: Call): Promise<Outcome> {
+export async function launch(azure: Azure, catalog: AzureCatalog, request: AzureRequest, call: Call): Promise<Outcome> {
   const vm = await withAcceleration(catalog, request, call);
   await call.permit('network', networkWrites(vm));
   let headers: Record<string, string | undefined> = {};

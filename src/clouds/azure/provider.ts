@@ -7,7 +7,7 @@ import { lookUpEach } from '../kit/look-up.js';
 import { Remover } from '../kit/remover.js';
 import { type Call, type Instance, type Missing, type Provider, TAGS } from '../provider.js';
 import { Attestor } from './attest.js';
-import { Catalog } from './catalog.js';
+import { AzureCatalog } from './catalog.js';
 import { check } from './check.js';
 import { Azure } from './client.js';
 import { getVm, listInstances, placeOf, withAddress } from './instances.js';
@@ -38,7 +38,7 @@ async function readConsole(azure: Azure, ref: string, call: Call): Promise<strin
 
 export function createAzureProvider(context: ProviderContext<AzureSettings>): Provider<AzureRequest, AzureSettings> {
   const azure = new Azure(context);
-  const catalog = new Catalog(azure);
+  const catalog = new AzureCatalog(azure);
   const passwordSeed = systemRandom().bytes(32);
   const attestor = new Attestor(context);
   const parts = new Parts(azure);
@@ -55,7 +55,7 @@ export function createAzureProvider(context: ProviderContext<AzureSettings>): Pr
     },
     describe: (refs, call) => lookUpEach(refs, (ref) => describeVm(azure, ref, call)),
     remove: (refs, call) => remover.remove(refs, call),
-    catalog: (machines, call) => Promise.all(machines.map((machine) => catalog.offer(machine, call))).catch(rethrow),
+    catalog: (query, call) => catalog.read(query, call).catch(rethrow),
     console: (ref, call) => readConsole(azure, ref, call).catch(rethrow),
     attest: (proof, { id }, call) => attestor.attest(proof, id, call).catch(rethrow),
     check: (machines, call) => check(azure, catalog, attestor, machines, call),

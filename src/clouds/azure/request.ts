@@ -1,6 +1,7 @@
 import { createHmac } from 'node:crypto';
 import type { ImageReference, NetworkProfile, OSDisk, OSProfile, VirtualMachine } from '@azure/arm-compute';
 import { packUserData } from '../../bootstrap/user-data.js';
+import { imageOf } from '../../config/images.js';
 import type { Secrets } from '../../config/secret.js';
 import { mergeExtra } from '../../config/values.js';
 import { readText } from '../kit/settings.js';
@@ -124,12 +125,17 @@ export function prepare(spec: Spec, secrets: Secrets, seed: Buffer): AzureReques
   const { settings, type, extra } = spec.machine;
   const name = vmName(spec.owner);
   const tags = { ...spec.machine.tags, ...ownerTags(spec.owner) };
+  const image = imageReference(imageOf(settings));
   const vm = mergeExtra<VirtualMachine>(
     {
       location: settings.region,
       tags,
       hardwareProfile: { vmSize: type },
-      storageProfile: { imageReference: imageReference(settings.image), osDisk: osDisk(settings, name) },
+      storageProfile: { imageReference: image, osDisk: osDisk(settings, name) },
+      // Rocky Linux is a Marketplace image, which Azure boots only with its plan.
+      ...(image.publisher === 'resf' && {
+        plan: { publisher: image.publisher, product: image.offer, name: image.sku },
+      }),
       osProfile: osProfile(spec, name, secrets, seed),
       networkProfile: networkProfile(settings, name, tags),
       diagnosticsProfile: { bootDiagnostics: { enabled: true } },

@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { choice, file, flag, httpUrl, secret, size, text } from '../../config/fields.js';
+import { imageField } from '../../config/images.js';
 import { lacking, publicKey, textOrSecret } from '../kit/settings.js';
 
 const RESOURCE_ID = /^\/subscriptions\/[^/]+\/resourceGroups\/[^/]+\/providers\/[^/]+(\/[^/]+\/[^/]+)+$/i;
@@ -33,7 +34,7 @@ export const schema = z.strictObject({
     .array(z.union([z.int().min(1).max(9).transform(String), text.regex(/^[1-9]$/, 'must be a number such as 1')]))
     .min(1)
     .optional(),
-  image,
+  image: imageField(image, ['ubuntu-24.04', 'debian-12', 'rocky-9']),
   subnet,
   sshPublicKey: publicKey(),
   adminUsername: text

@@ -4,6 +4,7 @@ import type { Clock } from '../../runtime/clock.js';
 import type { ProviderContext } from '../definition.js';
 import { asCloudError, retryAfterMs } from '../errors.js';
 import { abortable } from '../kit/calls.js';
+import { readPriceList } from '../kit/catalog.js';
 import { exchange } from '../kit/http.js';
 import type { Call } from '../provider.js';
 import { type Credentials, credentialsOf } from './auth.js';
@@ -22,6 +23,8 @@ import {
   SubnetworksClient,
   ZoneOperationsClient,
 } from './sdk.js';
+
+const BILLING = 'https://cloudbilling.googleapis.com';
 
 interface Exchange {
   signal: AbortSignal;
@@ -51,12 +54,14 @@ export class GcpApi {
   readonly routes: RoutesClient;
   readonly #current = new AsyncLocalStorage<Exchange>();
   readonly #credentials: Credentials;
+  readonly #billingCredentials: Credentials;
   readonly #clock: Clock;
 
   constructor(context: ProviderContext<GcpSettings>) {
     this.project = context.provisioner.settings.project;
     this.endpoint = context.provisioner.endpoint?.replace(/(\/compute\/v1)?\/*$/, '');
     this.#credentials = credentialsOf(context);
+    this.#billingCredentials = credentialsOf(context, 'https://www.googleapis.com/auth/cloud-billing.readonly');
     this.#clock = context.clock;
     const auth = { getRequestHeaders: this.#credentials.headers, fetch: this.#fetch.bind(this) };
     const options = { fallback: true, auth } as unknown as ClientOptions;
@@ -94,6 +99,11 @@ export class GcpApi {
       yield* items;
       token = page.nextPageToken || undefined;
     } while (token);
+  }
+
+  /** The public price list, which takes any caller whose project has enabled the Cloud Billing API. */
+  async billing(path: string, call: Call): Promise<unknown> {
+    return readPriceList((this.endpoint ?? BILLING) + path, call, await this.#billingCredentials.headers());
   }
 
   async #fetch(address: string, { method, body, headers }: RequestInit): Promise<Response> {

@@ -8,7 +8,7 @@ import { CloudError } from '../errors.js';
 import { defaultClient, type SignedIn } from './default-client.js';
 import type { GcpSettings } from './definition.js';
 
-const SCOPE = 'https://www.googleapis.com/auth/compute';
+const COMPUTE_SCOPE = 'https://www.googleapis.com/auth/compute';
 
 const serviceAccountKey = z.object({
   client_email: z.string(),
@@ -23,7 +23,7 @@ export interface Credentials {
 }
 
 /** The key signs its own tokens, so no token service is called. A parser's message would quote the key. */
-function withKey(read: () => string): Credentials {
+function withKey(read: () => string, scope: string): Credentials {
   let kept: { text: string; signer: InstanceType<typeof googleAuthLibrary.JWTAccess> } | undefined;
   return {
     async headers() {
@@ -36,7 +36,7 @@ function withKey(read: () => string): Credentials {
             signer: new googleAuthLibrary.JWTAccess(key.client_email, key.private_key, key.private_key_id),
           };
         }
-        return kept.signer.getRequestHeaders(undefined, undefined, SCOPE);
+        return kept.signer.getRequestHeaders(undefined, undefined, scope);
       } catch {
         throw new CloudError('auth', 'BadKeyFile', "auth.keyFile is not a service account's JSON key", {
           remedy: 'Make one with `gcloud iam service-accounts keys create`, or leave `auth` out for other credentials',
@@ -55,7 +55,7 @@ function readDefaultsFile(): Promise<string> {
 }
 
 /** Google's library reads its file once, so it is made anew when that changes. */
-function withDefaults(projectId: string): Credentials {
+function withDefaults(projectId: string, scope: string): Credentials {
   let kept: { text: string; client: Promise<SignedIn> } | undefined;
   const forget = (): void => {
     kept = undefined;
@@ -65,7 +65,7 @@ function withDefaults(projectId: string): Credentials {
     forget,
     async headers() {
       const text = await readDefaultsFile();
-      if (kept?.text !== text) kept = { text, client: defaultClient(projectId, SCOPE) };
+      if (kept?.text !== text) kept = { text, client: defaultClient(projectId, scope) };
       return kept.client
         .then((client) => client.getRequestHeaders())
         .catch((error: Error) => {
@@ -92,11 +92,14 @@ function withToken(read: () => string): Credentials {
   };
 }
 
-export function credentialsOf({ provisioner, secrets }: ProviderContext<GcpSettings>): Credentials {
+export function credentialsOf(
+  { provisioner, secrets }: ProviderContext<GcpSettings>,
+  scope = COMPUTE_SCOPE,
+): Credentials {
   const { auth, project } = provisioner.settings;
-  if (auth && 'keyFile' in auth) return withKey(() => secrets.get(auth.keyFile).reveal());
+  if (auth && 'keyFile' in auth) return withKey(() => secrets.get(auth.keyFile).reveal(), scope);
   if (auth) return withToken(() => secrets.get(auth.accessToken).reveal());
-  if (!provisioner.endpoint) return withDefaults(project);
+  if (!provisioner.endpoint) return withDefaults(project, scope);
   return {
     async headers() {
       throw new CloudError('auth', 'NoCredentials', 'Default credentials would call addresses besides `endpoint`', {

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import type { Fault } from '../../config/faults.js';
 import { choice, count, duration, file, flag, secret, size, stringMap, text } from '../../config/fields.js';
+import { imageField } from '../../config/images.js';
 import type { Machine, Pool } from '../../config/types.js';
 import type { CloudDefinition } from '../definition.js';
 import { publicKey, reservationFaults } from '../kit/settings.js';
@@ -27,7 +28,7 @@ const resource = text.regex(/^[\w.:/-]+$/, "must be a resource's name, path or U
 const schema = z.strictObject({
   project: text.regex(/^[a-z0-9][a-z0-9.:-]*$/, 'must be a project id, such as my-project'),
   zones: z.array(zone).min(1),
-  image: resource,
+  image: imageField(resource, ['ubuntu-24.04', 'debian-12', 'rocky-9']),
   subnet: resource,
   auth: z.union([z.strictObject({ keyFile: file }), z.strictObject({ accessToken: secret })]).optional(),
   rootDisk: z.strictObject({ size: size.optional(), type: resourceName.optional() }).optional(),
@@ -86,7 +87,8 @@ function checkMachine(machine: Machine<GcpSettings>, pool: Pool): Fault[] {
   const refuse = (path: Fault['path'], message: string, remedy: string): void => {
     faults.push({ path, message, remedy });
   };
-  if (!NAME.test(type)) refuse(['type'], 'is not a GCP machine type', 'Use a name such as n2-standard-4');
+  if (!machine.require && !NAME.test(type))
+    refuse(['type'], 'is not a GCP machine type', 'Use a name such as n2-standard-4');
   // A VM in any other zone would be missing from listings.
   if (settings.zones.some((zone) => !provisioner.settings.zones.includes(zone))) {
     refuse(['zones'], "holds a zone that is not among the provisioner's", "Add it to the provisioner's zones");
@@ -120,6 +122,10 @@ export const gcp: CloudDefinition<GcpSettings> = {
   locationKeys: ['project'],
   variablePrefixes: ['GOOGLE', 'GCLOUD'],
   hasSpot: true,
+  hasPrices: true,
+  listsTypes: true,
+  zonesKey: 'zones',
+  stockKeys: ['placement', 'reservation', 'accelerators'],
   protectedExtra: [
     'count',
     'minCount',

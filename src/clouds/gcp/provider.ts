@@ -5,18 +5,19 @@ import { Remover } from '../kit/remover.js';
 import { type Call, type Instance, type Provider, TAGS } from '../provider.js';
 import { GcpApi } from './api.js';
 import { Attestor } from './attest.js';
-import { catalog } from './catalog.js';
+import { GcpCatalog } from './catalog.js';
 import { check } from './check/index.js';
 import type { GcpSettings } from './definition.js';
 import { describeAll, listZone, locate } from './instances.js';
 import { follow, launch } from './launch.js';
 import { advanceDeletion } from './remove.js';
-import { type GcpRequest, prepare } from './request.js';
+import { type GcpRequest, prepare, regionOf } from './request.js';
 
 export function createProvider(context: ProviderContext<GcpSettings>): Provider<GcpRequest, GcpSettings> {
   const { cluster, clock } = context;
   const zones = [...new Set(context.provisioner.settings.zones)];
   const api = new GcpApi(context);
+  const catalog = new GcpCatalog(api, zones.map(regionOf), clock);
   const attestor = new Attestor(api, clock);
   async function* list(call: Call): AsyncGenerator<Instance> {
     for (const zone of zones) yield* listZone(api, cluster, zone, [TAGS.cluster, cluster], call);
@@ -33,7 +34,7 @@ export function createProvider(context: ProviderContext<GcpSettings>): Provider<
     list,
     describe: (refs, call) => describeAll(api, cluster, refs, call),
     remove: (refs, call) => remover.remove(refs, call),
-    catalog: (machines, call) => catalog(api, machines, call),
+    catalog: (query, call) => catalog.read(query, call),
     async console(ref, call) {
       const port = { ...locate(api, ref), port: 1 };
       const [output] = await api.send(call, 'read', (options) => api.instances.getSerialPortOutput(port, options));

@@ -1,4 +1,5 @@
 import { createHash } from 'node:crypto';
+import { imageOf } from '../../config/images.js';
 import type { Secrets } from '../../config/secret.js';
 import type { Machine } from '../../config/types.js';
 import { mergeExtra } from '../../config/values.js';
@@ -109,7 +110,7 @@ function disks(
   const boot = {
     boot: true,
     initializeParams: {
-      sourceImage: imagePath(settings.image, settings.project),
+      sourceImage: imagePath(imageOf(settings), settings.project),
       diskSizeGb: size && Math.ceil(size / 1024),
       diskType: type,
       labels,

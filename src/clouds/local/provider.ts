@@ -1,9 +1,10 @@
 import { availableParallelism, totalmem } from 'node:os';
 import { basename, join } from 'node:path';
+import type { Listing } from '../../model/catalog.js';
 import { messageOf } from '../../model/errors.js';
 import type { ProviderContext } from '../definition.js';
 import { asCloudError, CloudError } from '../errors.js';
-import type { CatalogEntry, Instance, Missing, Outcome, Provider } from '../provider.js';
+import type { Instance, Missing, Outcome, Provider } from '../provider.js';
 import { LOCAL_ZONE } from './definition.js';
 import {
   createNode,
@@ -27,10 +28,17 @@ const INSTANCE_ID = /^local-[a-z0-9-]+$/;
 const MIB = 1024 * 1024;
 
 /** Every node sees the whole machine, or as much of it as the service's container may use. */
-function thisMachine(): CatalogEntry {
+function thisMachine(type: string): Listing {
   const memory = Math.min(totalmem(), process.constrainedMemory() || Number.POSITIVE_INFINITY);
   const arch = process.arch === 'arm64' ? 'arm64' : 'amd64';
-  return { cpu: availableParallelism(), memory: Math.floor(memory / MIB), gpu: 0, arch, costPerHour: 0 };
+  return {
+    type,
+    cpu: availableParallelism(),
+    memory: Math.floor(memory / MIB),
+    gpu: 0,
+    arch,
+    prices: { spot: 0, 'on-demand': 0 },
+  };
 }
 
 async function classified<T>(work: Promise<T>): Promise<T> {
@@ -116,7 +124,7 @@ export function createLocalProvider({ cluster, provisioner, stateDir }: Provider
       return results;
     },
 
-    catalog: async (machines) => machines.map(thisMachine),
+    catalog: async ({ named }) => ({ types: named.map(thisMachine) }),
 
     console: async (ref) => (await classified(readText(folderOf(ref), 'console.log'))) ?? '',
   };

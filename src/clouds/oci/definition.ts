@@ -2,6 +2,7 @@ import { z } from 'zod';
 import type { UserDataFormat } from '../../config/cloud.js';
 import type { Fault } from '../../config/faults.js';
 import { count, file, flag, secret, size, text } from '../../config/fields.js';
+import { imageField } from '../../config/images.js';
 import type { Machine } from '../../config/types.js';
 import type { CloudDefinition } from '../definition.js';
 import { lacking, publicKey, reservationFaults } from '../kit/settings.js';
@@ -36,7 +37,7 @@ const schema = z.strictObject({
   region: text.regex(/^[a-z][a-z0-9-]*$/, 'must be a region, such as us-ashburn-1'),
   compartment: ocid('compartment', 'tenancy'),
   availabilityDomains: z.array(text).min(1),
-  image: ocid('image'),
+  image: imageField(ocid('image'), ['ubuntu-24.04']),
   subnet: ocid('subnet'),
   auth: z
     .strictObject({
@@ -82,7 +83,8 @@ function checkMachine(machine: Machine<OciSettings>): Fault[] {
     refuse(['cpu'], `is not a whole number of OCPUs, of ${vcpusPerOcpu(type)} vCPUs each`, 'Round it up');
   }
   const ownOcpus = settings.ocpus === provisioner.settings.ocpus ? undefined : settings.ocpus;
-  if (ownOcpus && !isFlexible(type)) refuse(['ocpus'], "can't resize a fixed shape", 'Choose a .Flex shape');
+  if (ownOcpus && machine.require) refuse(['ocpus'], "can't be set beside require", 'Set require.cpu');
+  else if (ownOcpus && !isFlexible(type)) refuse(['ocpus'], "can't resize a fixed shape", 'Choose a .Flex shape');
   else if (ownOcpus && cpu !== undefined && cpu !== ownOcpus * vcpusPerOcpu(type)) {
     refuse(['ocpus'], `disagrees with cpu, at ${vcpusPerOcpu(type)} vCPUs an OCPU`, 'Keep one of the two');
   }
@@ -100,6 +102,10 @@ export const oci: CloudDefinition<OciSettings> = {
   locationKeys: ['region', 'compartment'],
   variablePrefixes: ['OCI'],
   hasSpot: true,
+  hasPrices: true,
+  listsTypes: true,
+  zonesKey: 'availabilityDomains',
+  stockKeys: ['placement', 'reservation', 'faultDomain'],
   protectedExtra: [
     'compartmentId',
     'availabilityDomain',

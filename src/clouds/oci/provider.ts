@@ -6,7 +6,7 @@ import type { Instance, Missing, Provider } from '../provider.js';
 import { Addresses } from './addresses.js';
 import { OciApi } from './api.js';
 import { Attestor } from './attest.js';
-import { catalog } from './catalog.js';
+import { OciCatalog } from './catalog.js';
 import { check } from './check/index.js';
 import { readConsole } from './console.js';
 import type { OciSettings } from './definition.js';
@@ -19,6 +19,7 @@ export function createProvider(context: ProviderContext<OciSettings>): Provider<
   const { cluster, clock } = context;
   const api = new OciApi(context);
   const addresses = new Addresses(api);
+  const catalog = new OciCatalog(api, context);
   const attestor = new Attestor(api, clock);
   const remover = new Remover(clock, (call) => deleter(api, finder(api, cluster, call), clock, call));
   return {
@@ -38,7 +39,7 @@ export function createProvider(context: ProviderContext<OciSettings>): Provider<
       return answers;
     },
     remove: (refs, call) => remover.remove(refs, call),
-    catalog: (machines, call) => catalog(api, machines, call),
+    catalog: (query, call) => catalog.read(query, call),
     console: (ref, call) => readConsole(api, clock, ref, call),
     attest: (proof, expected, call) => attestor.verify(proof, expected, call),
     check: (machines, call) => check(api, attestor, machines, call),

@@ -1,5 +1,6 @@
 import type { models } from 'oci-core';
 import { packUserData } from '../../bootstrap/user-data.js';
+import { imageOf } from '../../config/images.js';
 import type { Secrets } from '../../config/secret.js';
 import type { Machine } from '../../config/types.js';
 import { mergeExtra } from '../../config/values.js';
@@ -32,13 +33,15 @@ function withRdma(agent: models.LaunchInstanceAgentConfigDetails = {}): models.L
   return { ...agent, pluginsConfig: [...chosen, ...added.map((name) => ({ name, desiredState }))] };
 }
 
+export type Sized = Pick<Machine<OciSettings>, 'type' | 'cpu' | 'memory' | 'settings'>;
+
 /** A flexible shape is bought at the size that the caps count. What is left out takes the shape's default. */
 export function shapeConfig({
   type,
   cpu,
   memory,
   settings,
-}: Machine<OciSettings>): { ocpus?: number; memoryInGBs?: number } | undefined {
+}: Sized): { ocpus?: number; memoryInGBs?: number } | undefined {
   if (!isFlexible(type)) return undefined;
   const ocpus = cpu ? Math.ceil(cpu / vcpusPerOcpu(type)) : settings.ocpus;
   return ocpus || memory ? { ocpus, memoryInGBs: memory && Math.ceil(memory / 1024) } : undefined;
@@ -54,7 +57,7 @@ export function prepare(
     shapeConfig: shapeConfig(machine),
     sourceDetails: {
       sourceType: 'image',
-      imageId: settings.image,
+      imageId: imageOf(settings),
       bootVolumeSizeInGBs: settings.rootDisk?.size && Math.ceil(settings.rootDisk.size / 1024),
       bootVolumeVpusPerGB: settings.rootDisk?.vpusPerGb,
     },

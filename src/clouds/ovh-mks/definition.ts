@@ -76,6 +76,8 @@ export const ovhMks: CloudDefinition<MksSettings> = {
   ],
   locationKeys: ['project', 'kubeId'],
   hasSpot: false,
+  listsTypes: true,
+  zonesKey: 'zones',
   protectedExtra: [
     'name',
     'flavorName',

@@ -4,7 +4,7 @@ import { Cache } from '../kit/cache.js';
 import { launchOnce } from '../kit/launch.js';
 import { Ovh } from '../ovh/client.js';
 import { unlessMissing } from '../ovh/errors.js';
-import { memoryOf } from '../ovh/flavors.js';
+import { memoryOf, traitsOf } from '../ovh/flavors.js';
 import { lifecycle } from '../ovh/lifecycle.js';
 import type { Call, Provider } from '../provider.js';
 import { check } from './check.js';
@@ -96,14 +96,14 @@ export function createMksProvider(context: ProviderContext<MksSettings>): Provid
         return going ? { id: ref, ref, state: 'going', owner: presumedOwner({}, cluster) } : undefined;
       },
     }),
-    async catalog(machines, call) {
-      const offered = await flavors(call);
-      return machines.map(({ type }) => {
-        const flavor = offered.find(({ name }) => name === type);
-        return flavor
-          ? { cpu: flavor.vCPUs, memory: memoryOf(type, flavor.ram), gpu: flavor.gpus ?? 0, arch: 'amd64' }
-          : {};
-      });
+    async catalog(_, call) {
+      const types = (await flavors(call)).map(({ name, vCPUs, ram, gpus = 0 }) => ({
+        ...traitsOf(name),
+        cpu: vCPUs,
+        memory: memoryOf(name, ram),
+        gpu: gpus,
+      }));
+      return { types };
     },
     check: (machines, call) => check(ovh, kube, machines, call),
   };

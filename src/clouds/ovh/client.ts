@@ -2,6 +2,7 @@ import { createHash } from 'node:crypto';
 import type { ProviderContext } from '../definition.js';
 import { CloudError, retryAfterMs } from '../errors.js';
 import { Cache } from '../kit/cache.js';
+import { readPriceList } from '../kit/catalog.js';
 import { exchange, parseJson } from '../kit/http.js';
 import { readText } from '../kit/settings.js';
 import type { Call } from '../provider.js';
@@ -9,9 +10,9 @@ import { classify, type ErrorBody, SIGN_IN_REMEDY } from './errors.js';
 import type { OvhAccount } from './settings.js';
 
 const HOSTS = {
-  eu: { api: 'https://eu.api.ovh.com', signIn: 'https://www.ovh.com' },
-  ca: { api: 'https://ca.api.ovh.com', signIn: 'https://ca.ovh.com' },
-  us: { api: 'https://api.us.ovhcloud.com', signIn: 'https://us.ovhcloud.com' },
+  eu: { api: 'https://eu.api.ovh.com', signIn: 'https://www.ovh.com', subsidiary: 'FR' },
+  ca: { api: 'https://ca.api.ovh.com', signIn: 'https://ca.ovh.com', subsidiary: 'WS' },
+  us: { api: 'https://api.us.ovhcloud.com', signIn: 'https://us.ovhcloud.com', subsidiary: 'US' },
 };
 
 const CLOCK_CHECK_MS = 3_600_000;
@@ -57,6 +58,12 @@ export class Ovh {
 
   get<T>(path: string, call: Call): Promise<T> {
     return this.#request('GET', path, '', call, 'read');
+  }
+
+  /** It is public, and so is asked for without a signature. */
+  priceList(call: Call): Promise<unknown> {
+    const { subsidiary } = HOSTS[this.context.provisioner.settings.api];
+    return readPriceList(`${this.#base}/order/catalog/public/cloud?ovhSubsidiary=${subsidiary}`, call);
   }
 
   /** An answer that is not a list must not pass for an empty one. */

@@ -42,6 +42,10 @@ export const ovh: CloudDefinition<OvhSettings> = {
   locationKeys: ['project', 'region'],
   variablePrefixes: ['OVH'],
   hasSpot: false,
+  hasPrices: true,
+  listsTypes: true,
+  zonesKey: 'zones',
+  stockKeys: ['placement'],
   protectedExtra: ['name', 'region', 'availabilityZone', 'number', 'flavorId', 'userData', 'volumeId', 'autobackup'],
   // 65,535 bytes once OVHcloud has encoded it. It travels as JSON text, which rules out gzip.
   userData: { linux: { format: 'cloud-config', maxBytes: 49_149, gzip: false } },

@@ -67,9 +67,13 @@ export class Directory {
     return pick(await this.flavors(call), `flavor in ${this.region}`, name);
   }
 
+  publicImages(call: Call): Promise<Image[]> {
+    return this.#list(`/image${this.#query}`, call);
+  }
+
   /** A public image, or else one of the project's own. */
   async image(name: string, call: Call): Promise<Image> {
-    const images = await this.#list<Image>(`/image${this.#query}`, call);
+    const images = await this.publicImages(call);
     const known = images.some((image) => image.name === name || image.id === name);
     const own = known ? [] : await this.#list<Image>(`/snapshot${this.#query}`, call);
     return pick([...own, ...images], `image in ${this.region}`, name);

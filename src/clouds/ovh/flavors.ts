@@ -1,4 +1,4 @@
-import type { CatalogEntry } from '../provider.js';
+import type { Listing } from '../../model/catalog.js';
 
 /** How much memory a flavor's name gives one GPU, by family: `l4-180` has two. */
 const MEMORY_PER_GPU = new Map([
@@ -44,8 +44,16 @@ export interface Flavor {
   osType?: string;
   /** How many more the project's quota allows. */
   quota?: number;
+  planCodes?: { hourly?: string | null };
 }
 
-export function offerOf({ name, type, vcpus, ram, disk }: Flavor): CatalogEntry {
-  return { cpu: vcpus, memory: memoryOf(name, ram), gpu: gpusOf(name, type), disk: disk * 1024, arch: 'amd64' };
+const GPU_MODELS: Record<string, string> = { t1: 'V100', t2: 'V100S' };
+/** Families with shared CPUs, of earlier generations, and of bare metal. */
+const ASKED_BY = /^(d2|s1|b2|c2|r2|t1|bm)-/;
+
+/** What only a flavor's name tells. */
+export function traitsOf(name: string): Listing {
+  const [family = ''] = name.split('-');
+  const gpuModel = MEMORY_PER_GPU.has(family) ? (GPU_MODELS[family] ?? family.toUpperCase()) : undefined;
+  return { type: name, arch: 'amd64', gpuModel, askedBy: ASKED_BY.test(name) ? [family] : undefined };
 }

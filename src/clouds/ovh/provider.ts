@@ -3,11 +3,11 @@ import { asCloudError } from '../errors.js';
 import { launchOnce } from '../kit/launch.js';
 import { NO_OWNER } from '../kit/tags.js';
 import type { Call, Outcome, Provider } from '../provider.js';
+import { OvhCatalog } from './catalog.js';
 import { check } from './check.js';
 import { Ovh } from './client.js';
 import { Directory } from './directory.js';
 import { unlessMissing } from './errors.js';
-import { offerOf } from './flavors.js';
 import { type Server, toInstance } from './instances.js';
 import { lifecycle } from './lifecycle.js';
 import { readName } from './names.js';
@@ -32,6 +32,7 @@ export function createOvhProvider(context: ProviderContext<OvhSettings>): Provid
   const { region } = context.provisioner.settings;
   const ovh = new Ovh(context);
   const directory = new Directory(ovh, region, clock);
+  const catalog = new OvhCatalog(ovh, directory, clock);
   return {
     traits: { maxBatch: 1, maxParallel: 8, replay: 'never' },
     prepare,
@@ -53,13 +54,7 @@ export function createOvhProvider(context: ProviderContext<OvhSettings>): Provid
         return server && toInstance(server, readName(server.name, cluster) ?? NO_OWNER);
       },
     }),
-    async catalog(machines, call) {
-      const flavors = await directory.flavors(call);
-      return machines.map(({ type }) => {
-        const flavor = flavors.find(({ id, name }) => name === type || id === type);
-        return flavor ? offerOf(flavor) : {};
-      });
-    },
+    catalog: (query, call) => catalog.read(query, call),
     check: (machines, call) => check(ovh, directory, region, machines, call),
   };
 }

@@ -1,3 +1,4 @@
+import { imageOf } from '../../config/images.js';
 import type { Machine } from '../../config/types.js';
 import { mergeExtra } from '../../config/values.js';
 import type { Json } from '../../model/json.js';
@@ -27,10 +28,10 @@ export interface OvhRequest {
 }
 
 export function namesOf({ type, settings }: Machine<OvhSettings>): Names {
-  const { image, sshKey, placement, publicAddress, networkInterfaces = [] } = settings;
+  const { sshKey, placement, publicAddress, networkInterfaces = [] } = settings;
   return {
     flavor: type,
-    image,
+    image: imageOf(settings),
     ...(sshKey && { sshKey }),
     ...(placement && { group: placement }),
     networks: networkInterfaces.map(({ network }) => network),

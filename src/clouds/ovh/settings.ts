@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { choice, flag, secret, text } from '../../config/fields.js';
+import { imageField } from '../../config/images.js';
 import { lacking, textOrSecret } from '../kit/settings.js';
 
 export const identifier = text.regex(/^[\w-]+$/, "must be an id as OVHcloud's control panel shows it");
@@ -26,7 +27,7 @@ export const account = z.strictObject({
 
 export const schema = account.extend({
   region: text.regex(/^[A-Z0-9-]+$/, "must be a region's name in capitals, such as GRA11"),
-  image: text,
+  image: imageField(text, ['ubuntu-24.04', 'debian-12', 'rocky-9']),
   sshKey: text.optional(),
   publicAddress: flag.default(true),
   networkInterfaces: z.array(z.strictObject({ network: text })).optional(),

@@ -1,6 +1,7 @@
+import type { Listing } from '../../model/catalog.js';
 import type { ProviderContext } from '../definition.js';
 import { CloudError } from '../errors.js';
-import type { Call, CatalogEntry, Check, Instance, Missing, Provider } from '../provider.js';
+import type { Call, Check, Instance, Missing, Provider } from '../provider.js';
 import { openPrivateKey } from './connection.js';
 import type { SshSettings } from './definition.js';
 import { Host, isStatus, type Seen, survey } from './host.js';
@@ -26,11 +27,11 @@ function notListed(address: string): CloudError {
 }
 
 /** A task may land on any host of a type, so the smallest speaks for all. */
-function offerOf(seen: Seen[], type: string): CatalogEntry {
+function offerOf(seen: Seen[], type: string): Listing {
   const sizes = seen.flatMap(({ host, answer }) => (host.settings.type === type && isStatus(answer) ? [answer] : []));
   const least = (key: 'cpu' | 'memory'): number | undefined =>
     sizes.flatMap((size) => size[key] ?? []).sort((a, b) => a - b)[0];
-  return { cpu: least('cpu'), memory: least('memory'), costPerHour: 0 };
+  return { type, cpu: least('cpu'), memory: least('memory'), prices: { 'on-demand': 0 } };
 }
 
 function checkOf({ host, answer }: Seen): Check {
@@ -119,9 +120,9 @@ export function createSshProvider(context: ProviderContext<SshSettings>): Provid
     remove: async (refs, call) =>
       new Map(await Promise.all(refs.map(async (ref) => [ref, await release(ref, call)] as const))),
 
-    async catalog(machines, call) {
+    async catalog({ named }, call) {
       const seen = await survey(hosts, (host) => host.glance(call));
-      return machines.map(({ type }) => offerOf(seen, type));
+      return { types: named.map((type) => offerOf(seen, type)) };
     },
 
     async console(ref, call) {

@@ -4,6 +4,7 @@ import { amount, choice, count, cpus, duration, name, parsedText, size, stringMa
 import type { Pool } from '../types.js';
 import { mountKeys } from './mount.js';
 import { launchKeys } from './provisioner.js';
+import { requirementSchema } from './requirement.js';
 import { cap, money, period } from './service.js';
 
 /** A machine's own keys. It may also hold those of its cloud's keys that it overrides. */
@@ -12,8 +13,10 @@ export const machineSchema = z.strictObject({
   type: z
     .string()
     .regex(/^\w[\w.:+-]{0,127}$/, "is not an instance type. Write the cloud's name for one, such as c6i.large")
+    .optional()
     .describe("The cloud's instance type, size, shape or flavor."),
-  market: choice(MARKETS).default('on-demand'),
+  require: requirementSchema.optional().describe('In place of type: any type that meets this, the cheapest first.'),
+  market: z.union([choice(MARKETS), z.array(choice(MARKETS)).min(1)]).default('on-demand'),
   cpu: cpus(z.number().positive()).optional().describe("vCPUs, in place of the catalog's figure."),
   memory: size.optional().describe("Such as 4Gi, in place of the catalog's figure."),
   gpu: count.optional().describe("GPUs, in place of the catalog's figure."),

@@ -4,7 +4,9 @@ import { describeLimit, optionsFor } from '../../fleet/gate.js';
 import type { Action } from '../../fleet/lease.js';
 import { mustWait, roomToLaunch, type Standing, tierOf } from '../../fleet/obstacles.js';
 import { productOf } from '../../fleet/offerings.js';
+import { byPromise } from '../../fleet/options.js';
 import { type Option, type PoolState, readPoolState } from '../../fleet/pool-state.js';
+import { shortlistOf, spread } from '../../fleet/spread.js';
 import {
   gangsLaunching,
   nodesOfOrders,
@@ -16,7 +18,7 @@ import {
 import { type Db, EVERY_ROW } from '../../ledger/sql.js';
 import { type Allocation, allocate, covers, type Room, usageOf, used } from '../../model/caps.js';
 import type { Node } from '../../model/node.js';
-import { bookingOf, isSameProduct, UNKNOWN_SIZE } from '../../model/offering.js';
+import { bookingOf, isAtLeast, isSameProduct, UNKNOWN_SIZE } from '../../model/offering.js';
 import { BATCH } from '../../model/states.js';
 import { type Change, changeNodes } from '../../nodes/change.js';
 import { NEVER } from '../../runtime/loop.js';
@@ -65,7 +67,10 @@ async function dropBookings(db: Db, queue: Queue): Promise<Decision | undefined>
   const nodes = await waitingWithBooking(db, { ...queue, limit: BATCH });
   if (!nodes.length) return undefined;
   const changes = nodes.map(
-    (node): Change => ({ node, event: { type: 'book', booking: { ...bookingOf(node), ...UNKNOWN_SIZE } } }),
+    (node): Change => ({
+      node,
+      event: { type: 'book', booking: { ...bookingOf(node), ...UNKNOWN_SIZE, memory: node.memory } },
+    }),
   );
   // Another queue may have been waiting for this room too.
   return { kind: 'change', act: (tx) => changeNodes(tx, changes).then(() => tx.wake('launch')) };
@@ -74,10 +79,13 @@ async function dropBookings(db: Db, queue: Queue): Promise<Decision | undefined>
 /** The gate's answer for moving as many of these nodes as can move. */
 function allocateMoves(state: PoolState, open: readonly Option[], nodes: readonly Node[]): Allocation<Option> {
   const freed = nodes.map((node) => usageOf(node, -1));
-  const allocation = allocate(state.caps, [...state.usage, ...freed], open, nodes.length, nodes[0]?.gang);
+  const usage = [...state.usage, ...freed];
+  const gang = nodes[0]?.gang;
+  const allocation = allocate(state.caps, usage, shortlistOf(open), nodes.length, gang);
   const { granted } = allocation;
   // Those that stay keep their slots, so only the slots of those that move may be counted as free.
-  return granted === 0 || granted === nodes.length ? allocation : allocateMoves(state, open, nodes.slice(0, granted));
+  if (granted > 0 && granted < nodes.length) return allocateMoves(state, open, nodes.slice(0, granted));
+  return gang ? allocation : spread({ ...state, usage }, open, allocation);
 }
 
 /** `sample` is the whole of a gang, or else one node, which shows whether any can move without reading thousands. */
@@ -138,7 +146,7 @@ async function moveOrWait(
       })),
     ) ?? {
       kind: 'wait',
-      until: Math.min(...ends),
+      until: ends.reduce((a, b) => Math.min(a, b), NEVER),
     }
   );
 }
@@ -152,6 +160,18 @@ async function gangMayGo(
 ): Promise<boolean> {
   if (members.some((node) => node.phase === 'relaunching')) return false;
   return begun || (await gangsLaunching(db, { provisioner })).every((row) => row.orderId === orderId);
+}
+
+/** Of a flexible type, only the size that was booked. */
+function isBookedAs(option: Option, node: Node): boolean {
+  const isSameSize = (['cpus', 'memory'] as const).every((part) => (node[part] ?? option[part]) === option[part]);
+  return isSameProduct(option, node) && (isSameSize || !option.machine.require);
+}
+
+/** The plan has counted on the size of a demand's node, which its machine still tells once a booking is dropped. */
+function suits(node: Node, booked: readonly Option[]): (option: Option) => boolean {
+  const least = { ...node, cpus: node.cpus ?? booked[0]?.cpus ?? null, gpus: node.gpus ?? booked[0]?.gpus ?? null };
+  return (option) => node.orderKind !== 'demand' || isAtLeast(option, least);
 }
 
 /** A read with `mostNodes` of 1 shows whether a write is worth making. */
@@ -175,32 +195,40 @@ export async function decide(
 
   const usable = optionsFor(state, head.onDemandOnly);
   const hasRoom = (option: Option): boolean => roomToLaunch(state, option).nodes >= sample.length;
-  const [choice] = usable
-    .filter((option) => isSameProduct(option, head))
+  const booked = usable.filter((option) => isBookedAs(option, head));
+  const isLargeEnough = suits(head, booked);
+  const large = booked.filter(isLargeEnough);
+  const [choice] = (large.length ? large : booked)
     .flatMap((option) => option.standings.map((standing): Choice => ({ ...standing, option })))
     .filter(({ offering }) => pin === null || offering.id.endsWith(pin))
     .sort((a, b) => Number(!hasRoom(a.option)) - Number(!hasRoom(b.option)) || tierOf(a) - tierOf(b));
-  const others = usable.filter(
-    (option) => !isSameProduct(option, head) && roomToLaunch(state, option).unknown !== 'machine',
-  );
+  // Just after a start or a reload, the catalog is about to tell what the node can be.
+  const isUnread = (option: Option): boolean => option.catalog === 'unasked' && option.lack !== undefined;
+  if (!choice && (booked.length ? booked : usable).some(isUnread)) return IDLE;
+
+  // These two go through every option, so they are left until a node may have to move.
+  const ranked = (): Option[] =>
+    byPromise(
+      usable,
+      usable.filter((option) => isLargeEnough(option) && roomToLaunch(state, option).unknown !== 'machine'),
+    );
+  const others = (options = ranked()): Option[] => options.filter((option) => !booked.includes(option));
 
   if (pin !== null && (!choice || choice.obstacle)) {
     // The offering was benched while the gang was half built.
     return choice?.obstacle?.code === 'paused' ? IDLE : { kind: 'change', act: (tx) => relaunch(tx, members) };
   }
   if (!choice || choice.obstacle) {
-    return moveOrWait(
-      db,
-      state,
-      queue,
-      sample,
-      others,
-      choice?.obstacle?.message ?? `${productOf(head)} is no longer in the pool`,
-    );
+    const { message = `${productOf(head)} is no longer in the pool` } = choice?.obstacle ?? booked[0]?.lack ?? {};
+    return moveOrWait(db, state, queue, sample, others(), message);
   }
-  const { option } = choice;
-  if (choice.lastResort && pin === null) {
-    const better = others.filter(({ tier }) => tier === 0);
+  const option = { ...choice.option, cost: choice.offering.cost };
+  // A requirement has other types to turn to as soon as one zone of this one has failed.
+  const hasFailed = option.machine.require ? option.standings.some(tierOf) : choice.lastResort;
+  if (hasFailed && pin === null) {
+    const options = ranked();
+    const ahead = choice.lastResort ? options : options.slice(0, Math.max(0, options.indexOf(choice.option)));
+    const better = others(ahead).filter(({ tier }) => tier === 0);
     const moved =
       better.length && (await fallBack(db, state, queue, sample, better, `${option.machine.key} has failed lately`));
     if (moved) return moved;
@@ -222,7 +250,7 @@ export async function decide(
     const cause = room.unknown
       ? describeLimit(state, room)
       : `${room.cap?.path} leaves no room for ${option.machine.key}`;
-    return freed || (pin === null ? moveOrWait(db, state, queue, sample, others, cause, room) : IDLE);
+    return freed || (pin === null ? moveOrWait(db, state, queue, sample, others(), cause, room) : IDLE);
   }
   const nodes = waiting.slice(0, Math.min(perLaunch, launchable.nodes, rebookable.nodes));
   const wait = Math.max(limiter.waitFor('launch'), limiter.waitFor('instances', nodes.length));

@@ -272,8 +272,13 @@ async function carryOverCatalog(db: Db): Promise<void> {
     db,
     'select * from offers',
   )) {
-    const values = [`${pool} ${machine}`, machine.split('/')[0], machine.replace(/#\d+$/, ''), offer];
-    await ask(db, 'insert into catalog values (?, ?, ?, ?, 0)', ...values);
+    const [provisioner, type, market = ''] = machine.replace(/#\d+$/, '').split('/');
+    const { costPerHour, ...size } = JSON.parse(offer) as { costPerHour?: number };
+    const body = JSON.stringify({
+      catalog: { types: [{ ...size, type, prices: { [market]: costPerHour } }] },
+      named: [],
+    });
+    await ask(db, "insert into catalog values (?, ?, 'carried over', ?)", `${pool} ${machine}`, provisioner, body);
   }
 }
 

@@ -176,9 +176,7 @@ export function orders({ serial }: ColumnTypes): ReturnType<Migration> {
       "failedAt" bigint not null, "retryAt" bigint not null, until bigint not null, primary key (pool, target, setback))`,
     'alter table pools add column planned integer not null default 0',
     'alter table pools add column "onDemand" integer not null default 0',
-    `create table catalog (
-      id text primary key, provisioner text not null, product text not null, entry text not null,
-      failed integer not null)`,
+    'create table catalog (id text primary key, provisioner text not null, digest text not null, body text not null)',
 
     carryOver,
 

@@ -1,6 +1,7 @@
 import { poolFor, requireOwner } from '../../access/scope.js';
 import type { Config } from '../../config/types.js';
 import { describeLimit, withGranted } from '../../fleet/gate.js';
+import { foremostOf } from '../../fleet/options.js';
 import { type Option, type PoolState, readPoolState } from '../../fleet/pool-state.js';
 import type { Tx } from '../../ledger/ledger.js';
 import type { Db } from '../../ledger/sql.js';
@@ -27,12 +28,16 @@ const NODES_PER_WRITE = 10;
 function explain(state: PoolState, allocation: Allocation<Option>): ChoiceView[] {
   const after = withGranted(state, allocation);
   const order = state.pool.strategy === 'cheapest' ? 'cheapest' : 'first';
-  return state.options.map((option, index): ChoiceView => {
-    const { nodes = 0, room } = allocation.picks[index] ?? {};
+  const picks = new Map(allocation.picks.toSorted((a, b) => a.nodes - b.nodes).map((pick) => [pick.candidate, pick]));
+  const foremost = new Set(foremostOf(state.options, 1));
+  const shown = state.options.filter((option) => foremost.has(option) || picks.get(option)?.nodes);
+  return shown.map((option, index): ChoiceView => {
+    const { nodes = 0, room } = picks.get(option) ?? {};
     const { machine, cost } = option;
     const blocked = option.obstacle?.message;
     let reason = `The ${order} machine that can be launched`;
     if (nodes && blocked) reason = `No other machine has room, so these would wait: ${blocked}`;
+    else if (nodes && machine.require && machine.market === 'spot') reason = 'Among the cheapest spot types that suit';
     else if (nodes && index) reason = 'The machines before it have no more room';
     else if (!nodes && room) reason = describeLimit(after, room);
     else if (!nodes)

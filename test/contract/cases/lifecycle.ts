@@ -116,10 +116,10 @@ export const lifecycleCases: Cases = ({ can, unknownRef = withNines }, start) =>
   });
 
   if (can.catalog) {
-    it('gives the catalog in vCPUs and MiB, by position', async () => {
-      const { provider, harness, call } = await start();
-      const { machine } = harness;
-      const offers = (await provider.catalog?.([{ ...machine, type: 'no.such-type' }, machine], call)) ?? [];
+    it('gives the catalog in vCPUs and MiB', async () => {
+      const driver = await start();
+      const { machine } = driver.harness;
+      const offers = await driver.specs([{ ...machine, type: 'no.such-type' }, machine]);
       expect(offers).toHaveLength(2);
       expect(offers[0]?.cpu).toBeUndefined();
       const { cpu = 0, memory = 0 } = offers[1] ?? {};

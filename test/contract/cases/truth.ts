@@ -60,7 +60,7 @@ export const truthCases: Cases = ({ can }, start) => {
     const [{ ref }] = await driver.launch();
     await driver.list();
     await driver.describe(ref);
-    await driver.provider.catalog?.([driver.harness.machine], driver.call);
+    await driver.specs();
     await driver.provider.check?.([driver.harness.machine], driver.call);
     await driver.removeAll([ref]);
     expect(driver.permits.filter(({ bucket }) => bucket === undefined)).toHaveLength(1);

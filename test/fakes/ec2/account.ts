@@ -15,6 +15,13 @@ export const SUBNETS: Record<string, string> = {
   'subnet-0c': 'us-east-1c',
 };
 
+/** The first two are the default ones. */
+export const SUBNET_TAGS: Record<string, Record<string, string>> = {
+  'subnet-0a': { tier: 'public' },
+  'subnet-0b': { tier: 'compute', team: 'hpc' },
+  'subnet-0c': { tier: 'compute' },
+};
+
 export const AMI = {
   linux: 'ami-0123456789abcdef0',
   arm: 'ami-0aaaaaaaaaaaaaaaa',
@@ -25,6 +32,16 @@ export const AMI = {
   suse: 'ami-0eeeeeeeeeeeeeeee',
   ubuntuPro: 'ami-01111111111111111',
 };
+
+const UBUNTU = 'ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04';
+
+/** What a search of images finds. The newest is a stranger's, under Canonical's name. */
+export const PUBLIC_IMAGES = [
+  { imageId: AMI.keepsVolume, owner: '099720109477', name: `${UBUNTU}-amd64-server-20250101`, date: '2025-01-01' },
+  { imageId: AMI.linux, owner: '099720109477', name: `${UBUNTU}-amd64-server-20250601`, date: '2025-06-01' },
+  { imageId: AMI.arm, owner: '099720109477', name: `${UBUNTU}-arm64-server-20250601`, date: '2025-06-01' },
+  { imageId: AMI.suse, owner: '666666666666', name: `${UBUNTU}-amd64-server-20990101`, date: '2025-09-01' },
+];
 
 export const PARAMETERS: Record<string, string> = {
   '/aws/service/ami-amazon-linux-latest/al2023-ami-kernel-default-x86_64': AMI.linux,
@@ -60,6 +77,7 @@ interface TypeInfo {
   /** How many cards it has, each of which takes one EFA. */
   efa?: number;
   xen?: true;
+  model?: string;
   onlyIn?: string;
 }
 
@@ -71,10 +89,11 @@ export const TYPES: Record<string, TypeInfo> = {
   'm6i.large': { cpu: 2, gib: 8, price: 0.096 },
   'r6i.large': { cpu: 2, gib: 16, price: 0.126 },
   'm4.large': { cpu: 2, gib: 8, price: 0.1, xen: true },
+  'c6i.metal': { cpu: 128, gib: 256, price: 5.44 },
   'c7g.large': { cpu: 2, gib: 4, price: 0.0725, arch: 'arm64' },
-  'g5.xlarge': { cpu: 4, gib: 16, price: 1.006, gpu: 1 },
+  'g5.xlarge': { cpu: 4, gib: 16, price: 1.006, gpu: 1, model: 'A10G' },
   'c5n.18xlarge': { cpu: 72, gib: 192, price: 3.888, efa: 1 },
-  'p4d.24xlarge': { cpu: 96, gib: 1152, price: 32.77, gpu: 8, efa: 4, onlyIn: 'us-east-1b' },
+  'p4d.24xlarge': { cpu: 96, gib: 1152, price: 32.77, gpu: 8, model: 'A100', efa: 4, onlyIn: 'us-east-1b' },
 };
 
 /** EC2's documented defaults. `instances` and `terminations` count instances, and the rest count requests. */

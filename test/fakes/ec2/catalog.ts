@@ -1,5 +1,5 @@
 import type { FakeRequest, Reply } from '../http.js';
-import { type Account, LICENCES, PARAMETERS, REGION, SUBNETS, TYPES } from './account.js';
+import { type Account, LICENCES, PARAMETERS, PUBLIC_IMAGES, REGION, SUBNET_TAGS, SUBNETS, TYPES } from './account.js';
 import { imageOf, reservationOf, zoneOf } from './run-instances.js';
 import { type Params, reject } from './wire.js';
 
@@ -21,12 +21,17 @@ export function describeInstanceTypes(account: Account, params: Params) {
   const unknown = named.filter((name) => !TYPES[name]);
   if (unknown.length) reject('InvalidInstanceType', `These instance types do not exist: [${unknown}]`);
   const types = typesNamed(named.length ? named : params.filters(/^instance-type$/).get('instance-type'));
-  const items = types.map(([instanceType, { cpu, gib, gpu, arch = 'x86_64' }]) => ({
+  const items = types.map(([instanceType, { cpu, gib, gpu, model, xen, efa, arch = 'x86_64' }]) => ({
     instanceType,
+    currentGeneration: !xen,
+    burstablePerformanceSupported: instanceType.startsWith('t'),
+    bareMetal: instanceType.endsWith('.metal'),
+    supportedUsageClasses: ['on-demand', 'spot'],
+    networkInfo: { efaSupported: !!efa },
     processorInfo: { supportedArchitectures: [arch] },
     vCpuInfo: { defaultVCpus: cpu },
     memoryInfo: { sizeInMiB: gib * 1024 },
-    gpuInfo: gpu && { gpus: [{ manufacturer: 'NVIDIA', count: gpu }] },
+    gpuInfo: gpu && { gpus: [{ manufacturer: 'NVIDIA', name: model, count: gpu }] },
   }));
   const [instanceTypeSet, nextToken] = page(account, params, items, 100);
   return { instanceTypeSet, nextToken };
@@ -52,7 +57,8 @@ export function describeSpotPriceHistory(account: Account, params: Params) {
   const [productDescription = 'Linux/UNIX'] = params.values('ProductDescription');
   const licence = Object.values(LICENCES).find(({ spot }) => spot === productDescription);
   if (!licence) return { spotPriceHistorySet: [] };
-  const items = typesNamed(params.values('InstanceType')).flatMap(([instanceType, { price, cpu }]) =>
+  const named = params.values('InstanceType');
+  const items = typesNamed(named.length ? named : undefined).flatMap(([instanceType, { price, cpu }]) =>
     Object.values(SUBNETS).flatMap((availabilityZone, index) => {
       const now = price * (SPOT_SHARES[index] ?? 1) + cpu * licence.perCpu;
       // Without a start, the history reaches back to a dearer time.
@@ -64,11 +70,23 @@ export function describeSpotPriceHistory(account: Account, params: Params) {
   return { spotPriceHistorySet, nextToken };
 }
 
+function searchImages(params: Params) {
+  const [owners, filters] = [params.values('Owner'), params.filters(/^(name|architecture|state)$/)];
+  const passes = (filter: string, value: string) =>
+    filters.get(filter)?.some((pattern) => new RegExp(`^${pattern.replaceAll('*', '.*')}$`).test(value)) ?? true;
+  return PUBLIC_IMAGES.filter(({ owner }) => !owners.length || owners.includes(owner))
+    .filter(({ name, imageId }) => passes('name', name) && passes('architecture', imageOf(imageId).arch))
+    .map(({ imageId }) => imageId);
+}
+
 export function describeImages(_: Account, params: Params) {
-  const imagesSet = params.values('ImageId').map((imageId) => {
+  const named = params.values('ImageId');
+  const imagesSet = (named.length ? named : searchImages(params)).map((imageId) => {
+    const date = PUBLIC_IMAGES.find((image) => image.imageId === imageId)?.date ?? '2024-01-01';
     const { arch, root, gib, keep, os = 'Linux' } = imageOf(imageId);
     return {
       imageId,
+      creationDate: `${date}T00:00:00.000Z`,
       imageState: 'available',
       architecture: arch,
       platform: os === 'Windows' ? 'windows' : undefined,
@@ -90,7 +108,13 @@ export function describeSubnets({ addresses }: Account, params: Params) {
     mapPublicIpOnLaunch: false,
     availableIpAddressCount: addresses.get(subnetId) ?? 65_000,
   });
-  return { subnetSet: params.values('SubnetId').map(describe) };
+  const filters = [...params.filters(/^(subnet-id|default-for-az|tag:.+)$/)];
+  const attributeOf = (id: string, filter: string) =>
+    ({ 'subnet-id': id, 'default-for-az': String(id !== 'subnet-0c') })[filter] ?? SUBNET_TAGS[id]?.[filter.slice(4)];
+  const named = params.values('SubnetId');
+  const ids = named.length ? named : Object.keys(SUBNETS).reverse();
+  const passes = (id: string) => filters.every(([filter, values]) => values.includes(attributeOf(id, filter)));
+  return { subnetSet: ids.filter(passes).map(describe) };
 }
 
 export function describeRouteTables({ routes }: Account, params: Params) {
@@ -145,8 +169,8 @@ const VARIANTS = [
   [{ regionCode: 'sa-east-1' }, 1.5],
 ] as const;
 
-export function getProducts({ body }: FakeRequest) {
-  const { ServiceCode, Filters = [] } = JSON.parse(body.toString());
+export function getProducts({ body }: FakeRequest, { model }: Account) {
+  const { ServiceCode, Filters = [], MaxResults = 100, NextToken = 0 } = JSON.parse(body.toString());
   if (ServiceCode !== 'AmazonEC2') return jsonReply(400, { __type: 'NotFoundException', Message: 'No such service' });
   const products = typesNamed().flatMap(([instanceType, { price, cpu }]) =>
     Object.entries(LICENCES).flatMap(([operatingSystem, { operation, perCpu }]) =>
@@ -174,5 +198,12 @@ export function getProducts({ body }: FakeRequest) {
       Filters.every((f: { Field: string; Value: string }) => product.attributes[f.Field] === f.Value),
     )
     .map((product) => JSON.stringify(product));
-  return jsonReply(200, { FormatVersion: 'aws_v1', PriceList });
+  if (MaxResults > 100) return jsonReply(400, { __type: 'InvalidParameterException', Message: 'At most 100 results' });
+  const end = Number(NextToken) + Math.min(MaxResults, model.behaviour.pageSize);
+  const next = end < PriceList.length ? String(end) : undefined;
+  return jsonReply(200, {
+    FormatVersion: 'aws_v1',
+    PriceList: PriceList.slice(Number(NextToken), end),
+    NextToken: next,
+  });
 }

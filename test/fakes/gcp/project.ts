@@ -1,4 +1,4 @@
-import { BASE, DISK_TYPES, IMAGES, notFound, PROJECT, SUBNETS, TYPES } from './wire.js';
+import { BASE, CUSTOM_TYPES, DISK_TYPES, IMAGES, notFound, PROJECT, SUBNETS, TYPES } from './wire.js';
 
 export const NETWORK = `${BASE}/global/networks/default`;
 
@@ -51,7 +51,12 @@ export function readOf(project: ReturnType<typeof newProject>, path: string): [s
       'subnetworks.get',
       here && SUBNETS.includes(name) && { network: NETWORK, ipCidrRange: '10.0.0.0/9' },
     ],
-    [/\/machineTypes\//, 'machineTypes.get', TYPES[name]],
+    [/\/machineTypes\//, 'machineTypes.get', TYPES[name] ?? CUSTOM_TYPES[name]],
+    [
+      /\/machineTypes$/,
+      'machineTypes.list',
+      { items: Object.entries(TYPES).map(([name, type]) => ({ name, ...type })) },
+    ],
     [/\/diskTypes\//, 'diskTypes.get', DISK_TYPES.includes(name) && {}],
     [/\/acceleratorTypes\//, 'acceleratorTypes.get', name === 'nvidia-tesla-t4' && { maximumCardsPerInstance: 4 }],
   ];

@@ -8,6 +8,10 @@ export const IMAGES: Record<string, { status: string; architecture: string; disk
   [IMAGE]: { status: 'READY', architecture: 'X86_64', diskSizeGb: '10' },
   [ARM_IMAGE]: { status: 'READY', architecture: 'ARM64', diskSizeGb: '20' },
 };
+for (const [family, image] of Object.entries(IMAGES)) {
+  const name = `${family.split('/').at(-1)}-v20250610`;
+  IMAGES[family.replace(/family\/.*/, name)] = Object.assign(image, { name });
+}
 export const DISK_TYPES = ['pd-standard', 'pd-balanced', 'pd-ssd', 'pd-extreme', 'hyperdisk-balanced'];
 export const SUBNETS = ['default', 'rdma'];
 export const BASE = `https://www.googleapis.com/compute/v1/projects/${PROJECT}`;
@@ -24,6 +28,9 @@ export const TYPES: Record<string, object> = {
     accelerators: [{ guestAcceleratorType: 'nvidia-tesla-a100', guestAcceleratorCount: 2 }],
   },
 };
+
+/** A custom type is in no list. */
+export const CUSTOM_TYPES: Record<string, object> = { 'n2-custom-6-8192': { guestCpus: 6, memoryMb: 8192 } };
 
 export function errorReply(code: number, reason: string, message: string): Reply {
   return { status: code, body: { error: { code, message, errors: [{ message, domain: 'global', reason }] } } };

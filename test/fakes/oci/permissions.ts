@@ -11,7 +11,7 @@ const RESOURCES: Record<string, [inspect: string, read?: string, use?: string, m
     'INSTANCE_ATTACH_VOLUME INSTANCE_DETACH_VOLUME',
     'INSTANCE_CREATE INSTANCE_DELETE',
   ],
-  'instance-images': ['', 'INSTANCE_IMAGE_READ'],
+  'instance-images': ['INSTANCE_IMAGE_INSPECT', 'INSTANCE_IMAGE_READ'],
   'console-histories': [
     'CONSOLE_HISTORY_INSPECT',
     'CONSOLE_HISTORY_READ',
@@ -69,6 +69,7 @@ export const NEEDED: Record<string, string[]> = {
   // Only reserved addresses take PUBLIC_IP_READ.
   'GET publicIps': ['PRIVATE_IP_READ'],
   'GET shapes': ['INSTANCE_INSPECT'],
+  'GET images': ['INSTANCE_IMAGE_INSPECT'],
   'GET images/ID': ['INSTANCE_IMAGE_READ'],
   'GET subnets/ID': ['SUBNET_READ'],
   'GET routeTables/ID': ['ROUTE_TABLE_READ'],

@@ -56,6 +56,22 @@ const REFUSALS = {
   auth: failure(403, 'This call has not been granted', 'NOT_GRANTED_CALL'),
 };
 
+/** In hundred-millionths of the subsidiary's currency. */
+const PLANS = {
+  'b3-8.consumption': 5_080_000,
+  'b3-8.monthly.postpaid': 3_700_000_000,
+  'b2-7.consumption': 6_810_000,
+  'l4-180.consumption': 150_000_000,
+  'win-b3-8.consumption': 1_000_000,
+};
+
+function publicCatalog({ searchParams }: URL) {
+  const currencyCode = { FR: 'EUR', CA: 'CAD', WS: 'USD', US: 'USD' }[searchParams.get('ovhSubsidiary') ?? ''];
+  if (!currencyCode) reject(400, '[ovhSubsidiary] Property is mandatory');
+  const addons = Object.entries(PLANS).map(([planCode, price]) => ({ planCode, pricings: [{ price }] }));
+  return { locale: { currencyCode }, addons };
+}
+
 /** What every route of the API shares: signatures, OAuth2, its clock and its errors. */
 export async function serveOvh(model: CloudModel, grants: Grants, routes: Routes) {
   /** `tokens` holds when each expires. */
@@ -95,6 +111,8 @@ export async function serveOvh(model: CloudModel, grants: Grants, routes: Routes
     const { method, url, headers, body } = request;
     if (url.pathname === '/1.0/auth/time') return { run: () => ({ body: seconds() }) };
     if (url.pathname === '/auth/oauth2/token') return { run: () => issueToken(request) };
+    if (url.pathname === '/1.0/order/catalog/public/cloud')
+      return { operation: 'price', run: () => ({ body: publicCatalog(url) }) };
     authenticate(request);
     if (body.length && headers['content-type'] !== 'application/json') reject(400, 'Invalid JSON received');
     const [, project, rest] = /^\/1\.0\/cloud\/project\/([^/]+)(.*)$/.exec(url.pathname) ?? [];

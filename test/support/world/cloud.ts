@@ -11,14 +11,21 @@ import type {
   Traits,
 } from '../../../src/clouds/provider.js';
 import { ownerTags, readOwner } from '../../../src/clouds/requests.js';
+import { type Image, imageField, systemOf } from '../../../src/config/images.js';
+import { type Catalog, type Listing, SYSTEMS } from '../../../src/model/catalog.js';
 import { sleep } from '../../../src/runtime/clock.js';
 import { CloudModel, type Launched, type ModelInstance, type ModelOptions, type Operation } from '../../fakes/model.js';
+
+/** `costPerHour` is its price in each market that `prices` leaves out. */
+export type SimOffer = CatalogEntry & Omit<Listing, 'type'>;
 
 export interface SimCloudOptions extends ModelOptions, Partial<Traits> {
   /** Launches are long operations, which take this long. */
   operationMs?: number;
-  /** By instance type. */
-  offers?: Record<string, CatalogEntry>;
+  /** The catalog, by instance type. */
+  offers?: Record<string, SimOffer>;
+  /** What `image: { os }` resolves to. */
+  images?: Catalog['images'];
   /** That of the first cloud serves all. */
   readNotices?: CloudDefinition['readNotices'];
 }
@@ -29,7 +36,8 @@ export type SimRequest = ReturnType<typeof prepare>;
 export class SimCloud {
   readonly model: CloudModel;
   readonly traits: Traits;
-  readonly offers: Record<string, CatalogEntry>;
+  readonly offers: Record<string, SimOffer>;
+  images: Catalog['images'];
   readonly operations: { doneAt: number; launched: Launched<unknown>; count: number }[] = [];
   /** Called as a request reaches the cloud. */
   onLaunch: (request: SimRequest) => void = () => {};
@@ -45,6 +53,7 @@ export class SimCloud {
     const { maxBatch = 1000, maxParallel = 4, replay = 'safe' } = options;
     this.traits = { maxBatch, maxParallel, replay };
     this.offers = options.offers ?? {};
+    this.images = options.images ?? { amd64: 'image-amd64-1', arm64: 'image-arm64-1' };
     const defaults = { callMs: 300, bootMs: 10_000, deleteMs: 5000, lingerMs: 60_000 };
     this.model = new CloudModel({ ...defaults, keysDieWithInstances: replay === 'while-alive', ...options });
   }
@@ -61,6 +70,10 @@ function prepare({ key, owner, nodes, machine, zone, whole, userData }: LaunchSp
     whole,
     userData,
   };
+}
+
+function listingOf([type, { costPerHour, prices, ...offer }]: [string, SimOffer]): Listing {
+  return { ...offer, type, prices: { spot: costPerHour, 'on-demand': costPerHour, ...prices } };
 }
 
 function createProvider(cloud: SimCloud, { cluster, clock }: ProviderContext): Provider<SimRequest> {
@@ -158,24 +171,29 @@ function createProvider(cloud: SimCloud, { cluster, clock }: ProviderContext): P
         };
         return new Map(refs.map((ref) => [ref, removeOne(ref)] as const));
       }),
-    catalog: (machines, call) =>
-      ask(call, 'catalog', () => machines.map((machine) => cloud.offers[machine.type] ?? {})),
+    catalog: ({ settings }, call) =>
+      ask(call, 'catalog', () => ({
+        types: Object.entries(cloud.offers).map(listingOf),
+        images: systemOf(settings) && cloud.images,
+      })),
   };
 }
 
 /** `cloud: sim`. Each provisioner is the account of its own name. */
 export function simDefinition(clouds: Record<string, SimCloud>): CloudDefinition {
-  const definition: CloudDefinition<{ zones: string[]; image: string; region: string }> = {
+  const definition: CloudDefinition<{ zones: string[]; image: Image; region: string }> = {
     name: 'sim',
     schema: z.strictObject({
       zones: z.array(z.string()).default(['z1']),
-      image: z.string().default('base'),
+      image: imageField(z.string(), SYSTEMS).default('base'),
       region: z.string().default('here'),
     }),
     machineKeys: ['image', 'zones'],
     locationKeys: ['region'],
     hasSpot: true,
     hasPrices: true,
+    listsTypes: true,
+    zonesKey: 'zones',
     protectedExtra: [],
     userData: { linux: { format: 'script', maxBytes: 1_000_000, gzip: false } },
     rateLimits: {

@@ -1,3 +1,4 @@
+import { imageOf } from '../../../config/images.js';
 import type { Machine } from '../../../config/types.js';
 import { nameAmong, type Probes, runProbes, unchecked } from '../../kit/probes.js';
 import { type Call, type Check, TAGS } from '../../provider.js';
@@ -14,7 +15,8 @@ import { checkQuota } from './quota.js';
 
 function addMachine(probes: Probes, api: GcpApi, machine: Machine<GcpSettings>, key: string, call: Call): void {
   const { type, settings, extra } = machine;
-  const { image, rootDisk, accelerators = [], networkInterfaces = [{}], publicAddress } = settings;
+  const image = imageOf(settings);
+  const { rootDisk, accelerators = [], networkInterfaces = [{}], publicAddress } = settings;
   probes.set(`image ${image}`, () => checkImage(api, image, call));
   probes.set(`architecture of ${type} and ${image}`, () => checkArchitecture(api, machine, call));
   if (rootDisk) probes.set(`root disk of ${key}`, () => checkDisk(api, machine, call));

@@ -1,3 +1,4 @@
+import { imageOf } from '../../../config/images.js';
 import type { Machine } from '../../../config/types.js';
 import { messageOf } from '../../../model/errors.js';
 import { nameAmong, type Probes, runProbes, unchecked } from '../../kit/probes.js';
@@ -38,7 +39,7 @@ export async function check(
     const { settings } = machine;
     const key = nameAmong(machines, machine);
     const subnet = `${settings.subnet}${settings.publicAddress ? ', public' : ''}`;
-    probes.set(`image ${settings.image}`, () => checkImage(api, settings.image, call));
+    probes.set(`image ${imageOf(settings)}`, () => checkImage(api, imageOf(settings), call));
     if (settings.rootDisk?.size) probes.set(`root disk of ${key}`, () => checkDisk(api, settings, call));
     probes.set(`subnet ${subnet}`, () => checkSubnet(api, settings, call));
     probes.set(`way out of ${subnet}`, () => checkWayOut(api, settings, call));

@@ -1,5 +1,6 @@
 import type { models } from 'oci-core';
 import { z } from 'zod';
+import { imageOf } from '../../../config/images.js';
 import type { Machine } from '../../../config/types.js';
 import { asCloudError } from '../../errors.js';
 import { ifAllowed, problem, unchecked } from '../../kit/probes.js';
@@ -21,8 +22,9 @@ export async function checkImage(api: OciApi, imageId: string, call: Call): Prom
   throw problem(`${image.displayName} is ${image.lifecycleState}`, 'Use an available image');
 }
 
-export async function checkDisk(api: OciApi, { image, rootDisk }: OciSettings, call: Call): Promise<string> {
-  const least = Math.ceil(((await getImage(api, image, call)).sizeInMBs ?? 0) / 1024);
+export async function checkDisk(api: OciApi, settings: OciSettings, call: Call): Promise<string> {
+  const { rootDisk } = settings;
+  const least = Math.ceil(((await getImage(api, imageOf(settings), call)).sizeInMBs ?? 0) / 1024);
   if (Math.ceil((rootDisk?.size ?? 0) / 1024) >= least) return 'holds the image';
   throw problem(`The image needs ${least}Gi`, 'Raise rootDisk.size');
 }
@@ -52,7 +54,7 @@ export async function checkShape(
     throw problem(`It has at most ${ocpuOptions?.max} OCPUs`, 'Lower cpu or ocpus');
   if (gib < least || gib > most) throw problem(`With ${ocpus} OCPUs it takes ${least} to ${most} GB`, 'Change memory');
   // An image has no architecture of its own, only a list of the shapes that it runs on.
-  if (!(await findShape(api, machine, { availabilityDomain, imageId: machine.settings.image }, call))) {
+  if (!(await findShape(api, machine, { availabilityDomain, imageId: imageOf(machine.settings) }, call))) {
     throw problem(
       `The image doesn't run on this shape, whose architecture is ${archOf(shape)}`,
       `Give this machine another image. See: oci compute image list --shape ${machine.type}`,

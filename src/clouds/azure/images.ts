@@ -1,9 +1,26 @@
+import type { Arch, System } from '../../model/catalog.js';
 import type { Call } from '../provider.js';
 import type { Azure } from './client.js';
 import { unlessMissing } from './errors.js';
 import { imageReference } from './request.js';
 
 const GALLERY_API = 'api-version=2024-03-03';
+
+/** Each is `PUBLISHER:OFFER:SKU`, and of the second generation. */
+const PUBLISHED: Partial<Record<System, Record<Arch, string>>> = {
+  'ubuntu-24.04': { amd64: 'Canonical:ubuntu-24_04-lts:server', arm64: 'Canonical:ubuntu-24_04-lts:server-arm64' },
+  'debian-12': { amd64: 'Debian:debian-12:12-gen2', arm64: 'Debian:debian-12:12-arm64' },
+  'rocky-9': { amd64: 'resf:rockylinux-x86_64:9-base', arm64: 'resf:rockylinux-aarch64:rockylinux-aarch64-9' },
+};
+
+export async function newestImage(azure: Azure, system: System, arch: Arch, call: Call): Promise<string | undefined> {
+  const line = PUBLISHED[system]?.[arch] ?? '';
+  const [publisher = '', offer = '', sku = ''] = line.split(':');
+  const { virtualMachineImages } = azure.compute(call, 'read');
+  const versions = await unlessMissing(virtualMachineImages.list(azure.settings.region, publisher, offer, sku));
+  const [newest] = (versions ?? []).map(({ name }) => name).sort((a, b) => b.localeCompare(a, 'en', { numeric: true }));
+  return newest && `${line}:${newest}`;
+}
 
 /** What a size must match, as far as Azure says. */
 export interface ImageFacts {

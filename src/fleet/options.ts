@@ -1,0 +1,110 @@
+// How each thing that a pool can book stands with the benches and pauses of the moment.
+import type { Pool } from '../config/types.js';
+import { groupBy } from '../model/lists.js';
+import type { Bench } from '../model/offering.js';
+import { doubtsOf, MOST_REFUSALS } from '../model/stockout.js';
+import { fromMicros } from '../model/units.js';
+import { NEVER } from '../runtime/loop.js';
+import { type Conditions, type Obstacle, type Standing, standingsUnder, tierOf } from './obstacles.js';
+import { byPreference, type Priced } from './offerings.js';
+
+/** A machine as it stands now. Its price is that of its best offering. It is shared, like the list that holds it. */
+export interface Option extends Priced {
+  /** Of its offerings, the best first. */
+  standings: Standing[];
+  /** These two are of the best. */
+  tier: number;
+  obstacle?: Obstacle;
+}
+
+function toOptions(priced: readonly Priced[], conditions: Conditions): Option[] {
+  const standingOf = standingsUnder(conditions);
+  const all = priced.map(({ offerings }) => offerings.map(standingOf));
+  const placeOf = ({ offering }: Standing): string => `${offering.provisioner} ${offering.market} ${offering.zone}`;
+  const refused = groupBy(
+    all.flat().filter((standing) => standing.refused),
+    placeOf,
+  );
+  const refusalsAt = (standing: Standing): number => (refused.size && refused.get(placeOf(standing))?.length) || 0;
+  // A zone that has refused two types is likely to refuse the next, however cheap it is.
+  const byZone = (a: Standing, b: Standing): number =>
+    (refusalsAt(a) >> 1) - (refusalsAt(b) >> 1) ||
+    (a.offering.cost ?? 0) - (b.offering.cost ?? 0) ||
+    refusalsAt(a) - refusalsAt(b);
+
+  return priced.map((each, at): Option => {
+    const standings = (all[at] ?? []).sort(
+      (a, b) => tierOf(a) - tierOf(b) || (each.machine.require ? byZone(a, b) : 0),
+    );
+    const [best] = standings;
+    if (!best) {
+      const obstacle = each.catalog === 'unasked' ? undefined : each.lack && { ...each.lack, until: NEVER };
+      return { ...each, standings, tier: obstacle ? 2 : 0, obstacle };
+    }
+    const { cost } = best.offering;
+    const spec = cost === null || cost === each.cost ? each.spec : { ...each.spec, costPerHour: fromMicros(cost) };
+    return { ...each, cost, spec, standings, tier: tierOf(best), obstacle: best.obstacle };
+  });
+}
+
+/** What a pool's `strategy` sorts by, before the order of the file. */
+export function strategyRank({ strategy }: Pool, { cost }: { cost: number | null }): number {
+  return strategy === 'cheapest' ? (cost ?? Number.MAX_SAFE_INTEGER) : 0;
+}
+
+const latest = new WeakMap<readonly Priced[], { key: string; options: Option[] }>();
+
+/** In the order of the pool's `strategy`, with those that are benched after the rest. Made anew only after a change. */
+export function optionsOf(pool: Pool, priced: readonly Priced[], conditions: Conditions): Option[] {
+  const { now, pauses, benches, stockouts, probing } = conditions;
+  const stamp = (bench: Bench): string => {
+    const { target, setback, failures, failedAt, retryAt, until } = bench;
+    return [target, setback, failures, failedAt, retryAt, until, retryAt > now, until > now, probing.has(bench)].join();
+  };
+  const key = [pauses.scopes, benches.map(stamp), stockouts.map(stamp)].join(' ');
+  const known = latest.get(priced);
+  if (known?.key === key) return known.options;
+  const options = toOptions(priced, conditions).sort(
+    (a, b) => a.tier - b.tier || strategyRank(pool, a) - strategyRank(pool, b) || byPreference(a, b),
+  );
+  latest.set(priced, { key, options });
+  return options;
+}
+
+function marketOf({ entry, market }: Option): string {
+  return entry + market;
+}
+
+/** For a view: every named type, and the first few of each market of a requirement. */
+export function foremostOf(options: readonly Option[], few: number): Option[] {
+  const seen = new Map<string, number>();
+  return options.filter((option) => {
+    const earlier = seen.get(marketOf(option)) ?? 0;
+    seen.set(marketOf(option), earlier + 1);
+    return !option.machine.require || earlier < few;
+  });
+}
+
+/**
+ * The order in which nodes that were refused try `suitable`, which is a part of `all`. With hundreds of types, taking
+ * each in turn would take hundreds of calls, so the neighbours of those that were refused come last.
+ */
+export function byPromise(all: readonly Option[], suitable: readonly Option[]): Option[] {
+  const inMarkets = (options: readonly Option[]): Map<string, Option[]> =>
+    groupBy(
+      options.filter(({ machine }) => machine.require),
+      marketOf,
+    );
+  const refusalsOf = ({ standings }: Option): Standing[] => standings.filter(({ refused }) => refused);
+  const whole = inMarkets(all);
+  const doubts = new Map<Option, number>();
+  for (const [market, options] of inMarkets(suitable)) {
+    const refusals = (whole.get(market) ?? []).flatMap(refusalsOf);
+    const isEmpty = refusals.filter(({ obstacle }) => obstacle).length >= MOST_REFUSALS;
+    const counts = options.sort(byPreference).map((option) => refusalsOf(option).length);
+    for (const [rank, doubt] of doubtsOf(counts, refusals.length).entries())
+      doubts.set(options[rank] as Option, isEmpty ? Infinity : doubt);
+  }
+  const doubt = (option: Option): number => doubts.get(option) ?? 0;
+  return suitable.filter((option) => doubt(option) <= 1).sort((a, b) => a.tier - b.tier || doubt(a) - doubt(b));
+}

@@ -1,0 +1,108 @@
+import type { Market } from './states.js';
+
+export const ARCHES = ['amd64', 'arm64'] as const;
+export type Arch = (typeof ARCHES)[number];
+
+/** One set of units for every cloud: vCPUs, MiB, and US dollars an hour. What is left out is unknown, never zero. */
+export interface CatalogEntry {
+  cpu?: number;
+  memory?: number;
+  gpu?: number;
+  /** Of the root disk. */
+  disk?: number;
+  arch?: Arch;
+  costPerHour?: number;
+}
+
+/** The sizes that a type can be given. Its memory comes in whole GiB. */
+export interface Flexible {
+  cpu: { min: number; max: number; step: number };
+  memory: { min: number; max: number };
+  memoryPerCpu: { min: number; max: number; usual: number };
+  /** An hour of one vCPU, and of one GiB. */
+  rates: Partial<Record<Market, { cpu: number; gib: number }>>;
+}
+
+/** One type that a cloud sells. */
+export interface Listing extends Omit<CatalogEntry, 'costPerHour'> {
+  type: string;
+  gpuModel?: string;
+  /** Where the zones' prices differ, the highest. */
+  prices?: Partial<Record<Market, number>>;
+  /** In another currency than dollars. It only tells which type is the cheaper. */
+  foreignPrice?: number;
+  spotByZone?: Record<string, number>;
+  /** These two are left out where it is sold in all, or where that is not known. */
+  markets?: Market[];
+  zones?: string[];
+  /** For a burstable, previous-generation or bare-metal type: the words that a pattern must contain to ask for it. */
+  askedBy?: string[];
+  /** It can't be launched with the machine's other keys, such as its disk or its interfaces. */
+  unfit?: true;
+  /** Its `cpu` and `memory` are then what a launch gets that names no size. */
+  flexible?: Flexible;
+}
+
+/** What a cloud sells to the machines that share one set of settings. */
+export interface Catalog {
+  types: Listing[];
+  /** Where the settings only describe their zones, such as subnets by their tags. */
+  zones?: string[];
+  /** For `image: { os }`: the id of the newest image of each architecture. */
+  images?: Partial<Record<Arch, string>>;
+  /** Of an image that the settings name. */
+  arch?: Arch;
+}
+
+export const SYSTEMS = ['ubuntu-24.04', 'debian-12', 'rocky-9', 'amazon-linux-2023'] as const;
+export type System = (typeof SYSTEMS)[number];
+
+const GIB = 1024;
+
+/** A listing at one size. A fixed type ignores the size. */
+export function resized(listing: Listing, size: { cpu?: number; memory?: number }): Listing {
+  const { flexible } = listing;
+  const cpu = size.cpu ?? listing.cpu;
+  if (!flexible || cpu === undefined) return listing;
+  const usual = size.cpu && Math.min(cpu * flexible.memoryPerCpu.usual, flexible.memory.max);
+  const memory = size.memory ?? usual ?? listing.memory;
+  if (memory === undefined) return { ...listing, cpu };
+  const prices = Object.entries(flexible.rates).map(([market, rate]) => [
+    market,
+    Math.round((cpu * rate.cpu + Math.ceil(memory / GIB) * rate.gib) * 1e6) / 1e6,
+  ]);
+  return { ...listing, cpu, memory, prices: Object.fromEntries(prices) };
+}
+
+function withLastKnown(listing: Listing, before: Listing | undefined): Listing {
+  const isResized = (['cpu', 'memory', 'gpu'] as const).some(
+    (part) => (listing[part] ?? before?.[part]) !== before?.[part],
+  );
+  if (!before || isResized) return listing;
+  const { cpu, memory, gpu, disk, arch, foreignPrice } = before;
+  return {
+    ...{ cpu, memory, gpu, disk, arch, foreignPrice },
+    ...listing,
+    prices: { ...before.prices, ...listing.prices },
+    spotByZone: listing.prices?.spot === undefined ? before.spotByZone : listing.spotByZone,
+    flexible: listing.flexible && {
+      ...listing.flexible,
+      rates: { ...before.flexible?.rates, ...listing.flexible.rates },
+    },
+  };
+}
+
+/**
+ * A size or price that the cloud leaves out this time stays as it was last known. A type that it leaves out is no
+ * longer sold, and stays only if it is among those that the configuration has `named`.
+ */
+export function refreshed(before: Catalog, answer: Catalog, named: readonly string[]): Catalog {
+  // Through JSON, so that what is undefined overwrites nothing.
+  const fresh = JSON.parse(JSON.stringify(answer)) as Catalog;
+  const known = new Map<string, Listing>();
+  for (const listing of before.types) known.set(listing.type, withLastKnown(listing, known.get(listing.type)));
+  const types = fresh.types.map((listing) => withLastKnown(listing, known.get(listing.type)));
+  for (const { type } of types) known.delete(type);
+  const kept = named.flatMap((type) => known.get(type) ?? []).map((listing) => ({ ...listing, markets: [] }));
+  return { ...fresh, types: [...types, ...kept] };
+}
