@@ -1,4 +1,5 @@
 import { monitorEventLoopDelay } from 'node:perf_hooks';
+import type { Pool } from '../../src/config/types.js';
 import { fraction, seededRandom } from '../../test/fakes/model.js';
 import { type Figure, median, timed } from '../rig/measure.js';
 import { replay, type Scenario, worldSelling } from './replay.js';
@@ -29,9 +30,9 @@ function scenariosFor(seed: number): Record<string, Scenario & { work: string; t
 
 /** One call that lists all the tasks, each with its own id, size and duration, to a pool that may buy any type. */
 async function planning(jobs: readonly Job[], types: readonly InstanceType[]): Promise<Figure[]> {
-  const machines = types.map(({ name }) => ({ provisioner: 'a', type: name }));
-  const world = await worldSelling(types, { machines, strategy: 'cheapest' });
-  const offerings = machines.length;
+  const require = { arch: ['amd64', 'arm64'], gpu: { min: 0 }, types: ['*', '*metal*'] };
+  const world = await worldSelling(types, { machines: [{ provisioner: 'a', image: { os: 'debian-12' }, require }] });
+  const offerings = (await world.settle(world.muster.host.read((view) => view.pool(view.config.pools.get('batch') as Pool)))).options.length;
   const tasks = Array.from({ length: PLANNED_TASKS }, (_, at) => {
     const { cpu, memory, duration } = jobs[at % jobs.length] as Job;
     return { id: `t${at}`, cpu, memory: `${memory + (at % 100)}Mi`, duration: `${Math.ceil(duration) + 1 + Math.floor(at / jobs.length)}s` };
@@ -53,7 +54,7 @@ async function planning(jobs: readonly Job[], types: readonly InstanceType[]): P
     { work: `Plan ${PLANNED_TASKS} tasks over ${offerings} types`, unit: 'ms', muster: median(plans.map(({ took }) => took)), target: { atMost: 1000 } },
     { work: '  the first time', unit: 'ms', muster: plans[0]?.took ?? Number.NaN },
     { work: '  longest wait of another call', unit: 'ms', muster: median(plans.map(({ stall }) => stall)) },
-    { work: `Plan them, and reserve their ${(await world.pool()).pending} nodes`, unit: 'ms', muster: bought.took },
+    { work: `Plan them, and reserve their ${(await world.pool()).counts.pending} nodes`, unit: 'ms', muster: bought.took },
     { work: '  longest wait of another call', unit: 'ms', muster: bought.stall },
   ];
 }

@@ -26,7 +26,7 @@ interface Run extends Job {
 
 export async function worldSelling(types: readonly InstanceType[], pool: object): Promise<World> {
   const offers = Object.fromEntries(
-    types.map(({ name, cpu, memory, gpu, arch, metal, price }) => [name, { cpu, memory, gpu, arch, metal, costPerHour: price }]),
+    types.map(({ name, cpu, memory, gpu, arch, metal, price }) => [name, { cpu, memory, gpu, arch, askedBy: metal ? ['metal'] : [], costPerHour: price }]),
   );
   const world = await createWorld({
     clouds: { a: { offers, bootMs: BOOT_SECONDS * SECOND - AGENT_MS } },
@@ -132,8 +132,8 @@ class Scheduler {
 
 /** The bill is taken from the simulated cloud: each VM, from its launch until it is asked to go. */
 export async function replay(jobs: readonly Job[], types: readonly InstanceType[], { estimate, movable = false }: Scenario): Promise<Outcome & { moves: number }> {
-  const machines = types.filter(({ name, metal }) => !metal && FAMILIES.includes(name.split('.')[0] as string)).map(({ name }) => ({ provisioner: 'a', type: name }));
-  const world = await worldSelling(types, { machines, strategy: 'cheapest', consolidate: movable });
+  const machines = [{ provisioner: 'a', require: { types: FAMILIES.map((family) => `${family}.*`) } }];
+  const world = await worldSelling(types, { machines, consolidate: movable });
   const { clock, model } = world;
   const removedAt = new Map<string, number>();
   (world.clouds.a as World['clouds'][string]).onRemove = ({ id }) => removedAt.set(id, removedAt.get(id) ?? clock.now());

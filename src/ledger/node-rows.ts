@@ -9,9 +9,9 @@ function flag(value: boolean | undefined): Flag | null {
 
 /** The same for all waiting nodes of a provisioner that can share a launch. */
 function queueOf(node: Node): string {
-  const { pool, type, market, onDemandOnly, gang, orderId } = node;
-  // These fall back only to what is as large, and a replacement to nothing.
-  const size = node.tasks === null ? '' : ` ${node.cpus} ${node.memory} ${node.gpus} ${Number(node.replacement)}`;
+  const { pool, type, market, onDemandOnly, gang, orderId, orderKind, cpus, memory, replacement } = node;
+  // A demand's node must stay as large as it was booked, and a replacement just as it was booked.
+  const size = orderKind === 'demand' ? ` ${cpus} ${memory}${replacement ? ' exactly' : ''}` : '';
   return `${pool} ${market} ${Number(onDemandOnly)} ${gang ? orderId : '-'} ${type}${size}`;
 }
 

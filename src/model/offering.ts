@@ -19,11 +19,6 @@ export function sizeOf({ cpus, memory, gpus, cost }: Size): Size {
   return { cpus, memory, gpus, cost };
 }
 
-/** Whether it has all the CPUs, memory and GPUs that `other` is known to have. */
-export function isAsLarge(size: Size, other: Size): boolean {
-  return (['cpus', 'memory', 'gpus'] as const).every((part) => (size[part] ?? 0) >= (other[part] ?? 0));
-}
-
 export function bookingOf({ provisioner, type, market, cpus, memory, gpus, cost }: Booking): Booking {
   return { provisioner, type, market, cpus, memory, gpus, cost };
 }
@@ -45,6 +40,15 @@ export interface Offering extends Booking {
 /** The start that the ids of all offerings of one entry in `machines` share. */
 export function entryOf(offeringId: string): string {
   return /^[^/]+\/[^/]+\//.exec(offeringId)?.[0] ?? '';
+}
+
+/** The same for the offerings of any pool that draw on one stock of a cloud. */
+export function stockOf(offeringId: string): string {
+  return offeringId.replace(/\/[^/]+/, '');
+}
+
+export function isAtLeast(size: Size, least: Size): boolean {
+  return (['cpus', 'memory', 'gpus'] as const).every((part) => (size[part] ?? 0) >= (least[part] ?? 0));
 }
 
 /** `refusal`: the cloud said no. `boot`: a node never came up. `loss`: the cloud ended a node soon after its launch. */
@@ -76,7 +80,7 @@ export interface Bench {
 export const FAILURES_TO_BRAKE = 3;
 /** A node that the cloud ends sooner than this after its launch has hardly repaid its boot. */
 export const SHORT_LIFE_MS = 600_000;
-const LOSS_MEMORY_MS = 3_600_000;
+export const LOSS_MEMORY_MS = 3_600_000;
 const MOST_DOUBLINGS = 3;
 
 export interface Strike extends Pick<Bench, 'pool' | 'target' | 'setback' | 'code' | 'message' | 'remedy'> {

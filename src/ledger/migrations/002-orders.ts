@@ -180,9 +180,7 @@ export function orders({ serial }: ColumnTypes): ReturnType<Migration> {
     'alter table claims add column actor text',
     ...['since', 'cpus', 'memory', 'gpus', 'duration'].map((name) => `alter table claims add column ${name} bigint`),
     'alter table claims add column movable integer not null default 0',
-    `create table catalog (
-      id text primary key, provisioner text not null, product text not null, entry text not null,
-      failed integer not null)`,
+    'create table catalog (id text primary key, provisioner text not null, digest text not null, body text not null)',
 
     carryOver,
 

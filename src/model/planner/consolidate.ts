@@ -13,6 +13,8 @@ const MOST_TARGETS = 100;
 /** A move must repay its cost this many times over, and save this part of the price, so that none is ever undone. */
 const PAYBACK = 2;
 const LEAST_SAVING = 0.05;
+/** Spot nodes are spread over types of nearly the same price on purpose. */
+const LEAST_SAVING_ON_SPOT = 0.2;
 
 /** A registered node that is idle, or whose work may all be moved. */
 export interface Movable<W extends Work = Work> extends Supply {
@@ -115,7 +117,8 @@ export function consolidate<O extends PlanOffering, W extends Work>(
     // The replacement is paid for while it boots, and moved work is taken to lose as much time.
     const cost = boot * ((replacement?.price ?? 0) + sumOf(from, (node) => worths.get(node) ?? 0));
     const gain = saving * horizon - PAYBACK * cost;
-    return saving > LEAST_SAVING * price && gain > 0 ? { from, replacement, places, saving, gain } : undefined;
+    const least = replacement && from.length === 1 && from[0]?.market === 'spot' ? LEAST_SAVING_ON_SPOT : LEAST_SAVING;
+    return saving > least * price && gain > 0 ? { from, replacement, places, saving, gain } : undefined;
   }
 
   // Work that is about to end can't repay a move, however much its node wastes.

@@ -8,7 +8,7 @@ import { nodesById } from '../../ledger/nodes.js';
 import { amendOrders, openOrders } from '../../ledger/orders.js';
 import { poolRow, updatePool } from '../../ledger/pools.js';
 import { EVERY_ROW } from '../../ledger/sql.js';
-import { allocate, usageOf } from '../../model/caps.js';
+import { addUsage, allocate, type Usage } from '../../model/caps.js';
 import { inSlices, sumOf } from '../../model/lists.js';
 import { isReclaimable, isServing, type Node } from '../../model/node.js';
 import { type Order, type OrderPatch, stands } from '../../model/order.js';
@@ -141,16 +141,13 @@ class PoolCommit {
   private async buy(tx: Tx, purchases: readonly NewNodes[]): Promise<Node[]> {
     const { config, pool } = this.changes.supply.state;
     const { caps, usage } = await readPoolState(tx, config, pool, tx.now);
-    const taken = new Map<string, ReturnType<typeof usageOf>>();
+    const taken: Usage[] = [];
     const orders = new Map<string, { order: Order; more: number }>();
     const drafts: Node[] = [];
     for (const { option, nodes, source, load, tasks, onDemandOnly } of purchases) {
-      const allocation = allocate(caps, [...usage, ...taken.values()], [option], nodes);
+      const allocation = allocate(caps, [...usage, ...taken], [option], nodes);
       if (allocation.granted === 0) continue;
-      const sum = taken.get(option.provisioner) ?? usageOf(option, 0);
-      const added = usageOf(option, allocation.granted);
-      for (const unit of ['nodes', 'cpus', 'gpus', 'cost'] as const) sum[unit] += added[unit];
-      taken.set(option.provisioner, sum);
+      addUsage(taken, option, allocation.granted);
 
       const own = orders.get(source) ?? { order: await this.orderFor(tx, source), more: 0 };
       orders.set(source, { ...own, more: own.more + allocation.granted });

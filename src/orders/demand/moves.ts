@@ -116,7 +116,7 @@ export function nextMove(
   room: Readonly<Record<string, number>>,
 ): NewMove | undefined {
   const { state, mayTake } = supply;
-  if (mayTake <= 0 || poolObstacle(state)) return undefined;
+  if (poolObstacle(state)) return undefined;
   const registered = supply.usable.filter(({ node }) => stateOf(node) === 'registered');
   const movable = registered.flatMap((each) => (held.has(each.id) || loads.has(each.id) ? [] : asMovable(supply, each)));
   if (movable.length === 0) return undefined;
@@ -127,7 +127,7 @@ export function nextMove(
       for (const [at, count] of loads.get(each.id) ?? []) take(free, tasks[at] as ListedTask, count);
       return { ...each, free };
     });
-  const offerings = supply.offerings.filter(({ option, closed, price }) => option.tier === 0 && !closed && price !== undefined);
+  const offerings = supply.offerings().filter(({ option, closed, price }) => option.tier === 0 && !closed && price !== undefined);
   const first = admit(state, { count: 1 }).picks.find(({ nodes }) => nodes > 0)?.candidate;
   const firstChoice = offerings.find(({ option }) => option === first);
   return consolidate({ movable, targets, offerings, firstChoice, room, most: mayTake });

@@ -1,9 +1,11 @@
 // Makes a plan, and works out what it changes in each pool. It reads and writes nothing.
-import type { Option } from '../../fleet/pool-state.js';
+import type { Option, PoolState } from '../../fleet/pool-state.js';
+import { spread } from '../../fleet/spread.js';
+import { addUsage, type Usage } from '../../model/caps.js';
 import type { Move } from '../../ledger/moves.js';
 import { sumOf } from '../../model/lists.js';
 import { hasWork, isServing, isUnique, type Node } from '../../model/node.js';
-import { isAsLarge } from '../../model/offering.js';
+import { isAtLeast } from '../../model/offering.js';
 import { plan } from '../../model/planner/plan.js';
 import type { Load, Plan, Purchase, Steps } from '../../model/planner/types.js';
 import { type Clock, sleep } from '../../runtime/clock.js';
@@ -79,13 +81,27 @@ function purchasesOf({ stalled }: PoolSupply, purchases: readonly Purchase<PoolO
     let lacking = nodes;
     for (const node of isStalled ? waiting : []) {
       if (lacking === 0) break;
-      if (node.market !== option.market || !isAsLarge(node, option)) continue;
+      if (node.market !== option.market || !isAtLeast(node, option)) continue;
       waiting.delete(node);
       loads.set(node.id, load);
       lacking--;
     }
     const [source = ''] = sourcesOf(load, tasks);
     return lacking > 0 ? { ...purposeOf(load, tasks), option, nodes: lacking, source, load } : [];
+  });
+}
+
+/** Shares new spot nodes out among types that are as large and nearly as cheap, as far as the caps leave room. */
+function spreadOverSpot(state: PoolState, purchases: readonly NewNodes[], planned: Usage[]): NewNodes[] {
+  return purchases.flatMap((purchase, turn) => {
+    const { option, nodes } = purchase;
+    if (option.market !== 'spot' || !option.machine.require) return purchase;
+    const large = state.options.filter((each) => isAtLeast(each, option) && (each.spec.disk ?? 0) >= (option.spec.disk ?? 0));
+    addUsage(planned, option, -nodes);
+    const alone = { granted: nodes, picks: [{ candidate: option, nodes, room: { nodes } }] };
+    const { picks } = spread({ ...state, usage: [...state.usage, ...planned] }, large, alone, turn);
+    for (const pick of picks) addUsage(planned, pick.candidate, pick.nodes);
+    return picks.map((pick) => ({ ...purchase, option: pick.candidate, nodes: pick.nodes }));
   });
 }
 
@@ -153,12 +169,12 @@ export async function propose(clock: Clock, snapshot: Snapshot): Promise<Proposa
     return { supply, moves, held: makeWayFor(supply, moves) };
   });
   const supplies = parts.map(({ supply }) => supply);
-  const room = roomOf(supplies);
+  const room = roomOf(supplies, []);
   const nodes = supplies.flatMap(({ usable }) => usable);
-  const offerings = tasks.length > 0 ? supplies.flatMap((supply) => supply.offerings) : [];
+  const offerings = tasks.length > 0 ? supplies.flatMap((supply) => supply.offerings()) : [];
   const result = await runInSlices(clock, plan({ tasks, nodes, offerings, room }));
-  for (const { offering, nodes: count } of result.purchases)
-    for (const [path, amount] of Object.entries(offering.charges)) room[path] = (room[path] ?? 0) - amount * count;
+  const bought: Usage[] = [];
+  for (const { offering, nodes: count } of result.purchases) addUsage(bought, offering.option, count);
 
   const unplaced = sumOf(result.unplaced, ({ task, count }) => (tasks[task]?.running ? 0 : count));
   const next: PlanInForce = { serial: inForce.serial, changes, pools: [], unplaced, seen };
@@ -166,11 +182,11 @@ export async function propose(clock: Clock, snapshot: Snapshot): Promise<Proposa
   for (const { supply, moves, held } of parts) {
     const { name: pool } = supply.state.pool;
     const own = result.purchases.filter(({ offering }) => offering.pool === pool);
-    const purchases = purchasesOf(supply, own, proposal);
+    const purchases = spreadOverSpot(supply.state, purchasesOf(supply, own, proposal), bought);
     const shares = shareOut(supply, held, moves, proposal);
     for (const source of purchases.flatMap(({ load }) => sourcesOf(load, tasks)))
       shares.places.set(source, shares.places.get(source) ?? 0);
-    const newMove = nextMove(supply, held, result.loads, tasks, room);
+    const newMove = supply.mayTake <= 0 ? undefined : nextMove(supply, held, result.loads, tasks, roomOf(supplies, bought));
     proposal.pools.push({ supply, ...shares, purchases, moves, newMove });
     const planned = sumOf(own, (each) => each.nodes) + supply.usable.filter(({ id }) => result.loads.has(id)).length;
     if (planned > 0) next.pools.push({ pool, planned });

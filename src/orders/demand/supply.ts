@@ -3,10 +3,10 @@ import { poolObstacle } from '../../fleet/obstacles.js';
 import { productOf } from '../../fleet/offerings.js';
 import type { Option, PoolState } from '../../fleet/pool-state.js';
 import type { Claim } from '../../ledger/claims.js';
-import { covers, roomFor, usageOf, used } from '../../model/caps.js';
+import { covers, roomFor, type Usage, usageOf, used } from '../../model/caps.js';
 import { groupBy } from '../../model/lists.js';
 import { hasWork, type Node, serving, stateOf } from '../../model/node.js';
-import { isAsLarge, type Size } from '../../model/offering.js';
+import { isAtLeast, type Size } from '../../model/offering.js';
 import { type Resources, UNKNOWN_DISK } from '../../model/planner/resources.js';
 import type { PlanNode, PlanOffering, Supply, Work } from '../../model/planner/types.js';
 import type { PoolSnapshot, Snapshot } from './snapshot.js';
@@ -25,7 +25,8 @@ export interface PoolNode extends PlanNode {
 }
 
 export interface PoolSupply extends PoolSnapshot {
-  offerings: PoolOffering[];
+  /** Made on first use, since most plans buy nothing. */
+  offerings(): PoolOffering[];
   /** Those that can take tasks. */
   usable: PoolNode[];
   /** Those that can't be launched for now. They give way, slots and all, to any offering that can. */
@@ -49,7 +50,7 @@ function supplyOf({ state: { pool }, boot }: PoolSnapshot, thing: Size & Pick<No
 function whyClosed({ pool, caps, usage }: PoolState, option: Option): string | undefined {
   if (pool.owner) return `${pool.owner} sizes it`;
   const { key } = option.machine;
-  if (option.cpus === null || option.memory === null) return `the size of ${key} is not known: set its cpu and memory`;
+  if (option.cpus === null || option.memory === null) return option.lack?.message ?? `the size of ${key} is not known: set its cpu and memory`;
   const { cap, unknown } = roomFor(caps, usage, option);
   return unknown && `${cap?.path} counts something that is not known of ${unknown === 'machine' ? key : 'running nodes'}`;
 }
@@ -106,20 +107,24 @@ function startedBeforeUpgrade({ inForce, demands }: Snapshot, nodes: readonly No
   );
 }
 
+const byProduct = new WeakMap<readonly Option[], Map<string, Option[]>>();
+
 function supplyOfPool(snapshot: Snapshot, pool: PoolSnapshot, mayHaveStarted: (key: string) => boolean): PoolSupply {
   const { state, nodes, claims, reclaimable, boot } = pool;
   const { now } = state;
   const poolStalled = whyPoolStalled(state);
-  const options = groupBy(state.options, productOf);
+  const options = byProduct.get(state.options) ?? groupBy(state.options, productOf);
+  byProduct.set(state.options, options);
+  let offerings: PoolOffering[] | undefined;
   const opened = startedBeforeUpgrade(snapshot, nodes);
-  const supply: PoolSupply = { ...pool, offerings: offeringsOf(pool, poolStalled), usable: [], stalled: [] };
+  const supply: PoolSupply = { ...pool, offerings: () => (offerings ??= offeringsOf(pool, poolStalled)), usable: [], stalled: [] };
   let mayReturn = state.pool.maxNodes - serving(state.counts);
 
   for (const node of nodes) {
     const isPending = stateOf(node) === 'pending';
     if (!isPending && stateOf(node) !== 'registered' && !(reclaimable.has(node.id) && mayReturn-- > 0)) continue;
     const alike = options.get(productOf(node)) ?? [];
-    const option = alike.find((each) => each.cpus === node.cpus && isAsLarge(each, node)) ?? alike.find((each) => isAsLarge(each, node));
+    const option = alike.find((each) => each.cpus === node.cpus && isAtLeast(each, node)) ?? alike.find((each) => isAtLeast(each, node));
     // Its message says that the launcher has looked for another machine, and found none.
     const isStuck = poolStalled || (node.message !== null && (!option || option.obstacle));
     if (node.phase === 'waiting' && node.orderKind !== 'scale' && isStuck) {
@@ -157,11 +162,11 @@ export function suppliesOf(snapshot: Snapshot, { tasks, called }: Lists): PoolSu
   return snapshot.pools.map((pool) => supplyOfPool(snapshot, pool, (key) => standing.has(key)));
 }
 
-/** What is left under each cap, by its path. */
-export function roomOf(supplies: readonly PoolSupply[]): Record<string, number> {
+/** What is left under each cap, by its path, beside what is to be `bought`. */
+export function roomOf(supplies: readonly PoolSupply[], bought: readonly Usage[]): Record<string, number> {
   const freed = supplies.flatMap(({ stalled }) => stalled.map((node) => usageOf(node, -1)));
   const room: Record<string, number> = {};
   for (const { state } of supplies)
-    for (const cap of state.caps) room[cap.path] ??= cap.limit - used(cap, state.usage) - used(cap, freed);
+    for (const cap of state.caps) room[cap.path] ??= cap.limit - used(cap, state.usage) - used(cap, freed) - used(cap, bought);
   return room;
 }
