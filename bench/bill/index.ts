@@ -37,21 +37,24 @@ async function planning(jobs: readonly Job[], types: readonly InstanceType[]): P
     const { cpu, memory, duration } = jobs[at % jobs.length] as Job;
     return { id: `t${at}`, cpu, memory: `${memory + (at % 100)}Mi`, duration: `${Math.ceil(duration) + 1 + Math.floor(at / jobs.length)}s` };
   });
-  async function measure(dryRun: boolean): Promise<{ took: number; stall: number }> {
+  async function measure(dryRun: boolean): Promise<{ took: number; cpu: number; stall: number }> {
     const delays = monitorEventLoopDelay({ resolution: 1 });
     delays.enable();
     await new Promise((resolve) => setTimeout(resolve, 5));
+    const before = process.cpuUsage();
     const took = await timed(async () => {
       const { unplaced, assignments } = await world.call('putDemand', { source: 'all', tasks, dryRun });
       if (unplaced.length > 0 || (!dryRun && assignments.length < tasks.length)) throw new Error('Some tasks were not placed');
     });
     delays.disable();
-    return { took, stall: delays.max / 1e6 };
+    const { user, system } = process.cpuUsage(before);
+    return { took, cpu: (user + system) / 1000, stall: delays.max / 1e6 };
   }
   const plans = [await measure(true), await measure(true), await measure(true)];
   const bought = await measure(false);
   return [
     { work: `Plan ${PLANNED_TASKS} tasks over ${offerings} types`, unit: 'ms', muster: median(plans.map(({ took }) => took)), target: { atMost: 1000 } },
+    { work: '  of CPU', unit: 'ms', muster: median(plans.map(({ cpu }) => cpu)) },
     { work: '  the first time', unit: 'ms', muster: plans[0]?.took ?? Number.NaN },
     { work: '  longest wait of another call', unit: 'ms', muster: median(plans.map(({ stall }) => stall)) },
     { work: `Plan them, and reserve their ${(await world.pool()).counts.pending} nodes`, unit: 'ms', muster: bought.took },

@@ -31,8 +31,8 @@ export async function worldSelling(types: readonly InstanceType[], pool: object)
   const world = await createWorld({
     clouds: { a: { offers, bootMs: BOOT_SECONDS * SECOND - AGENT_MS } },
     config: {
-      // Heartbeats change nothing here, and would take most of the run.
-      timing: { heartbeat: '10m', lease: '10m' },
+      // Heartbeats and listings bring no news here, and would take most of the run.
+      timing: { heartbeat: '10m', lease: '10m', poll: '5m' },
       pools: { batch: { maxNodes: 100_000, busyFrom: 'claims', unhealthyAfter: '1h', ...pool } },
     },
   });

@@ -34,25 +34,26 @@ interface Trial {
   used: Resources;
 }
 
-/** The waiting shapes that might share a node with the one at `from`: a spread of all, and those that come next. */
+/** The waiting shapes that might share a node with the one at `from`: those that come next, and a spread of the rest. */
 function matesOf(packing: Packing, queue: readonly Shape[], from: number): Shape[] {
-  const mates = new Set<Shape>();
-  const room = 2 * ((queue[from] as Shape).usable.at(-1)?.offering.capacity.cpu ?? Infinity);
-  const stride = Math.ceil((queue.length - from) / COMPARED);
-  for (let at = from; at < queue.length; at += stride) {
+  const mates: Shape[] = [];
+  const room = (queue[from] as Shape).usable.at(-1)?.offering.capacity.cpu ?? Infinity;
+  let at = from;
+  for (let cpu = 0; at < queue.length && mates.length < MOST_MATES && (cpu < room || mates.length < COMPARED); at++) {
+    const shape = queue[at] as Shape;
+    if (packing.left(shape) > 0) mates.push(shape);
+    cpu += shape.cpu * packing.left(shape);
+  }
+  const spread: Shape[] = [];
+  for (const stride = Math.ceil((2 * (queue.length - at)) / COMPARED); at < queue.length; at += stride) {
     const end = Math.min(queue.length, at + stride, at + COMPARED);
     let next = at;
     while (next < end && packing.left(queue[next] as Shape) === 0) next++;
-    if (next < end) mates.add(queue[next] as Shape);
+    if (next < end) spread.push(queue[next] as Shape);
   }
-  let at = from;
-  for (let cpu = 0; at < queue.length && mates.size < MOST_MATES && (cpu < room || at < from + COMPARED); at++) {
-    const shape = queue[at] as Shape;
-    if (packing.left(shape) > 0) mates.add(shape);
-    cpu += shape.cpu * packing.left(shape);
-  }
-  packing.problem.effort.spend(at - from + 10 * mates.size);
-  return [...mates];
+  packing.problem.effort.spend(10 * (mates.length + COMPARED));
+  mates.splice(COMPARED / 2, 0, ...spread);
+  return mates;
 }
 
 /** What a place beside the lead saves a task: a node of its own, for its part of the lead's time. */
@@ -62,39 +63,43 @@ function gainOf({ goal, lead }: Search, shape: Shape, { boot }: Supply): number 
   return own === undefined || longest === undefined ? shape.alone : (shape.alone * (own + boot)) / (longest + boot);
 }
 
+function leanOf({ cpu, memory }: Resources, capacity: Resources): number {
+  return cpu / (capacity.cpu || 1) - memory / (capacity.memory || 1);
+}
+
 /** Fills a node with one of the lead's tasks, and then with those that gain most and match the room that is left. */
 function fill(search: Search, supply: Supply): Pick<Trial, 'items' | 'used'> {
-  const { packing, goal, lead } = search;
+  const { packing, goal, lead, mates } = search;
   const { capacity } = supply;
   const free = copyOf(capacity);
   const counts = new Map([[lead, 1]]);
   take(free, lead);
-  const leanOf = ({ cpu, memory }: Resources): number => cpu / (capacity.cpu || 1) - memory / (capacity.memory || 1);
-  const mates = search.mates.filter((shape) => fits(shape, free) && mayRunOn(shape.sample, supply));
-  for (;;) {
-    let best: Shape | undefined;
+  let compared: { shape: Shape; left: number; gain: number; lean: number }[] = [];
+  for (let next = 0; ; ) {
+    compared = compared.filter(({ shape, left }) => left > 0 && fits(shape, free));
+    for (; next < mates.length && compared.length < COMPARED; next++) {
+      const shape = mates[next] as Shape;
+      const left = packing.left(shape) - Number(shape === lead);
+      if (left === 0 || !fits(shape, free) || !mayRunOn(shape.sample, supply)) continue;
+      const gain = goal === 'tasks' ? 1 / (shareOf(shape, capacity) * shape.usable.length) : gainOf(search, shape, supply);
+      compared.push({ shape, left, gain, lean: leanOf(shape, capacity) });
+    }
+    const lean = leanOf(free, capacity);
+    let best = compared[0];
     let bestScore = 0;
-    for (let at = 0; at < mates.length && at < COMPARED; at++) {
-      const shape = mates[at] as Shape;
-      if (!fits(shape, free) || counts.get(shape) === packing.left(shape)) {
-        mates[at--] = mates.at(-1) as Shape;
-        mates.pop();
-        continue;
-      }
-      const score =
-        goal === 'tasks'
-          ? 1 / (shareOf(shape, capacity) * shape.usable.length)
-          : (gainOf(search, shape, supply) * shareOf(shape, capacity) ** 0.1) /
-            (0.15 + Math.abs(leanOf(free) - leanOf(shape)));
-      if (score > bestScore) [best, bestScore] = [shape, score];
+    for (const mate of compared) {
+      const score = goal === 'tasks' ? mate.gain : mate.gain / (0.15 + Math.abs(lean - mate.lean));
+      if (score <= bestScore) continue;
+      best = mate;
+      bestScore = score;
     }
     packing.problem.effort.spend(4 * COMPARED);
     if (!best) break;
     // A part at a time, so that tasks which lean on different resources come to share a node.
-    const had = counts.get(best) ?? 0;
-    const count = Math.min(packing.left(best) - had, Math.ceil(timesIn(best, free) / 3));
-    counts.set(best, had + count);
-    take(free, best, count);
+    const count = Math.min(best.left, Math.ceil(timesIn(best.shape, free) / 3));
+    counts.set(best.shape, (counts.get(best.shape) ?? 0) + count);
+    best.left -= count;
+    take(free, best.shape, count);
   }
   const used = copyOf(capacity);
   take(used, free);
@@ -183,7 +188,7 @@ export function* buy(packing: Packing, queue: readonly Shape[], goal: Goal, stal
     if (packing.left(lead) > 0) join(packing, lead, packing.bought.slice(-RECENT));
     while (packing.left(lead) > 0) {
       if (effort.pauseDue()) yield;
-      const listings = preferred(lead.usable.filter((listing) => open.has(listing)));
+      const listings = preferred(open.size === all.length ? lead.usable : lead.usable.filter((listing) => open.has(listing)));
       effort.spend(3 * lead.usable.length);
       const trial = listings.length > 0 && bestTrial({ packing, goal, lead, mates: matesOf(packing, queue, at) }, listings);
       if (!trial) break;

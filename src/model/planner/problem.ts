@@ -108,7 +108,8 @@ export function listingsOf(offerings: readonly PlanOffering[]): Listing[] {
 }
 
 /** Of each pool, the listings of its best rank. */
-export function preferred(listings: readonly Listing[]): Listing[] {
+export function preferred(listings: readonly Listing[]): readonly Listing[] {
+  if (listings.every(({ offering }) => offering.rank === 0)) return listings;
   const ranks = new Map<string, number>();
   for (const { offering } of listings)
     if (offering.rank < (ranks.get(offering.pool) ?? Infinity)) ranks.set(offering.pool, offering.rank);
@@ -146,6 +147,7 @@ export function ruleOf({ labels = {}, preemptible, pools }: Pick<Task, 'labels' 
 export function* compile(input: PlanInput): Steps<Problem> {
   const effort = new Effort();
   const listings = listingsOf(input.offerings);
+  const isAnyStalled = listings.some(({ offering }) => offering.stalled);
   const allowedByRule = new Map<string, Listing[]>();
   const shapes = new Map<string, Shape>();
   const shapeOf: Shape[] = [];
@@ -159,8 +161,9 @@ export function* compile(input: PlanInput): Steps<Problem> {
       const allowed =
         allowedByRule.get(rule) ?? listings.filter(({ offering }) => !offering.closed && mayRunOn(task, offering));
       allowedByRule.set(rule, allowed);
-      const usable = running ? [] : allowed.filter(({ offering }) => fits(task, offering.capacity));
-      const [own] = preferred(usable.filter(({ offering }) => !offering.stalled));
+      const size = copyOf(task);
+      const usable = running ? [] : allowed.filter(({ offering }) => fits(size, offering.capacity));
+      const [own] = preferred(isAnyStalled ? usable.filter(({ offering }) => !offering.stalled) : usable);
       const alone = (own ?? usable[0])?.cost ?? 0;
       shape = { cpu, memory, disk, gpu, index: shapes.size, sample: task, members: [], usable, alone, weighed };
       shapes.set(key, shape);
