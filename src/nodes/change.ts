@@ -45,6 +45,8 @@ function slotsOf(nodes: readonly Node[]): Holder[] {
 
 function wakeFor(tx: Tx, before: Node | undefined, node: Node): void {
   if (node.phase === 'waiting') tx.wake(`launch:${node.provisioner}`);
+  // The launcher has found no machine for it, but its tasks may fit on others.
+  if (node.phase === 'waiting' && node.tasks !== null && node.message && !before?.message) tx.wake('plan');
   if (node.phase === 'leaving') tx.wake('drain');
   if (node.phase === before?.phase && node.since === before.since) return;
   if (node.since !== null) tx.wake('timers');
