@@ -4,7 +4,7 @@ import { availableParallelism } from 'node:os';
 import { parseArgs } from 'node:util';
 import type { World } from '../support/world.js';
 import { LedgerReader } from './ledger.js';
-import { addTally, simulate, simulateBurst, simulateSteadyDay, type Tally } from './simulate.js';
+import { addTally, simulate, simulateBurst, simulateSteadyDay, simulateWork, type Tally } from './simulate.js';
 
 const { values } = parseArgs({
   options: {
@@ -13,6 +13,7 @@ const { values } = parseArgs({
     jobs: { type: 'string', default: String(availableParallelism()) },
     burst: { type: 'boolean' },
     steady: { type: 'boolean' },
+    work: { type: 'boolean' },
     trace: { type: 'boolean' },
     'keep-going': { type: 'boolean' },
   },
@@ -20,12 +21,12 @@ const { values } = parseArgs({
 const [seeds, from, jobs] = [Number(values.seeds), Number(values.from), Number(values.jobs)];
 if (![seeds, from, jobs].every(Number.isSafeInteger) || seeds < 1 || jobs < 1) {
   console.error(
-    'Usage: npm run simulate -- [--seeds N] [--from SEED] [--jobs N] [--burst | --steady] [--trace] [--keep-going]',
+    'Usage: npm run simulate -- [--seeds N] [--from SEED] [--jobs N] [--burst | --steady | --work] [--trace] [--keep-going]',
   );
   process.exit(2);
 }
 
-const script = values.burst ? simulateBurst : values.steady ? simulateSteadyDay : simulate;
+const script = values.burst ? simulateBurst : values.steady ? simulateSteadyDay : values.work ? simulateWork : simulate;
 type Play = (seed: number) => Promise<Tally | string>;
 
 function trace(world: World) {

@@ -64,7 +64,7 @@ function cloud(dice: Dice): SimCloudOptions {
     listLagMs: dice.pick([0, dice.int(0, LONGEST_LAG_MS)]),
     lookupLagMs: dice.pick([0, dice.int(0, LONGEST_LAG_MS)]),
     pageSize: dice.int(3, 20),
-    offers: OFFERS,
+    offers: Object.fromEntries(Object.entries(OFFERS).map(([type, offer]) => [type, { ...offer, arch: 'amd64' }])),
   };
 }
 
@@ -138,6 +138,19 @@ export function randomWorld(seed: number, dice: Dice): WorldOptions {
       pools,
     },
   };
+}
+
+/** As `randomWorld`, with pools that consolidate, and that each sell both sizes. */
+export function workWorld(seed: number, dice: Dice): WorldOptions {
+  const options = randomWorld(seed, dice);
+  for (const pool of Object.values<Document>(options.config.pools).filter(({ slurm }) => !slurm)) {
+    const [{ provisioner }] = pool.machines;
+    const market = dice.pick(['on-demand', ['spot', 'on-demand']]);
+    const both = ['small', 'large'].map((type) => ({ provisioner, type, market }));
+    const machines = dice.pick([both, [{ provisioner, market, require: { gpu: { min: 0 } } }]]);
+    Object.assign(pool, { machines, consolidate: true, maxNodes: dice.int(4, 12), disruptionBudget: dice.int(1, 3) });
+  }
+  return options;
 }
 
 /** One pool of 25 on a cloud like EC2. */

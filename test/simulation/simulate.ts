@@ -9,7 +9,8 @@ import { Dice } from './dice.js';
 import { Owed } from './owed.js';
 import { Promises } from './promises.js';
 import { checkRequests, converge, emptyOut, finishRolls, heal, respawn, settleAccounts } from './recovery.js';
-import { burstWorld, randomWorld } from './scenario.js';
+import { burstWorld, randomWorld, workWorld } from './scenario.js';
+import { Scheduler } from './scheduler.js';
 import { shareNames } from './scopes.js';
 import { SOURCES } from './sources.js';
 import { isSilence, type Stage } from './stage.js';
@@ -58,7 +59,7 @@ async function play(
 }
 
 /** Random callers and faults; then the faults are healed, and all must come right. */
-async function weatherFaults(stage: Stage, options: WorldOptions) {
+async function weatherFaults(stage: Stage, options: WorldOptions, eachTurn = async () => {}) {
   const { world, dice, promises, count } = stage;
   const powerOffs = dice.pick([0.03, 0.03, 0.03, 0.5]);
   world.onAgent = (agent) => {
@@ -90,6 +91,7 @@ async function weatherFaults(stage: Stage, options: WorldOptions) {
     dice.pick(dice.chance(0.55) ? [...CALLERS, ...SOURCES] : MISHAPS)(stage);
     await world.run(dice.pick([0, 2, dice.int(0, SECOND), dice.int(0, 10 * SECOND), dice.int(0, 20 * SECOND)]));
     if (dice.chance(0.5)) respawn(stage, options.replicas ?? 1);
+    await eachTurn();
   }
   await heal(stage, options);
   await finishRolls(stage);
@@ -106,29 +108,65 @@ export function simulate(seed: number) {
   });
 }
 
+/** Slower rhythms change no decision, and make a day cheap. */
+function slowDown({ world }: Stage) {
+  return world.reload(({ timing, pools }) => {
+    Object.assign(timing, { poll: '5m', heartbeat: '5m', lease: '15m' });
+    for (const pool of Object.values<Document>(pools)) pool.unhealthyAfter = '20m';
+  });
+}
+
+function changesIn({ world }: Stage) {
+  return Object.values(world.clouds).map(({ model }) => [model.callCount('launch'), model.callCount('remove')]);
+}
+
+/** A scheduler's sized work comes and goes through the faults. Then its work stays the same, and so must the fleet. */
+export function simulateWork(seed: number) {
+  return play(seed, workWorld, async (stage, options) => {
+    const { world, dice, count } = stage;
+    const scheduler = new Scheduler(stage);
+    await weatherFaults(stage, options, async () => {
+      if (dice.chance(0.7)) scheduler.submit(dice.int(MINUTE, 5 * MINUTE));
+      scheduler.act('1m');
+      await world.run(dice.int(0, 10 * SECOND));
+    });
+    await slowDown(stage);
+    // The other callers' demands run out.
+    await world.run(10 * MINUTE);
+    scheduler.tasks.clear();
+    scheduler.isAlone = true;
+    for (let left = dice.int(6, 14); left > 0; left--) scheduler.submit(dice.pick([dice.int(MINUTE, 10 * MINUTE), Infinity]));
+    const workFor = async (ms: number, pause: number) => {
+      for (const end = world.clock.now() + ms; world.clock.now() < end; await world.run(pause)) scheduler.act('1h');
+    };
+    await workFor(15 * MINUTE, 15 * SECOND);
+    await workFor(2 * HOUR, 4 * MINUTE);
+    const atRest = changesIn(stage);
+    count('task at rest', scheduler.tasks.size - scheduler.waiting.length);
+    await workFor(4 * HOUR, 20 * MINUTE);
+    assert.deepEqual(changesIn(stage), atRest, 'Steady work: something was launched or deleted');
+    for (const task of scheduler.tasks.values()) task.endsAt = 0;
+    await workFor(MINUTE, MINUTE);
+  });
+}
+
 /** After the faults, two sources renew the same demand. Once the fleet has met it, nothing may change for a day. */
 export function simulateSteadyDay(seed: number) {
   return play(seed, randomWorld, async (stage, options) => {
     const { world, dice, count } = stage;
     await weatherFaults(stage, options);
-    // Slower rhythms change no decision, and make a day cheap.
-    await world.reload(({ timing, pools }) => {
-      Object.assign(timing, { poll: '5m', heartbeat: '5m', lease: '15m' });
-      for (const pool of Object.values<Document>(pools)) pool.unhealthyAfter = '20m';
-    });
+    await slowDown(stage);
     const demands = ['x', 'y'].map((source) => ({ source, ttl: '15m', tasks: randomTasks(dice, 4) }));
     const renewFor = async (ms: number) => {
       for (const end = world.clock.now() + ms; world.clock.now() < end; await world.run(dice.int(1, 10) * MINUTE)) {
         for (const demand of demands) await world.call('putDemand', demand);
       }
     };
-    const changes = () =>
-      Object.values(world.clouds).map(({ model }) => [model.callCount('launch'), model.callCount('remove')]);
     await renewFor(HOUR);
-    const atRest = changes();
+    const atRest = changesIn(stage);
     count('node at rest', stage.promises.slots.length);
     await renewFor(24 * HOUR);
-    assert.deepEqual(changes(), atRest, 'Steady demand: something was launched or deleted');
+    assert.deepEqual(changesIn(stage), atRest, 'Steady demand: something was launched or deleted');
     for (const { source } of demands) await world.call('putDemand', { source, tasks: [] });
   });
 }

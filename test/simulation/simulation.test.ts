@@ -1,5 +1,5 @@
 import { expect, it } from 'vitest';
-import { simulate, simulateMany, simulateSteadyDay } from './simulate.js';
+import { simulate, simulateMany, simulateSteadyDay, simulateWork } from './simulate.js';
 
 const MUST_HAPPEN = [
   ...['crash now', 'crash before', 'crash after', 'freeze', 'clock jump', 'database outage', 'lost commit reply'],
@@ -25,3 +25,8 @@ it('plays a seed the same way every time', async () => {
 it.each([1, 2, 4])('launches and deletes nothing in a day of steady demand, with seed %i', async (seed) => {
   expect((await simulateSteadyDay(seed))['node at rest']).toBeGreaterThan(0);
 });
+
+it('keeps every promise while sized work is placed and consolidated, and comes to rest', async () => {
+  const tally = await simulateMany(simulateWork, 1, 8);
+  expect(['left as consolidated', 'task on a shared node', 'task at rest'].filter((what) => !tally[what])).toEqual([]);
+}, 600_000);

@@ -1,11 +1,14 @@
 import assert from 'node:assert/strict';
 import { parseDuration } from '../../src/model/units.js';
 import type { Document, World } from '../support/world.js';
-import type { Slot } from './ledger.js';
+import { LedgerReader, type Slot } from './ledger.js';
 
-const isRolled = ({ reason }: Slot) => reason === 'drifted' || reason === 'max_age';
+/** The names of the claims that callers make `movable` start with this. */
+export const MOVABLE = 'movable-';
 
-/** Holds `maxAge`, `drainTimeout` and the disruption budget against true time. */
+const isRolled = ({ reason }: Slot) => reason === 'drifted' || reason === 'max_age' || reason === 'consolidated';
+
+/** Holds `maxAge`, `drainTimeout`, consolidation and the disruption budget against true time. */
 export class Timers {
   /** How often a node was seen to leave for each reason. */
   readonly departures = new Map<string, number>();
@@ -38,6 +41,7 @@ export class Timers {
       if (!reason || reason === was.get(id)?.reason) continue;
       this.departures.set(reason, (this.departures.get(reason) ?? 0) + 1);
       if (reason === 'max_age') this.#checkAge(slot);
+      if (reason === 'consolidated') this.#checkMovable(slot);
       if (!isRolled(slot)) continue;
       // The default of 10% is one node in pools of this size.
       const { disruptionBudget = 1 } = pools[pool];
@@ -49,6 +53,12 @@ export class Timers {
   /** `drainTimeout` is a force, but only for a node that has been leaving for that long. */
   hasRunOut({ id, pool }: Slot) {
     return this.#isOver(this.#leavingSince.get(id), this.#pools[pool].drainTimeout);
+  }
+
+  #checkMovable({ id, pool }: Slot) {
+    assert(this.#pools[pool].consolidate, `Consolidation: ${id} was taken, and ${pool} does not allow that`);
+    const pinned = new LedgerReader(this.world).claims().find(({ nodeId, name }) => nodeId === id && !name.startsWith(MOVABLE));
+    assert(!pinned, `Consolidation: ${id} was taken, though ${pinned?.name} is not movable`);
   }
 
   #checkAge({ id, pool, provisioner, launchId }: Slot) {
