@@ -17,6 +17,7 @@ const SOURCE = 'example';
 // Should this process die, its list and its claims run out, and the nodes go.
 const TTL = '2m';
 const RENEW_MS = 30_000;
+const NEWS = ['node.registered', 'node.draining', 'node.terminating'];
 
 const muster = createClient({ url: process.env.MUSTER_URL ?? '', token: process.env.MUSTER_TOKEN ?? '' });
 const waiting = new Set<Task>(JSON.parse(readFileSync(process.argv[2] ?? 'tasks.json', 'utf8')));
@@ -24,11 +25,11 @@ const running = new Map<Task, { node: string; endsAt: number }>();
 
 const needsOf = ({ cpu, memory, seconds }: Task) => ({ cpu, memory, duration: `${seconds}s` });
 
-/** False if the node takes no work: it has yet to register, or is on its way out. */
+/** Makes or renews a claim. False if the node has yet to register, or is on its way out. */
 async function claim(task: Task, node: string): Promise<boolean> {
   try {
-    await muster.claimNode({ id: node, claim: task.id, ...needsOf(task), movable: true, ttl: TTL });
-    return true;
+    const { state } = await muster.claimNode({ id: node, claim: task.id, ...needsOf(task), movable: true, ttl: TTL });
+    return state === 'registered';
   } catch (error) {
     if (error instanceof ClientError && error.code === 'wrong_state') return false;
     throw error;
@@ -36,10 +37,10 @@ async function claim(task: Task, node: string): Promise<boolean> {
 }
 
 /** Ends the tasks that are done, queues again those whose node is leaving, and renews the claims of the rest. */
-async function tend(leaving: ReadonlySet<string>): Promise<void> {
+async function tend(): Promise<void> {
   for (const [task, { node, endsAt }] of running) {
     const isDone = endsAt <= Date.now();
-    if (!isDone && !leaving.has(node) && (await claim(task, node))) continue;
+    if (!isDone && (await claim(task, node))) continue;
     // A real scheduler would stop or checkpoint the work here, before it releases the claim.
     await muster.releaseClaim({ id: node, claim: task.id });
     running.delete(task);
@@ -65,15 +66,10 @@ async function place(): Promise<void> {
 }
 
 const stop = new AbortController();
-let leaving = new Set<string>();
 let wake = (): void => {};
 
 async function watch(): Promise<void> {
-  for await (const { type, nodeId = '' } of muster.watchEvents({}, { signal: stop.signal })) {
-    const isLeaving = type === 'node.draining' || type === 'node.terminating';
-    if (isLeaving) leaving.add(nodeId);
-    if (isLeaving || type === 'node.registered') wake();
-  }
+  for await (const { type } of muster.watchEvents({}, { signal: stop.signal })) if (NEWS.includes(type)) wake();
 }
 
 async function schedule(): Promise<void> {
@@ -81,9 +77,7 @@ async function schedule(): Promise<void> {
     const woken = new Promise<void>((resolve) => {
       wake = resolve;
     });
-    const left = leaving;
-    leaving = new Set();
-    await tend(left);
+    await tend();
     await place();
     if (waiting.size + running.size === 0) return;
     const pause = Math.min(RENEW_MS, ...[...running.values()].map(({ endsAt }) => endsAt - Date.now()));

@@ -7,7 +7,6 @@ It lists the tasks that wait, starts each on the node that it is assigned, and t
 
 import json
 import os
-import queue
 import sys
 import threading
 import time
@@ -20,12 +19,12 @@ SOURCE = "example"
 # Should this process die, its list and its claims run out, and the nodes go.
 TTL = "2m"
 RENEW_SECONDS = 30
-LEAVING = ("node.draining", "node.terminating")
+NEWS = ("node.registered", "node.draining", "node.terminating")
 
 
 class Refusal(Exception):
     def __init__(self, error):
-        super().__init__(f"{error['code']}: {error['message']}")
+        super().__init__(f"{error['code']}: {error['detail']}")
         self.code = error["code"]
 
 
@@ -38,7 +37,7 @@ def send(method, path, body=None):
         return urlopen(Request(os.environ["MUSTER_URL"].rstrip("/") + path, data, headers, method=method), timeout=60)
     except HTTPError as error:
         if error.headers.get_content_subtype().endswith("json"):
-            raise Refusal(json.load(error)["error"]) from None
+            raise Refusal(json.load(error)) from None
         raise
 
 
@@ -47,7 +46,7 @@ def call(method, path, body=None):
         return json.load(response)
 
 
-def watch(stream, events):
+def watch(stream, woken):
     """Reads server-sent events, and resumes after the last one whenever the stream breaks."""
     last = None
     while True:
@@ -57,10 +56,8 @@ def watch(stream, events):
                     field, _, value = line.decode().partition(":")
                     if field == "id":
                         last = value.strip()
-                    elif field == "data":
-                        event = json.loads(value)
-                        if event["type"] in ("node.registered", *LEAVING):
-                            events.put(event)
+                    elif field == "data" and json.loads(value)["type"] in NEWS:
+                        woken.set()
         except (OSError, HTTPException, Refusal) as error:
             print(f"The event stream broke: {error}", file=sys.stderr)
         stream = None
@@ -76,21 +73,21 @@ def claim_path(task, node):
 
 
 def claim(task, node):
-    """False if the node takes no work: it has yet to register, or is on its way out."""
+    """Makes or renews a claim. False if the node has yet to register, or is on its way out."""
     try:
-        call("PUT", claim_path(task, node), {**needs_of(task), "movable": True, "ttl": TTL})
-        return True
+        answer = call("PUT", claim_path(task, node), {**needs_of(task), "movable": True, "ttl": TTL})
+        return answer["state"] == "registered"
     except Refusal as refusal:
         if refusal.code == "wrong_state":
             return False
         raise
 
 
-def tend(waiting, running, leaving):
+def tend(waiting, running):
     """Ends the tasks that are done, queues again those whose node is leaving, and renews the claims of the rest."""
     for task, node, ends_at in list(running.values()):
         done = ends_at <= time.monotonic()
-        if not done and node not in leaving and claim(task, node):
+        if not done and claim(task, node):
             continue
         # A real scheduler would stop or checkpoint the work here, before it releases the claim.
         call("DELETE", claim_path(task, node))
@@ -117,21 +114,15 @@ def main(path):
     with open(path, encoding="utf-8") as file:
         waiting = {task["id"]: task for task in json.load(file)}
     running = {}
-    events = queue.Queue()
-    threading.Thread(target=watch, args=(send("GET", "/v1/events"), events), daemon=True).start()
-    heard = []
+    woken = threading.Event()
+    threading.Thread(target=watch, args=(send("GET", "/v1/events"), woken), daemon=True).start()
     while True:
-        tend(waiting, running, {event["nodeId"] for event in heard if event["type"] in LEAVING})
+        woken.clear()
+        tend(waiting, running)
         place(waiting, running)
         if not waiting and not running:
             return
-        pause = min([RENEW_SECONDS, *(ends_at - time.monotonic() for _, _, ends_at in running.values())])
-        try:
-            heard = [events.get(timeout=max(0, pause))]
-        except queue.Empty:
-            heard = []
-        while not events.empty():
-            heard.append(events.get())
+        woken.wait(min([RENEW_SECONDS, *(ends_at - time.monotonic() for _, _, ends_at in running.values())]))
 
 
 if __name__ == "__main__":

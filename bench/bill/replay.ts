@@ -87,6 +87,8 @@ class Scheduler {
     this.registered.delete(nodeId);
     this.isListStale ||= [...this.waiting].some((run) => this.assignments.get(run.id) === nodeId);
     for (const run of [...this.running].filter(({ node }) => node === nodeId)) {
+      // An idle node may have been taken back, and claimed, since it began to drain.
+      if ((await this.world.node(nodeId)).state === 'registered') return;
       if (!this.movable) throw new Error(`${nodeId} was taken while ${run.id} ran on it`);
       const ran = this.world.clock.now() - (run.startedAt ?? 0);
       await this.stop(run);
