@@ -29,10 +29,11 @@ export function previewInput(loaded: { config: Config; secrets: Secrets }, pool:
     pool.bootstrap.mode === 'join'
       ? { token: 'LAUNCH-ID.TOKEN' }
       : { node: { id: 'NODE-ID', name: 'NODE-NAME', named: false } };
-  const [zone = ''] = machine.provisioner.cloud.zones(machine.settings);
+  const [zone = 'ZONE'] = machine.provisioner.cloud.zones(machine.settings);
   const publicUrl =
     config.server.publicUrl ?? `http${config.server.tls ? 's' : ''}://127.0.0.1:${config.server.listen.port}`;
-  return { config, secrets, pool, machine, zone, publicUrl, identity };
+  const typed = machine.require ? { ...machine, type: 'INSTANCE-TYPE' } : machine;
+  return { config, secrets, pool, machine: typed, zone, publicUrl, identity };
 }
 
 export function previewUserData(

@@ -8,6 +8,7 @@ export const ROUTES: { readonly [N in OperationName]: (typeof OPERATIONS)[N]['ro
   setSize: 'PUT /v1/pools/{pool}/size',
   listPools: 'GET /v1/pools',
   getPool: 'GET /v1/pools/{pool}',
+  listOfferings: 'GET /v1/pools/{pool}/offerings',
   getRequest: 'GET /v1/requests/{id}',
   listOrders: 'GET /v1/orders',
   cancelOrder: 'DELETE /v1/orders/{id}',

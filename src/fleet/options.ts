@@ -48,7 +48,7 @@ function toOptions(priced: readonly Priced[], conditions: Conditions): Option[] 
 }
 
 /** What a pool's `strategy` sorts by, before the order of the file. */
-export function strategyRank({ strategy }: Pool, { cost }: { cost: number | null }): number {
+function strategyRank({ strategy }: Pool, { cost }: { cost: number | null }): number {
   return strategy === 'cheapest' ? (cost ?? Number.MAX_SAFE_INTEGER) : 0;
 }
 
@@ -69,6 +69,29 @@ export function optionsOf(pool: Pool, priced: readonly Priced[], conditions: Con
   );
   latest.set(priced, { key, options });
   return options;
+}
+
+/** One offering, with the option that it belongs to. */
+export interface Choice extends Standing {
+  option: Option;
+}
+
+export function choicesOf(option: Option): Choice[] {
+  return option.standings.map((standing) => ({ ...standing, option }));
+}
+
+/** Every offering, in the order in which launches would try them. */
+export function inTurn(pool: Pool, options: readonly Option[]): Choice[] {
+  const cost = ({ offering }: Choice): number => offering.cost ?? Number.MAX_SAFE_INTEGER;
+  return options
+    .flatMap(choicesOf)
+    .sort(
+      (a, b) =>
+        tierOf(a) - tierOf(b) ||
+        strategyRank(pool, a.offering) - strategyRank(pool, b.offering) ||
+        a.option.machine.index - b.option.machine.index ||
+        cost(a) - cost(b),
+    );
 }
 
 function marketOf({ entry, market }: Option): string {

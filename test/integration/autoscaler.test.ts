@@ -114,6 +114,12 @@ describe.each(['1.33', '1.36'] as const)('the Cluster Autoscaler %s', (release) 
     await ca.call('Cleanup');
   });
 
+  test('gets the smallest type that meets a requirement as its template', async () => {
+    const { ca } = await start({ release, cpu: { machines: [{ provisioner: 'a', require: { cpu: { min: 4 } } }] } });
+    const { status: node } = await waitFor('the catalog', () => ca.template('cpu'));
+    expect(node.capacity).toMatchObject({ cpu: { string: '8000m' }, memory: { string: '32768Mi' } });
+  });
+
   test('gets templates, prices and options', async () => {
     const { ca } = await start({ release });
     const { metadata, status: node } = await waitFor('the catalog', () => ca.template('cpu'));

@@ -3,7 +3,7 @@ import type { Input, OperationName } from '../../src/service/operations/index.js
 import type { Fault, ModelInstance } from '../fakes/model.js';
 import { type Document, MINUTE, SECOND } from '../support/world.js';
 import type { Dice } from './dice.js';
-import { callersOf, LATEST_ARRIVAL_MS } from './scenario.js';
+import { callersOf, LATEST_ARRIVAL_MS, randomRequirement } from './scenario.js';
 import { type Actor, ask, type Stage } from './stage.js';
 
 const anyPool = ({ world, dice }: Stage) => dice.pick(Object.keys(world.config.pools));
@@ -59,9 +59,14 @@ function cancel(stage: Stage) {
   if (grant) ask(stage, anyCaller(stage, grant.pool), 'cancelOrder', { id: grant.answer?.id });
 }
 
-/** Says that a machine is bigger, smaller, dearer or cheaper than the cloud's catalog has it, or takes that back. */
+/** Says that a machine is bigger, smaller, dearer or cheaper than the cloud's catalog has it, or changes its requirement. */
 function resizeMachine({ dice, count }: Stage, pool: Document) {
-  const { provisioner, type } = dice.pick<Document>(pool.machines);
+  const picked = dice.pick<Document>(pool.machines);
+  if (picked.require) {
+    pool.machines = pool.machines.map((each: Document) => (each === picked ? { ...each, require: randomRequirement(dice) } : each));
+    return count('requirement changed');
+  }
+  const { provisioner, type } = picked;
   const overrides = {
     cpu: dice.pick([undefined, 1, 4, 12]),
     gpu: dice.pick([undefined, undefined, 0, 1, 2]),

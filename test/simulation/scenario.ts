@@ -41,8 +41,13 @@ const TIMING = {
   bench: '30s',
 };
 
+/** Machines name `small` and `large`, and may resize them. Requirements buy the others, and spread over the twins. */
 export const OFFERS: Record<string, { cpu: number; memory: number; gpu: number; costPerHour: number }> = {
   small: { cpu: 2, memory: 4096, gpu: 0, costPerHour: 0.1 },
+  'r.twin1': { cpu: 2, memory: 4096, gpu: 0, costPerHour: 0.1 },
+  'r.twin2': { cpu: 4, memory: 4096, gpu: 0, costPerHour: 0.11 },
+  'r.medium': { cpu: 6, memory: 8192, gpu: 0, costPerHour: 0.2 },
+  'r.gpu': { cpu: 8, memory: 16_384, gpu: 1, costPerHour: 0.35 },
   large: { cpu: 8, memory: 16_384, gpu: 1, costPerHour: 0.35 },
 };
 
@@ -64,7 +69,7 @@ function cloud(dice: Dice): SimCloudOptions {
     listLagMs: dice.pick([0, dice.int(0, LONGEST_LAG_MS)]),
     lookupLagMs: dice.pick([0, dice.int(0, LONGEST_LAG_MS)]),
     pageSize: dice.int(3, 20),
-    offers: OFFERS,
+    offers: Object.fromEntries(Object.entries(OFFERS).map(([type, offer]) => [type, { ...offer, arch: 'amd64' }])),
   };
 }
 
@@ -72,11 +77,16 @@ function sometimes(dice: Dice, probability: number, keys: Document) {
   return dice.chance(probability) ? keys : {};
 }
 
+export function randomRequirement(dice: Dice): Document {
+  const gpu = dice.pick([undefined, { max: 1 }]);
+  return { cpu: { min: dice.pick([1, 2, 4]) }, memory: { min: '1Gi' }, types: ['r.*'], ...(gpu && { gpu }) };
+}
+
 function pool(dice: Dice, provisioners: string[]): Document {
   const machine = () => ({
     provisioner: dice.pick(provisioners),
-    type: dice.pick(['small', 'large']),
-    market: dice.pick(['spot', 'on-demand']),
+    ...(dice.chance(0.3) ? { require: randomRequirement(dice) } : { type: dice.pick(['small', 'large']) }),
+    market: dice.pick(['spot', 'on-demand', 'spot', 'on-demand', ['spot', 'on-demand']]),
   });
   const bootstrap = {
     ...sometimes(dice, 0.5, { busyCheck: 'busy' }),

@@ -10,7 +10,7 @@ const MUST_HAPPEN = [
   ...['limited by provisioners.maxGpus', 'limited by pools.maxCostPerHour'],
   ...['machine resized', 'restore', 'power-off', 'wrongly not found', 'cancelOrder', 'pool owed an exact number'],
   ...['calm preempt', 'calm deletion of a lost node', 'calm undrain', 'calm cancel', 'calm setAlert', 'calm setSize'],
-  ...['shared name', 'shared demand source'],
+  ...['shared name', 'shared demand source', 'requirement changed'],
 ];
 
 it('keeps every promise in two hundred seeds', async () => {

@@ -7,10 +7,12 @@ import {
   DescribeVolumesCommand,
   EC2Client,
 } from '@aws-sdk/client-ec2';
-import { afterAll, beforeAll, expect, it } from 'vitest';
+import { afterAll, beforeAll, expect, it, onTestFinished } from 'vitest';
 import { aws } from '../../src/clouds/aws/definition.js';
 import { connect, drive, type Overrides, type Target } from '../contract/suite.js';
 import { requirePrograms } from '../support/programs.js';
+import { poolOf } from '../fakes/clouds.js';
+import { startInProcess } from '../support/service.js';
 import { waitFor } from '../support/wait.js';
 
 // moto is an independent reading of EC2's wire format. It ignores ClientToken and launches only MinCount.
@@ -98,3 +100,19 @@ it('reads the catalog, and finds no fault but that its VPC has no gateway', asyn
   expect(checks?.filter(({ ok }) => !ok)).toMatchObject([{ detail: 'It has no route out of its VPC' }]);
   expect(checks?.find(({ name }) => name.startsWith('fit'))?.detail).toMatch(/suit/);
 });
+
+it('launches from a requirement, in the default subnets', async () => {
+  const require = { cpu: 8, memory: { min: '32Gi', max: '32Gi' }, types: ['m5.*', 'c5.*', 't*'] };
+  const config = {
+    timing: { poll: '1s' },
+    provisioners: { moto: { ...target.provisioner, subnets: 'default' } },
+    pools: { batch: { maxNodes: 1, registerOn: 'running', machines: [{ provisioner: 'moto', require }] } },
+  };
+  const service = await startInProcess({ config, env: target.env });
+  onTestFinished(() => service.dispose());
+  const pool = poolOf(service, 'batch');
+  await waitFor('the catalog', async () => (await pool.view()).machines[0].cpu, 300_000);
+  await pool.scale(1);
+  expect(await pool.registered(1)).toMatchObject([{ type: 'm5.2xlarge', zone: 'us-east-1a' }]);
+  await pool.empty();
+}, 400_000);

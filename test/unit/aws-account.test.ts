@@ -107,7 +107,8 @@ describe('the catalog', () => {
     expect(await offerAt(0)).toMatchObject({ cpu: 2, costPerHour: undefined });
     await offerAt(1);
     await offerAt(2);
-    expect([model.callCount('price'), model.callCount('catalog')]).toEqual([2, 1]);
+    // The price list is asked again after its refusal, and spot prices each time.
+    expect([model.callCount('price'), model.callCount('catalog')]).toEqual([2 + 3, 1]);
     model.faults.add({ kind: 'fail', on: 'price' });
     expect(await offerAt(26)).toMatchObject({ costPerHour: 0.085 });
     expect(model.faults.fired.fail).toBe(1);

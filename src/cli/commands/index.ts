@@ -4,6 +4,7 @@ import { configCommands } from './config.js';
 import { debugCommands } from './debug.js';
 import { eventCommands } from './events.js';
 import { nodeCommands } from './nodes.js';
+import { offeringsCommand } from './offerings.js';
 import { orderCommands } from './orders.js';
 import { orphanCommands } from './orphans.js';
 import { planningCommands } from './planning.js';
@@ -18,6 +19,7 @@ export const COMMAND_GROUPS: readonly CommandGroup[] = [
   serveCommand,
   scaleCommand,
   poolCommands,
+  offeringsCommand,
   orderCommands,
   nodeCommands,
   orphanCommands,

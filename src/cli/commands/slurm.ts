@@ -101,12 +101,12 @@ async function layouts(context: Context): Promise<PoolLayout[]> {
   const served = async (): Promise<PoolLayout[]> => (await controlling(context, ({ ask }) => ask('layout', {}))).pools;
   const file = context.io.env.MUSTER_URL ? context.configFile : context.fileToInspect;
   if (!file) return served();
-  const [{ loadOffline }, { slurmPools }, { layoutOf }] = await Promise.all([
+  const [{ loadOffline }, { slurmPools }, { assuredSize, layoutOf }] = await Promise.all([
     import('../../setup/validate.js'),
     import('../../integrations/slurm/settings.js'),
     import('../../integrations/slurm/slurm-conf.js'),
   ]);
-  const written = slurmPools((await loadOffline(file, context.io)).config).map((it) => layoutOf(it, it.pool.machines));
+  const written = slurmPools((await loadOffline(file, context.io)).config).map((it) => layoutOf(it, it.pool.machines.map((machine) => assuredSize(machine, machine))));
   const known = written.every(({ cpus, memoryMib }) => cpus && memoryMib) ? [] : await served().catch(() => []);
   return written.map((pool) => {
     const other = known.find(({ name }) => name === pool.name);

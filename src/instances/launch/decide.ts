@@ -2,9 +2,9 @@
 import type { Provider } from '../../clouds/provider.js';
 import { describeLimit, optionsFor } from '../../fleet/gate.js';
 import type { Action } from '../../fleet/lease.js';
-import { mustWait, roomToLaunch, type Standing, tierOf } from '../../fleet/obstacles.js';
+import { mustWait, roomToLaunch, tierOf } from '../../fleet/obstacles.js';
 import { productOf } from '../../fleet/offerings.js';
-import { byPromise } from '../../fleet/options.js';
+import { byPromise, type Choice, choicesOf } from '../../fleet/options.js';
 import { type Option, type PoolState, readPoolState } from '../../fleet/pool-state.js';
 import { shortlistOf, spread } from '../../fleet/spread.js';
 import {
@@ -24,10 +24,6 @@ import { type Change, changeNodes } from '../../nodes/change.js';
 import { NEVER } from '../../runtime/loop.js';
 import type { Account } from '../provisioner.js';
 import { relaunch } from './outcome.js';
-
-interface Choice extends Standing {
-  option: Option;
-}
 
 export interface Batch extends Choice {
   kind: 'launch';
@@ -199,7 +195,7 @@ export async function decide(
   const isLargeEnough = suits(head, booked);
   const large = booked.filter(isLargeEnough);
   const [choice] = (large.length ? large : booked)
-    .flatMap((option) => option.standings.map((standing): Choice => ({ ...standing, option })))
+    .flatMap(choicesOf)
     .filter(({ offering }) => pin === null || offering.id.endsWith(pin))
     .sort((a, b) => Number(!hasRoom(a.option)) - Number(!hasRoom(b.option)) || tierOf(a) - tierOf(b));
   // Just after a start or a reload, the catalog is about to tell what the node can be.

@@ -5,7 +5,7 @@ import { SLURM_OPERATIONS } from './operations.js';
 import { poolsFor, resume, status, suspend } from './power.js';
 import type { Action, Actions } from './protocol.js';
 import { KEY } from './settings.js';
-import { layoutOf } from './slurm-conf.js';
+import { assuredSize, layoutOf } from './slurm-conf.js';
 
 type Handlers = {
   [A in Action]: (host: Host, caller: Caller, input: Actions[A]['input']) => Promise<Actions[A]['output']>;
@@ -23,7 +23,7 @@ const HANDLERS: Handlers = {
         pools.push(
           layoutOf(
             each,
-            options.map(({ spec }) => spec),
+            options.map(({ machine, spec }) => assuredSize(machine, spec)),
           ),
         );
       }

@@ -20,6 +20,14 @@ export const slurm: IntegrationDefinition = {
           remedy,
         });
       }
+      for (const { require, index: at, market, markets } of pool.machines) {
+        if (!require || (require.cpu?.min && require.memory?.min) || market !== markets[0]) continue;
+        faults.push({
+          path: ['pools', pool.name, 'machines', at, 'require'],
+          message: "leaves a node's size open, and slurm.conf must state it",
+          remedy: 'Set cpu.min and memory.min',
+        });
+      }
       for (const other of pools.slice(0, index)) {
         const shared = [...nodes.names].find((name) => other.nodes.names.has(name));
         if (!shared) continue;

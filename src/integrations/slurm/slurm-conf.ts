@@ -1,3 +1,4 @@
+import type { Machine } from '../../config/types.js';
 import type { PoolLayout } from './protocol.js';
 import type { SlurmPool } from './settings.js';
 
@@ -13,6 +14,12 @@ const USABLE_MEMORY = 0.9;
 const LAUNCH_SECONDS = 120;
 /** The most that Slurm takes. */
 const LONGEST_SECONDS = 65_533;
+
+/** slurm.conf must hold for types that the cloud adds later, so a requirement counts by its lower bounds. */
+export function assuredSize({ require }: Machine, known: Size): Size {
+  if (!require) return known;
+  return { cpu: require.cpu?.min, memory: require.memory?.min, gpu: require.gpu?.min ?? (require.gpuModel ? 1 : 0) };
+}
 
 export function layoutOf({ pool, nodes }: SlurmPool, machines: readonly Size[]): PoolLayout {
   const least = (sizes: (number | undefined)[], usable: (size: number) => number): number | undefined =>

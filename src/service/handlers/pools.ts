@@ -14,6 +14,7 @@ import type { PoolView } from '../operations/views.js';
 import { readCursor, toPage } from '../paging.js';
 import { presentNodes, presentRequest } from '../present.js';
 import { presentPool } from '../present-pool.js';
+import { listOfferings } from './offerings.js';
 import { scale } from './scale.js';
 
 /** The steps of one call of `size`: each is a write, and the last has the answer. */
@@ -33,6 +34,7 @@ export function sizeSteps(
 
 export const poolHandlers = {
   scale,
+  listOfferings,
 
   setSize(context, input) {
     const { caller, core } = context;

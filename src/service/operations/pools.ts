@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { durationText, identifier, LIMITS, nextPage, type Operation, page, stringMap } from './declare.js';
-import { poolView, requestView } from './views.js';
+import { offeringView, poolView, requestView } from './views.js';
 
 export const nodeName = z
   .string()
@@ -49,6 +49,13 @@ export const poolOperations = {
     summary: 'Show a pool',
     input: z.strictObject({ pool: identifier }),
     output: poolView,
+  },
+  listOfferings: {
+    route: 'GET /v1/pools/{pool}/offerings',
+    role: 'viewer',
+    summary: 'List what a pool can buy, in the order in which it would be tried',
+    input: z.strictObject({ pool: identifier, ...page }),
+    output: z.object({ offerings: z.array(offeringView), ...nextPage }),
   },
   getRequest: {
     route: 'GET /v1/requests/{id}',

@@ -79,6 +79,11 @@ export const machineView = z.object({
   costPerHour: z.number().optional(),
 });
 
+export const offeringView = machineView.omit({ cloud: true, diskMib: true }).extend({
+  zone: z.string(),
+  benchedUntil: time.optional().describe('It has failed lately, and until then is avoided'),
+});
+
 export const poolView = z.object({
   name: z.string(),
   minNodes: z.int(),

@@ -38,7 +38,8 @@ export function templateOf(config: Config, state: PoolState): MessageInitShape<t
   const unsized = options.find(({ spec }) => spec.cpu === undefined || spec.memory === undefined);
   // UNIMPLEMENTED makes the autoscaler pass over this group. Any other error would stop it for all groups.
   if (unsized) {
-    throw new MusterError('unsupported', `The size of ${unsized.machine.key} is not known: set its cpu and memory`);
+    const unknown = `The size of ${unsized.machine.key} is not known: set its cpu and memory`;
+    throw new MusterError('unsupported', unsized.lack?.message ?? unknown);
   }
   const name = `${pool.name}-template`;
   const labels = { ...sharedLabels(config, state), ...poolLabels(pool), 'kubernetes.io/hostname': name };
