@@ -10,7 +10,10 @@ import { Rig } from './rig/processes.js';
 import { shrink } from './shrink.js';
 
 const text = { type: 'string' } as const;
-const { values, positionals } = parseArgs({ options: { tasks: text, types: text, seed: text, only: text }, allowPositionals: true });
+const { values, positionals } = parseArgs({
+  options: { tasks: text, types: text, seed: text, only: text },
+  allowPositionals: true,
+});
 
 const BENCHMARKS: Record<string, (rig: Rig) => Promise<Figure[]> | AsyncIterable<Figure>> = {
   one: oneRequest,

@@ -32,10 +32,17 @@ function scenariosFor(seed: number): Record<string, Scenario & { work: string; t
 async function planning(jobs: readonly Job[], types: readonly InstanceType[]): Promise<Figure[]> {
   const require = { arch: ['amd64', 'arm64'], gpu: { min: 0 }, types: ['*', '*metal*'] };
   const world = await worldSelling(types, { machines: [{ provisioner: 'a', image: { os: 'debian-12' }, require }] });
-  const offerings = (await world.settle(world.muster.host.read((view) => view.pool(view.config.pools.get('batch') as Pool)))).options.length;
+  const offerings = (
+    await world.settle(world.muster.host.read((view) => view.pool(view.config.pools.get('batch') as Pool)))
+  ).options.length;
   const tasks = Array.from({ length: PLANNED_TASKS }, (_, at) => {
     const { cpu, memory, duration } = jobs[at % jobs.length] as Job;
-    return { id: `t${at}`, cpu, memory: `${memory + (at % 100)}Mi`, duration: `${Math.ceil(duration) + 1 + Math.floor(at / jobs.length)}s` };
+    return {
+      id: `t${at}`,
+      cpu,
+      memory: `${memory + (at % 100)}Mi`,
+      duration: `${Math.ceil(duration) + 1 + Math.floor(at / jobs.length)}s`,
+    };
   });
   async function measure(dryRun: boolean): Promise<{ took: number; cpu: number; stall: number }> {
     const delays = monitorEventLoopDelay({ resolution: 1 });
@@ -44,7 +51,8 @@ async function planning(jobs: readonly Job[], types: readonly InstanceType[]): P
     const before = process.cpuUsage();
     const took = await timed(async () => {
       const { unplaced, assignments } = await world.call('putDemand', { source: 'all', tasks, dryRun });
-      if (unplaced.length > 0 || (!dryRun && assignments.length < tasks.length)) throw new Error('Some tasks were not placed');
+      if (unplaced.length > 0 || (!dryRun && assignments.length < tasks.length))
+        throw new Error('Some tasks were not placed');
     });
     delays.disable();
     const { user, system } = process.cpuUsage(before);
@@ -53,11 +61,20 @@ async function planning(jobs: readonly Job[], types: readonly InstanceType[]): P
   const plans = [await measure(true), await measure(true), await measure(true)];
   const bought = await measure(false);
   return [
-    { work: `Plan ${PLANNED_TASKS} tasks over ${offerings} types`, unit: 'ms', muster: median(plans.map(({ took }) => took)), target: { atMost: 1000 } },
+    {
+      work: `Plan ${PLANNED_TASKS} tasks over ${offerings} types`,
+      unit: 'ms',
+      muster: median(plans.map(({ took }) => took)),
+      target: { atMost: 1000 },
+    },
     { work: '  of CPU', unit: 'ms', muster: median(plans.map(({ cpu }) => cpu)) },
     { work: '  the first time', unit: 'ms', muster: plans[0]?.took ?? Number.NaN },
     { work: '  longest wait of another call', unit: 'ms', muster: median(plans.map(({ stall }) => stall)) },
-    { work: `Plan them, and reserve their ${(await world.pool()).counts.pending} nodes`, unit: 'ms', muster: bought.took },
+    {
+      work: `Plan them, and reserve their ${(await world.pool()).counts.pending} nodes`,
+      unit: 'ms',
+      muster: bought.took,
+    },
     { work: '  longest wait of another call', unit: 'ms', muster: bought.stall },
   ];
 }
@@ -87,7 +104,12 @@ export async function* bill(options: BillOptions): AsyncIterable<Figure> {
   for (const [name, scenario] of Object.entries(scenarios).filter(([name]) => wanted.includes(name))) {
     const outcome = await replay(jobs, catalog, scenario);
     if (name === 'none') withoutDurations = Number((outcome.bill / floor).toFixed(3));
-    yield* figuresOf(`Muster: ${scenario.work}`, outcome, name === 'wrong' ? withoutDurations : scenario.times, scenario.wait);
+    yield* figuresOf(
+      `Muster: ${scenario.work}`,
+      outcome,
+      name === 'wrong' ? withoutDurations : scenario.times,
+      scenario.wait,
+    );
     if (scenario.movable) yield { work: '  moves', unit: 'a task', muster: outcome.moves / jobs.length };
   }
   if (wanted.includes('planning')) yield* await planning(jobs, catalog);

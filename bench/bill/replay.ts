@@ -26,7 +26,10 @@ interface Run extends Job {
 
 export async function worldSelling(types: readonly InstanceType[], pool: object): Promise<World> {
   const offers = Object.fromEntries(
-    types.map(({ name, cpu, memory, gpu, arch, metal, price }) => [name, { cpu, memory, gpu, arch, askedBy: metal ? ['metal'] : [], costPerHour: price }]),
+    types.map(({ name, cpu, memory, gpu, arch, metal, price }) => [
+      name,
+      { cpu, memory, gpu, arch, askedBy: metal ? ['metal'] : [], costPerHour: price },
+    ]),
   );
   const world = await createWorld({
     clouds: { a: { offers, bootMs: BOOT_SECONDS * SECOND - AGENT_MS } },
@@ -68,7 +71,8 @@ class Scheduler {
     const { world } = this;
     for (const run of this.running) if ((run.startedAt ?? 0) + run.left <= world.clock.now()) await this.stop(run);
     const query = { direction: 'asc', after: this.lastEvent, limit: 100_000 } as const;
-    for (const event of await world.settle(world.muster.host.read((view) => view.events(query)))) await this.hear(event);
+    for (const event of await world.settle(world.muster.host.read((view) => view.events(query))))
+      await this.hear(event);
     if (this.isListStale) await this.list();
     for (const run of this.waiting) {
       const node = this.assignments.get(run.id);
@@ -77,7 +81,11 @@ class Scheduler {
   }
 
   private needsOf({ cpu, memory, estimated }: Run) {
-    return { cpu, memory: `${memory}Mi`, duration: estimated && `${Math.max(1, Math.round(estimated / SECOND))}s` } as const;
+    return {
+      cpu,
+      memory: `${memory}Mi`,
+      duration: estimated && `${Math.max(1, Math.round(estimated / SECOND))}s`,
+    } as const;
   }
 
   private async hear({ id, type, nodeId = '' }: EventView): Promise<void> {
@@ -133,12 +141,17 @@ class Scheduler {
 }
 
 /** The bill is taken from the simulated cloud: each VM, from its launch until it is asked to go. */
-export async function replay(jobs: readonly Job[], types: readonly InstanceType[], { estimate, movable = false }: Scenario): Promise<Outcome & { moves: number }> {
+export async function replay(
+  jobs: readonly Job[],
+  types: readonly InstanceType[],
+  { estimate, movable = false }: Scenario,
+): Promise<Outcome & { moves: number }> {
   const machines = [{ provisioner: 'a', require: { types: FAMILIES.map((family) => `${family}.*`) } }];
   const world = await worldSelling(types, { machines, consolidate: movable });
   const { clock, model } = world;
   const removedAt = new Map<string, number>();
-  (world.clouds.a as World['clouds'][string]).onRemove = ({ id }) => removedAt.set(id, removedAt.get(id) ?? clock.now());
+  (world.clouds.a as World['clouds'][string]).onRemove = ({ id }) =>
+    removedAt.set(id, removedAt.get(id) ?? clock.now());
   let hasNews = false;
   world.muster.host.onEvents(() => (hasNews = true));
 
@@ -149,7 +162,10 @@ export async function replay(jobs: readonly Job[], types: readonly InstanceType[
   });
   for (let next = 0; next < runs.length || scheduler.waiting.size + scheduler.running.size > 0; ) {
     const due = Math.min(runs[next]?.arrival ?? Infinity, scheduler.nextEnd);
-    const woken = await world.run(Math.max(0, (due === Infinity ? clock.now() + HOUR : due) - clock.now()), () => hasNews);
+    const woken = await world.run(
+      Math.max(0, (due === Infinity ? clock.now() + HOUR : due) - clock.now()),
+      () => hasNews,
+    );
     if (due === Infinity && !woken) throw new Error(`${scheduler.waiting.size} tasks got no node within an hour`);
     hasNews = false;
     for (; (runs[next]?.arrival ?? Infinity) <= clock.now(); next++) scheduler.arrive(runs[next] as Run);
@@ -158,6 +174,12 @@ export async function replay(jobs: readonly Job[], types: readonly InstanceType[
   await world.until('every VM to go', () => model.liveCount() === 0);
 
   const prices = new Map(types.map(({ name, price }) => [name, price]));
-  const costs = model.all.map(({ id, type, createdAt }) => (prices.get(type) as number) * ((removedAt.get(id) as number) - createdAt));
-  return { bill: costs.reduce((sum, cost) => sum + cost, 0) / HOUR, meanWait: scheduler.waited / SECOND / jobs.length, moves: scheduler.moves };
+  const costs = model.all.map(
+    ({ id, type, createdAt }) => (prices.get(type) as number) * ((removedAt.get(id) as number) - createdAt),
+  );
+  return {
+    bill: costs.reduce((sum, cost) => sum + cost, 0) / HOUR,
+    meanWait: scheduler.waited / SECOND / jobs.length,
+    moves: scheduler.moves,
+  };
 }

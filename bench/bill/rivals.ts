@@ -10,8 +10,12 @@ export interface Outcome {
 type Size = Pick<Job, 'cpu' | 'memory'>;
 
 const HOUR = 3600;
-const sum = <T>(items: readonly T[], amount: (item: T) => number): number => items.reduce((total, item) => total + amount(item), 0);
-const totalOf = (jobs: readonly Size[]): Size => ({ cpu: sum(jobs, ({ cpu }) => cpu), memory: sum(jobs, ({ memory }) => memory) });
+const sum = <T>(items: readonly T[], amount: (item: T) => number): number =>
+  items.reduce((total, item) => total + amount(item), 0);
+const totalOf = (jobs: readonly Size[]): Size => ({
+  cpu: sum(jobs, ({ cpu }) => cpu),
+  memory: sum(jobs, ({ memory }) => memory),
+});
 const holds = (type: Size, need: Size): boolean => type.cpu >= need.cpu - 1e-9 && type.memory >= need.memory;
 
 export function cheapestFor(types: readonly InstanceType[], need: Size): InstanceType | undefined {
@@ -53,7 +57,10 @@ export function floorOf(jobs: readonly Job[], types: readonly InstanceType[]): n
 }
 
 export function oneVmEach(jobs: readonly Job[], types: readonly InstanceType[]): Outcome {
-  const bill = sum(jobs, (job) => ((cheapestFor(types, job)?.price ?? Number.NaN) * (job.duration + BOOT_SECONDS)) / HOUR);
+  const bill = sum(
+    jobs,
+    (job) => ((cheapestFor(types, job)?.price ?? Number.NaN) * (job.duration + BOOT_SECONDS)) / HOUR,
+  );
   return { bill, meanWait: BOOT_SECONDS };
 }
 

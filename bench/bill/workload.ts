@@ -28,7 +28,10 @@ export const BOOT_SECONDS = 60;
 /** The types on which tasks are replayed. */
 export const FAMILIES = ['c6a', 'm6a', 'r6a'];
 
-const amount = z.string().regex(/^\d+(\.\d*)?(e[+-]?\d+)?$/i, 'is not a number of 0 or more').transform(Number);
+const amount = z
+  .string()
+  .regex(/^\d+(\.\d*)?(e[+-]?\d+)?$/i, 'is not a number of 0 or more')
+  .transform(Number);
 const orZero = z.preprocess((text) => text || '0', amount);
 const taskRow = z.object({ arrival_s: amount, cpu: amount, memory_mib: amount, duration_s: amount });
 const typeRow = z.object({
@@ -56,14 +59,21 @@ function readRows<S extends z.ZodObject>(path: string, schema: S): z.output<S>[]
     const { data, error } = schema.safeParse(record);
     const [issue] = error?.issues ?? [];
     if (data) return data;
-    throw new Error(`${path}, line ${info.lines}: ${issue?.path[0]} ${issue?.code === 'invalid_type' ? 'is missing' : issue?.message}`);
+    throw new Error(
+      `${path}, line ${info.lines}: ${issue?.path[0]} ${issue?.code === 'invalid_type' ? 'is missing' : issue?.message}`,
+    );
   });
 }
 
 export function readJobs(path: string): Job[] {
   const rows = readRows(path, taskRow).sort((a, b) => a.arrival_s - b.arrival_s);
   const start = rows[0]?.arrival_s ?? 0;
-  return rows.map((row) => ({ arrival: row.arrival_s - start, cpu: row.cpu, memory: row.memory_mib, duration: row.duration_s }));
+  return rows.map((row) => ({
+    arrival: row.arrival_s - start,
+    cpu: row.cpu,
+    memory: row.memory_mib,
+    duration: row.duration_s,
+  }));
 }
 
 /** A type without a price is left out. */
@@ -89,7 +99,15 @@ export function madeUpTypes(): InstanceType[] {
     const markup = at < FAMILIES.length ? 1 : 0.9 + fraction(random);
     return [2, 4, 8, 16, 32, 48, 64, 96, 128, 192].map((cpu): InstanceType => {
       const price = Number((markup * cpu * (0.032 + 0.003 * gib)).toFixed(5));
-      return { name: `${FAMILIES[at] ?? `x${at}`}.${cpu}`, cpu, memory: cpu * gib * 1024, gpu: 0, arch: 'amd64', metal: false, price };
+      return {
+        name: `${FAMILIES[at] ?? `x${at}`}.${cpu}`,
+        cpu,
+        memory: cpu * gib * 1024,
+        gpu: 0,
+        arch: 'amd64',
+        metal: false,
+        price,
+      };
     });
   }).flat();
 }

@@ -70,7 +70,11 @@ function checkReach(reader: Reader, config: Config, pool: Pool, at: BootstrapPat
 function checkIdleness(reader: Reader, pool: Pool, at: BootstrapPath): void {
   const knowsBusy =
     pool.busyFrom || pool.bootstrap.busyCheck || !reader.isSound(['pools', pool.name, 'busyFrom'], at('busyCheck'));
-  for (const [key, used] of Object.entries({ idleTimeout: pool.idleTimeout !== undefined, minIdle: pool.minIdle, consolidate: pool.consolidate })) {
+  for (const [key, used] of Object.entries({
+    idleTimeout: pool.idleTimeout !== undefined,
+    minIdle: pool.minIdle,
+    consolidate: pool.consolidate,
+  })) {
     const path = ['pools', pool.name, key];
     if (used && pool.owner) {
       reader.fault(path, `can't be used, because ${pool.owner} alone sizes this pool`, 'Remove it');

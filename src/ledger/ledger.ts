@@ -6,7 +6,15 @@ import type { Db } from './sql.js';
 
 /** What a change may give a loop to do. `all` wakes every loop. */
 export type Topic =
-  'all' | 'events' | 'size' | 'drain' | 'timers' | 'demand' | 'plan' | 'launch' | `${'launch' | 'observe' | 'remove'}:${string}`;
+  | 'all'
+  | 'events'
+  | 'size'
+  | 'drain'
+  | 'timers'
+  | 'demand'
+  | 'plan'
+  | 'launch'
+  | `${'launch' | 'observe' | 'remove'}:${string}`;
 
 export interface Tx extends Db {
   now: number;

@@ -111,6 +111,12 @@ function phaseDataOf(row: NodeRow): PhaseData {
 }
 
 export function fromRow(row: NodeRow): Node {
-  const slot = { ...row, named: !!row.named, gang: !!row.gang, onDemandOnly: !!row.onDemandOnly, replacement: !!row.replacement };
+  const slot = {
+    ...row,
+    named: !!row.named,
+    gang: !!row.gang,
+    onDemandOnly: !!row.onDemandOnly,
+    replacement: !!row.replacement,
+  };
   return inPhase(slot, row.since, phaseDataOf(row));
 }

@@ -1,6 +1,14 @@
 import type { Pool } from '../config/types.js';
 import { afterCatchUp, type Lease, type Rule, splitDue } from '../fleet/lease.js';
-import { type Claim, claimNames, claimsOf, dropClaim, insertClaims, putClaim, soonestClaims } from '../ledger/claims.js';
+import {
+  type Claim,
+  claimNames,
+  claimsOf,
+  dropClaim,
+  insertClaims,
+  putClaim,
+  soonestClaims,
+} from '../ledger/claims.js';
 import type { NewEvent } from '../ledger/events.js';
 import type { Tx } from '../ledger/ledger.js';
 import { nodeById } from '../ledger/nodes.js';
@@ -39,7 +47,17 @@ function claimOf(nodeId: string, name: string, terms: ClaimTerms, actor: string,
     (cpu ?? memory ?? gpu) === undefined
       ? { cpus: null, memory: null, gpus: null }
       : { cpus: Math.max(0, Math.ceil((cpu ?? 0) * 1000 - 1e-6)), memory: Math.ceil(memory ?? 0), gpus: gpu ?? 0 };
-  return { nodeId, name, ttl, expiresAt: ttl && now + ttl, actor, since: now, ...size, duration, movable: movable ? 1 : 0 };
+  return {
+    nodeId,
+    name,
+    ttl,
+    expiresAt: ttl && now + ttl,
+    actor,
+    since: now,
+    ...size,
+    duration,
+    movable: movable ? 1 : 0,
+  };
 }
 
 /** A renewal replaces the terms, and keeps the time at which the work began. */

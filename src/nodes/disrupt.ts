@@ -346,7 +346,9 @@ export const consolidated: Disruption = async (db, state) => {
   for (const { from, replacement, rooms } of pool.consolidate ? await readMoves(db, pool.name) : []) {
     const nodes = (await nodesById(db, from)).filter((node) => stateOf(node) === 'registered');
     if (nodes.length === 0 || nodes.length < from.length) continue;
-    const targets = await nodesById(db, [...new Set([...rooms.map(({ to }) => to), ...(replacement ? [replacement] : [])])]);
+    const targets = await nodesById(db, [
+      ...new Set([...rooms.map(({ to }) => to), ...(replacement ? [replacement] : [])]),
+    ]);
     const claims = await claimsOn(db, nodes);
     const mayGo = (node: Node): boolean => {
       const own = claims.get(node.id) ?? [];
@@ -358,7 +360,13 @@ export const consolidated: Disruption = async (db, state) => {
     const heir = targets.find(({ id }) => id === replacement);
     const message = heir ? `${heir.name} replaces it for less` : 'Its work fits on other nodes';
     return {
-      departures: nodes.map((node, at) => ({ node, reason: 'consolidated', message, place: 'keep', heir: at ? undefined : heir })),
+      departures: nodes.map((node, at) => ({
+        node,
+        reason: 'consolidated',
+        message,
+        place: 'keep',
+        heir: at ? undefined : heir,
+      })),
     };
   }
   return {};

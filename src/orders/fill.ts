@@ -161,11 +161,7 @@ export async function passSurplus(db: Db, state: PoolState): Promise<Work | unde
   return undefined;
 }
 
-async function takeBack(
-  db: Db,
-  { pool, counts }: PoolState,
-  unfilled: Order[],
-): Promise<Work | undefined> {
+async function takeBack(db: Db, { pool, counts }: PoolState, unfilled: Order[]): Promise<Work | undefined> {
   const draining = counts.leaving && !pool.owner ? await reclaimableNodes(db, { pool: pool.name, limit: BATCH }) : [];
   const matches: Match[] = [];
   for (const node of draining) {
@@ -187,11 +183,7 @@ async function takeBack(
   return { nodes: matches.length, act };
 }
 
-function reserve(
-  random: Random,
-  state: PoolState,
-  unfilled: readonly Order[],
-): Work | undefined {
+function reserve(random: Random, state: PoolState, unfilled: readonly Order[]): Work | undefined {
   const allocation = admit(state, { count: unfilled.length });
   const orders = unfilled.slice(0, allocation.granted);
   if (!orders.length) return undefined;

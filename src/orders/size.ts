@@ -51,9 +51,17 @@ function followFloors(random: Random, { pool, places, counts }: PoolState): Work
 /** Of the nodes that are going, those that the demands' plan counts on. Its order takes them, and grows by as many. */
 async function keepForDemand(tx: Tx, { pool, row }: PoolState, going: readonly Departure[]): Promise<Match[]> {
   const borrowed = going.filter(
-    ({ node }) => node.tasks !== null && node.orderKind !== 'demand' && !hasWork(node) && node.phase !== 'cordoned' && !isUnique(node),
+    ({ node }) =>
+      node.tasks !== null &&
+      node.orderKind !== 'demand' &&
+      !hasWork(node) &&
+      node.phase !== 'cordoned' &&
+      !isUnique(node),
   );
-  const orders = borrowed.length && row.planned ? await openOrders(tx, { pool: pool.name, kind: 'demand', least: 0, limit: BATCH }) : [];
+  const orders =
+    borrowed.length && row.planned
+      ? await openOrders(tx, { pool: pool.name, kind: 'demand', least: 0, limit: BATCH })
+      : [];
   const demand = orders.find(({ expiresAt }) => expiresAt !== null);
   if (!demand) return [];
   const [order = demand] = await amendOrders(tx, [[demand, { count: demand.count + borrowed.length }]]);

@@ -56,8 +56,14 @@ describe('one pool', () => {
 
   it('spreads spot nodes over types of nearly the same price', async () => {
     const offers = { s1: 0.1, s2: 0.11, s3: 0.2 };
-    const catalog = Object.entries(offers).map(([type, costPerHour]) => [type, { cpu: 2, memory: 4096, gpu: 0, arch: 'amd64', costPerHour }]);
-    const { put, types } = await sizedWorld({ machines: [{ provisioner: 'a', market: 'spot', require: {} }] }, Object.fromEntries(catalog));
+    const catalog = Object.entries(offers).map(([type, costPerHour]) => [
+      type,
+      { cpu: 2, memory: 4096, gpu: 0, arch: 'amd64', costPerHour },
+    ]);
+    const { put, types } = await sizedWorld(
+      { machines: [{ provisioner: 'a', market: 'spot', require: {} }] },
+      Object.fromEntries(catalog),
+    );
     await put([{ count: 4, cpu: 2, preemptible: true }]);
     expect((await types()).sort()).toEqual(['s1', 's1', 's2', 's2']);
   });
@@ -76,7 +82,10 @@ describe('an assignment', () => {
     const first = await put([{ id: 'a', cpu: 8 }]);
     const [node] = await world.nodes();
     expect(first.assignments).toEqual([{ task: 'a', node: node?.id }]);
-    const second = await put([{ id: 'b', cpu: 8 }, { id: 'a', cpu: 8 }]);
+    const second = await put([
+      { id: 'b', cpu: 8 },
+      { id: 'a', cpu: 8 },
+    ]);
     expect(second.assignments).toContainEqual({ task: 'a', node: node?.id });
   });
 
@@ -95,7 +104,13 @@ describe('an assignment', () => {
 
   it.each([
     [[{ id: 'a', cpu: 1, count: 2 }], 'tasks[0].count must be 1, since a task with an id is one task'],
-    [[{ id: 'a', cpu: 1 }, { id: 'a', cpu: 2 }], 'tasks[1].id is "a", as is that of tasks[0]'],
+    [
+      [
+        { id: 'a', cpu: 1 },
+        { id: 'a', cpu: 2 },
+      ],
+      'tasks[1].id is "a", as is that of tasks[0]',
+    ],
   ])('needs an id that names one task (%#)', async (tasks, message) => {
     const { put } = await sizedWorld();
     await expect(put(tasks)).rejects.toMatchObject({ code: 'invalid_argument', message });
@@ -106,7 +121,11 @@ describe('a task with a claim of its name', () => {
   it('is ignored, and later entries keep their index', async () => {
     const { put, start } = await sizedWorld();
     await start({ id: 'a', cpu: 8 });
-    expect(await put([{ id: 'a', cpu: 8 }, { cpu: 99 }])).toMatchObject({ plan: [], assignments: [], unplaced: [{ task: 1 }] });
+    expect(await put([{ id: 'a', cpu: 8 }, { cpu: 99 }])).toMatchObject({
+      plan: [],
+      assignments: [],
+      unplaced: [{ task: 1 }],
+    });
   });
 
   it("is not ignored if the claim is another caller's", async () => {

@@ -26,9 +26,15 @@ describe('a node whose claims are all movable', () => {
     const { world, end, drains, node } = await wasteful(1);
     await end();
     await world.run(30 * SECOND);
-    expect(await world.nodes()).toMatchObject([{ id: node, state: 'registered' }, { type: 'c2', state: 'pending' }]);
+    expect(await world.nodes()).toMatchObject([
+      { id: node, state: 'registered' },
+      { type: 'c2', state: 'pending' },
+    ]);
     await drains();
-    expect(await world.nodes()).toMatchObject([{ id: node, reason: 'consolidated' }, { type: 'c2', state: 'registered' }]);
+    expect(await world.nodes()).toMatchObject([
+      { id: node, reason: 'consolidated' },
+      { type: 'c2', state: 'registered' },
+    ]);
   });
 
   it('hands its task to the replacement, and nothing changes after that', async () => {

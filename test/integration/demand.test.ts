@@ -147,7 +147,10 @@ describe('a demand', () => {
     const world = await worldOf({ small: small({ machines, maxNodes: 3 }) });
     const reasons = async (list: Tasks, more = {}) =>
       (await put(world, list, more)).explanation.map(({ reason }) => reason);
-    expect(await reasons(tasks(2))).toEqual(['New, for 2 tasks, at the lowest cost found', 'Passed over: spot serves only preemptible tasks']);
+    expect(await reasons(tasks(2))).toEqual([
+      'New, for 2 tasks, at the lowest cost found',
+      'Passed over: spot serves only preemptible tasks',
+    ]);
     expect(await reasons(tasks(4, { gang: true }), { dryRun: true })).toContain(
       'Passed over: its idle and pending nodes have no room for a whole gang',
     );

@@ -73,7 +73,17 @@ it('render needs no cloud for a requirement', async () => {
 });
 
 describe("a pool's offerings", () => {
-  const first = { provisioner: 'aws', type: 'm6i.large', market: 'on-demand', zone: 'subnet-0b', cpu: 2, memoryMib: 8192, gpu: 0, arch: 'amd64', costPerHour: 0.096 };
+  const first = {
+    provisioner: 'aws',
+    type: 'm6i.large',
+    market: 'on-demand',
+    zone: 'subnet-0b',
+    cpu: 2,
+    memoryMib: 8192,
+    gpu: 0,
+    arch: 'amd64',
+    costPerHour: 0.096,
+  };
 
   async function start() {
     const { service } = await serve('aws');

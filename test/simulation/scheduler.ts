@@ -25,7 +25,11 @@ export class Scheduler {
 
   submit(lasts: number) {
     const { dice, world } = this.stage;
-    const needs = { cpu: dice.pick([0.5, 1, 1, 2, 3, 6]), memory: '1Gi', duration: dice.pick([undefined, '10m', '3d']) };
+    const needs = {
+      cpu: dice.pick([0.5, 1, 1, 2, 3, 6]),
+      memory: '1Gi',
+      duration: dice.pick([undefined, '10m', '3d']),
+    };
     const id = `${dice.chance(0.8) ? MOVABLE : 'pinned-'}${this.#serial++}`;
     this.tasks.set(id, { needs, preemptible: dice.chance(0.5), endsAt: world.clock.now() + lasts });
   }
@@ -38,7 +42,8 @@ export class Scheduler {
       const state = slots.get(task.node ?? '')?.state;
       const hasEnded = task.endsAt <= stage.world.clock.now();
       if (hasEnded) this.tasks.delete(id);
-      if (task.node && (hasEnded || (state !== 'registered' && (state !== 'draining' || id.startsWith(MOVABLE))))) this.#stop(id, task);
+      if (task.node && (hasEnded || (state !== 'registered' && (state !== 'draining' || id.startsWith(MOVABLE)))))
+        this.#stop(id, task);
       else if (!hasEnded && !task.node && slots.get(task.assigned ?? '')?.state === 'registered') this.#start(id, task);
     }
     const tasks = this.waiting.map(([id, { needs, preemptible }]) => ({ id, preemptible, ...needs }));
@@ -51,16 +56,22 @@ export class Scheduler {
     const { promises, count } = this.stage;
     const node = task.assigned as string;
     task.assigned = undefined;
-    ask(this.stage, 'ann', 'claimNode', { id: node, claim: id, ...task.needs, movable: id.startsWith(MOVABLE) }, (view) => {
-      task.node = node;
-      promises.claims.set(node, new Set([...(promises.claims.get(node) ?? []), id]));
-      const own = [...this.tasks.values()].filter((other) => other.node === node);
-      count(own.length > 1 ? 'task on a shared node' : 'task on its own node');
-      if (!this.isAlone) return;
-      assert(task.preemptible || view.market !== 'spot', `Assignment: ${id} is not preemptible, and is sent to spot`);
-      const cpus = own.reduce((sum, { needs }) => sum + needs.cpu, 0);
-      assert(cpus <= (view.allocatable?.cpu ?? 0), `Assignment: ${id} overfills ${node}`);
-    });
+    ask(
+      this.stage,
+      'ann',
+      'claimNode',
+      { id: node, claim: id, ...task.needs, movable: id.startsWith(MOVABLE) },
+      (view) => {
+        task.node = node;
+        promises.claims.set(node, new Set([...(promises.claims.get(node) ?? []), id]));
+        const own = [...this.tasks.values()].filter((other) => other.node === node);
+        count(own.length > 1 ? 'task on a shared node' : 'task on its own node');
+        if (!this.isAlone) return;
+        assert(task.preemptible || view.market !== 'spot', `Assignment: ${id} is not preemptible, and is sent to spot`);
+        const cpus = own.reduce((sum, { needs }) => sum + needs.cpu, 0);
+        assert(cpus <= (view.allocatable?.cpu ?? 0), `Assignment: ${id} overfills ${node}`);
+      },
+    );
   }
 
   #stop(id: string, task: Task) {

@@ -135,7 +135,8 @@ export function simulateWork(seed: number) {
     await world.run(10 * MINUTE);
     scheduler.tasks.clear();
     scheduler.isAlone = true;
-    for (let left = dice.int(6, 14); left > 0; left--) scheduler.submit(dice.pick([dice.int(MINUTE, 10 * MINUTE), Infinity]));
+    for (let left = dice.int(6, 14); left > 0; left--)
+      scheduler.submit(dice.pick([dice.int(MINUTE, 10 * MINUTE), Infinity]));
     const workFor = async (ms: number, pause: number) => {
       for (const end = world.clock.now() + ms; world.clock.now() < end; await world.run(pause)) scheduler.act('1h');
     };

@@ -57,7 +57,9 @@ export class Timers {
 
   #checkMovable({ id, pool }: Slot) {
     assert(this.#pools[pool].consolidate, `Consolidation: ${id} was taken, and ${pool} does not allow that`);
-    const pinned = new LedgerReader(this.world).claims().find(({ nodeId, name }) => nodeId === id && !name.startsWith(MOVABLE));
+    const pinned = new LedgerReader(this.world)
+      .claims()
+      .find(({ nodeId, name }) => nodeId === id && !name.startsWith(MOVABLE));
     assert(!pinned, `Consolidation: ${id} was taken, though ${pinned?.name} is not movable`);
   }
 

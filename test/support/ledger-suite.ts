@@ -46,7 +46,17 @@ const NO_HOOKS = { hasBusyCheck: false, hasOnDrain: false };
 
 export function nodeNamed(name: string, more: Partial<Slot> = {}) {
   const slot: Slot = {
-    ...{ id: `id-${name}`, name, pool: 'cpu', named: false, gang: false, onDemandOnly: false, tasks: null, replacement: false, message: null },
+    ...{
+      id: `id-${name}`,
+      name,
+      pool: 'cpu',
+      named: false,
+      gang: false,
+      onDemandOnly: false,
+      tasks: null,
+      replacement: false,
+      message: null,
+    },
     ...{ orderId: `order-${name}`, orderKind: 'scale', requester: 'test', standsFor: null },
     ...{ provisioner: 'a', type: 'small', market: 'spot', ...UNKNOWN_SIZE, since: null, createdAt: Date.now() },
     ...more,

@@ -14,15 +14,39 @@ export function task(count: number, cpu: number, gib: number, more: Partial<Task
   return { source: 'ci', key: `${cpu}/${gib}`, count, ...needs, ...more };
 }
 
-export function offering(pool: string, cpu: number, gib: number, price: number | undefined, more: Partial<PlanOffering> = {}): PlanOffering {
+export function offering(
+  pool: string,
+  cpu: number,
+  gib: number,
+  price: number | undefined,
+  more: Partial<PlanOffering> = {},
+): PlanOffering {
   const charges = { [`pools.${pool}.maxNodes`]: 1, 'limits.maxNodes': 1, 'limits.maxCostPerHour': price ?? 0 };
   const capacity = { cpu: cpu * 1000, memory: gib * 1024, gpu: 0, disk: UNKNOWN_DISK };
   return { pool, market: 'on-demand', labels: {}, capacity, price, boot: 60_000, rank: 0, charges, ...more };
 }
 
 /** A registered node that was bought as this offering. */
-export function nodeOf(id: string, { pool, market, labels, capacity, price, boot }: PlanOffering, more: Partial<PlanNode> = {}): PlanNode {
-  return { id, pool, market, labels, capacity, price, boot, readyIn: 0, keptFor: 0, work: [], full: false, earlier: [], ...more };
+export function nodeOf(
+  id: string,
+  { pool, market, labels, capacity, price, boot }: PlanOffering,
+  more: Partial<PlanNode> = {},
+): PlanNode {
+  return {
+    id,
+    pool,
+    market,
+    labels,
+    capacity,
+    price,
+    boot,
+    readyIn: 0,
+    keptFor: 0,
+    work: [],
+    full: false,
+    earlier: [],
+    ...more,
+  };
 }
 
 export function sized(cpu: number, more: Partial<Work> = {}): Work {

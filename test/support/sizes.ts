@@ -12,13 +12,23 @@ export const SIZES: SimCloudOptions['offers'] = Object.fromEntries(
 
 /** One pool, `batch`, that may buy any of those. */
 export async function sizedWorld(keys: Document = {}, offers = SIZES, bootMs = MINUTE) {
-  const batch = { maxNodes: 20, busyFrom: 'claims', unhealthyAfter: '1h', machines: [{ provisioner: 'a', require: {} }], ...keys };
+  const batch = {
+    maxNodes: 20,
+    busyFrom: 'claims',
+    unhealthyAfter: '1h',
+    machines: [{ provisioner: 'a', require: {} }],
+    ...keys,
+  };
   const timing = { poll: '2m', heartbeat: '5m', lease: '15m' };
   const world = await createWorld({ clouds: { a: { offers, bootMs } }, config: { timing, pools: { batch } } });
   await world.run(MINUTE);
 
   const put = (tasks: Document[], more: Document = {}, caller?: Caller) =>
-    world.call('putDemand', { source: 'ci', ttl: '7d', tasks: tasks.map((task) => ({ memory: '1Gi', cpu: 1, ...task })), ...more }, caller);
+    world.call(
+      'putDemand',
+      { source: 'ci', ttl: '7d', tasks: tasks.map((task) => ({ memory: '1Gi', cpu: 1, ...task })), ...more },
+      caller,
+    );
 
   /** Lists one task, waits for its node and claims it, as a scheduler does. Returns the node's id. */
   async function start({ id, movable, preemptible, ...needs }: Document) {

@@ -57,7 +57,9 @@ const inputs = fc.tuple(tasks, pools, upTo(100), upTo(40_000)).map(([tasks, pool
     tasks: tasks.map((task, at) => ({ ...task, key: `k${at}` })),
     room: { nodes, cost, ...Object.fromEntries(pools.map(({ room }, at) => [`p${at}`, room])) },
     offerings,
-    nodes: offerings.flatMap((each, at) => Array.from({ length: each.existing }, (_, n) => nodeOf(`n${at}-${n}`, each))),
+    nodes: offerings.flatMap((each, at) =>
+      Array.from({ length: each.existing }, (_, n) => nodeOf(`n${at}-${n}`, each)),
+    ),
   };
 });
 
@@ -72,7 +74,9 @@ const sum = (values: number[]) => values.reduce((total, value) => total + value,
 /** One entry for each node that gets tasks. */
 function loadsOf({ nodes }: PlanInput, { loads, purchases }: Plan): { id: string; supply: Supply; load: Load }[] {
   return [
-    ...nodes.flatMap((node) => (loads.has(node.id) ? { id: node.id, supply: node, load: loads.get(node.id) as Load } : [])),
+    ...nodes.flatMap((node) =>
+      loads.has(node.id) ? { id: node.id, supply: node, load: loads.get(node.id) as Load } : [],
+    ),
     ...purchases.flatMap(({ offering, nodes: length, load }, at) =>
       Array.from({ length }, (_, n) => ({ id: `new${at}-${n}`, supply: offering, load })),
     ),
@@ -94,7 +98,9 @@ function carriedOut(input: PlanInput, result: Plan): PlanInput {
 }
 
 it('passes no cap', () => {
-  check((input, result) => expect(Math.min(...Object.values(carriedOut(input, result).room))).toBeGreaterThanOrEqual(0));
+  check((input, result) =>
+    expect(Math.min(...Object.values(carriedOut(input, result).room))).toBeGreaterThanOrEqual(0),
+  );
 });
 
 it('overfills no node, and puts no task where it may not run', () => {
@@ -132,7 +138,11 @@ it('plans nothing more and nothing less once its nodes exist', () => {
   check((input, result) => {
     const again = runToEnd(plan(carriedOut(input, result)));
     expect(again.purchases).toEqual([]);
-    expect([...again.loads.keys()].sort()).toEqual(loadsOf(input, result).map(({ id }) => id).sort());
+    expect([...again.loads.keys()].sort()).toEqual(
+      loadsOf(input, result)
+        .map(({ id }) => id)
+        .sort(),
+    );
   });
 });
 

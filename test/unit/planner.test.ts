@@ -30,7 +30,10 @@ describe('choosing nodes', () => {
 
   it('uses existing nodes, however dear, before it buys', () => {
     const dear = offering('dear', 2, 4, 90_000_000);
-    const result = planFor([task(3, 2, 4)], [offering('cheap', 2, 4, 1), dear], {}, [nodeOf('n1', dear), nodeOf('n2', dear)]);
+    const result = planFor([task(3, 2, 4)], [offering('cheap', 2, 4, 1), dear], {}, [
+      nodeOf('n1', dear),
+      nodeOf('n2', dear),
+    ]);
     expect(nodesOf(result)).toEqual({ n1: 1, n2: 1, cheap: 1 });
   });
 
@@ -42,7 +45,11 @@ describe('choosing nodes', () => {
   });
 
   it('takes a pool of unknown price only as a last resort, and a free one first', () => {
-    const offerings = [offering('unpriced', 64, 256, undefined), offering('dear', 2, 4, 50_000_000), offering('free', 2, 4, 0)];
+    const offerings = [
+      offering('unpriced', 64, 256, undefined),
+      offering('dear', 2, 4, 50_000_000),
+      offering('free', 2, 4, 0),
+    ];
     const room = { 'pools.dear.maxNodes': 2, 'pools.free.maxNodes': 1 };
     expect(nodesOf(planFor([task(3, 2, 4)], offerings, room))).toEqual({ free: 1, dear: 2 });
     expect(nodesOf(planFor([task(1, 32, 4)], offerings, room))).toEqual({ unpriced: 1 });
@@ -83,9 +90,12 @@ describe('choosing nodes', () => {
 describe('one pool of many sizes', () => {
   const sizes = [2, 4, 8, 16, 32].map((cpu) => offering('a', cpu, 4 * cpu, 100 * cpu));
   const bought = (tasks: Parameters<typeof planFor>[0], offerings = sizes, nodes: Parameters<typeof planFor>[3] = []) =>
-    planFor(tasks, offerings, {}, nodes).purchases.flatMap(({ offering, nodes }) => Array(nodes).fill(offering.capacity.cpu / 1000));
+    planFor(tasks, offerings, {}, nodes).purchases.flatMap(({ offering, nodes }) =>
+      Array(nodes).fill(offering.capacity.cpu / 1000),
+    );
   const big = sizes[4] as (typeof sizes)[number];
-  const named = (cpu: number, duration?: number) => task(1, cpu, 1, { id: `t${cpu}-${duration}`, key: `t${cpu}-${duration}`, duration });
+  const named = (cpu: number, duration?: number) =>
+    task(1, cpu, 1, { id: `t${cpu}-${duration}`, key: `t${cpu}-${duration}`, duration });
 
   it('gives each task the smallest that fits', () => {
     expect(bought([task(1, 15, 1), task(1, 2, 1)])).toEqual([16, 2]);
@@ -100,7 +110,9 @@ describe('one pool of many sizes', () => {
   });
 
   it('keeps to the order of its entries, whatever they cost', () => {
-    expect(bought([task(1, 1, 1), task(1, 16, 1)], [offering('a', 4, 16, 9000), offering('a', 16, 64, 1, { rank: 1 })])).toEqual([4, 16]);
+    expect(
+      bought([task(1, 1, 1), task(1, 16, 1)], [offering('a', 4, 16, 9000), offering('a', 16, 64, 1, { rank: 1 })]),
+    ).toEqual([4, 16]);
   });
 
   it.each([

@@ -53,7 +53,9 @@ export const poolSchema = z.strictObject({
   idleTimeout: duration.optional().describe('An idle node goes after this. Needs busyFrom or busyCheck.'),
   keepFailed: duration.optional().describe('Keeps one node that failed to boot for this long. It holds its slot.'),
   minIdle: cap.default(0).describe('Spare nodes to keep. Needs busyFrom or busyCheck.'),
-  consolidate: flag.default(false).describe('Replaces idle nodes, and those whose claims are all movable, to save money.'),
+  consolidate: flag
+    .default(false)
+    .describe('Replaces idle nodes, and those whose claims are all movable, to save money.'),
   maxAge: period.optional().describe('A node is drained and replaced at this age.'),
   drainTimeout: duration.optional().describe('A draining node goes after this, even if it is busy.'),
   onDrift: choice(['report', 'replace']).default('report').describe('For nodes that no longer match this file.'),

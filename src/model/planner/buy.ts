@@ -81,7 +81,8 @@ function fill(search: Search, supply: Supply): Pick<Trial, 'items' | 'used'> {
       const shape = mates[next] as Shape;
       const left = packing.left(shape) - Number(shape === lead);
       if (left === 0 || !fits(shape, free) || !mayRunOn(shape.sample, supply)) continue;
-      const gain = goal === 'tasks' ? 1 / (shareOf(shape, capacity) * shape.usable.length) : gainOf(search, shape, supply);
+      const gain =
+        goal === 'tasks' ? 1 / (shareOf(shape, capacity) * shape.usable.length) : gainOf(search, shape, supply);
       compared.push({ shape, left, gain, lean: leanOf(shape, capacity) });
     }
     const lean = leanOf(free, capacity);
@@ -109,7 +110,10 @@ function fill(search: Search, supply: Supply): Pick<Trial, 'items' | 'used'> {
 /** What a node takes of that which the goal would spare: money, or the tightest cap. */
 function outlayOf({ packing, goal }: Search, { cost, charges }: Listing): number {
   if (goal === 'cost') return cost;
-  return Math.max(1e-12, ...charges.map(([path, amount]) => (amount && amount / (packing.room[path] ?? Infinity)) || 0));
+  return Math.max(
+    1e-12,
+    ...charges.map(([path, amount]) => (amount && amount / (packing.room[path] ?? Infinity)) || 0),
+  );
 }
 
 function lowest(listings: readonly Listing[], measure: (listing: Listing) => number): Listing[] {
@@ -188,9 +192,12 @@ export function* buy(packing: Packing, queue: readonly Shape[], goal: Goal, stal
     if (packing.left(lead) > 0) join(packing, lead, packing.bought.slice(-RECENT));
     while (packing.left(lead) > 0) {
       if (effort.pauseDue()) yield;
-      const listings = preferred(open.size === all.length ? lead.usable : lead.usable.filter((listing) => open.has(listing)));
+      const listings = preferred(
+        open.size === all.length ? lead.usable : lead.usable.filter((listing) => open.has(listing)),
+      );
       effort.spend(3 * lead.usable.length);
-      const trial = listings.length > 0 && bestTrial({ packing, goal, lead, mates: matesOf(packing, queue, at) }, listings);
+      const trial =
+        listings.length > 0 && bestTrial({ packing, goal, lead, mates: matesOf(packing, queue, at) }, listings);
       if (!trial) break;
       const nodes = Math.min(packing.repeats(trial.items), allowedBy(packing.room, trial.listing));
       if (nodes > 0) packing.buy(trial.listing, trial.items, nodes);

@@ -67,7 +67,10 @@ function* setsOf<T>(items: readonly T[], most: number): Iterable<T[]> {
 }
 
 /** The largest work first, each into the tightest room. */
-function placesFor<W extends Work>(from: readonly Movable<W>[], targets: readonly Target[]): Consolidation<never, W>['places'] {
+function placesFor<W extends Work>(
+  from: readonly Movable<W>[],
+  targets: readonly Target[],
+): Consolidation<never, W>['places'] {
   const rooms = targets
     .filter(({ id }) => from.every((node) => node.id !== id && !node.whole && !node.ordered))
     .map((target) => ({ target, free: copyOf(target.free) }));
@@ -99,7 +102,8 @@ export function consolidate<O extends PlanOffering, W extends Work>(
     const [first] = from as [Movable<W>];
     const need = first.whole ? first.capacity : totalOf(rest.map(({ work }) => work));
     const suits = (offering: PlanOffering): boolean =>
-      fits(need, offering.capacity) && [first, ...rest.map((place) => place.from)].every((node) => suitsMarket(node, offering));
+      fits(need, offering.capacity) &&
+      [first, ...rest.map((place) => place.from)].every((node) => suitsMarket(node, offering));
     if (first.ordered) return firstChoice && suits(firstChoice) ? firstChoice : undefined;
     return (preferred(listings.filter(({ offering }) => suits(offering)))[0] as Listing | undefined)?.offering as O;
   }
@@ -127,7 +131,10 @@ export function consolidate<O extends PlanOffering, W extends Work>(
   const mergeable = movable.filter(({ whole, ordered }) => !whole && !ordered).sort((a, b) => promise(b) - promise(a));
   const sets = [
     ...setsOf(mergeable.slice(0, MOST_TRIED), Math.min(most, MOST_MERGED)),
-    ...(most > 0 ? [...mergeable.slice(MOST_TRIED, MOST_TARGETS), ...movable.filter((node) => node.whole || node.ordered)] : []).map((node) => [node]),
+    ...(most > 0
+      ? [...mergeable.slice(MOST_TRIED, MOST_TARGETS), ...movable.filter((node) => node.whole || node.ordered)]
+      : []
+    ).map((node) => [node]),
   ];
   let best: Consolidation<O, W> | undefined;
   for (const from of sets) {

@@ -15,7 +15,13 @@ interface Lot {
 }
 
 /** The nodes to buy for so many of a gang's tasks, if the caps allow them all. */
-function lotsFor(packing: Packing, gang: Shape, tasks: number, usable: readonly Listing[], fewest: boolean): Lot[] | undefined {
+function lotsFor(
+  packing: Packing,
+  gang: Shape,
+  tasks: number,
+  usable: readonly Listing[],
+  fewest: boolean,
+): Lot[] | undefined {
   const room = { ...packing.room };
   const lots: Lot[] = [];
   for (let left = tasks; left > 0; ) {
@@ -42,7 +48,10 @@ export function* placeGangs(packing: Packing, gangs: readonly Shape[]): Steps {
   const { effort } = packing.problem;
   for (const gang of gangs.filter((each) => packing.left(each) > 0)) {
     const nearby = [...packing.existing, ...packing.bought.slice(-SHARED)];
-    const bins = groupBy(nearby.filter((bin) => accepts(bin, gang)), ({ supply }) => supply.pool);
+    const bins = groupBy(
+      nearby.filter((bin) => accepts(bin, gang)),
+      ({ supply }) => supply.pool,
+    );
     const listings = groupBy(gang.usable, ({ offering }) => offering.pool);
     // Where some of it has started, the rest must follow.
     const begun = packing.existing.find(({ load }) => load.has(gang.members[0] as number))?.supply.pool;
@@ -56,7 +65,8 @@ export function* placeGangs(packing: Packing, gangs: readonly Shape[]): Steps {
       const cost = sumOf(lots, ({ listing, nodes }) => listing.cost * nodes);
       if (!best || (stalled - best.stalled || cost - best.cost) < 0) best = { bins: own, lots, stalled, cost };
     }
-    for (const { listing, nodes, each } of best?.lots ?? []) packing.buy(listing, [{ shape: gang, count: each }], nodes);
+    for (const { listing, nodes, each } of best?.lots ?? [])
+      packing.buy(listing, [{ shape: gang, count: each }], nodes);
     join(packing, gang, best?.bins ?? [], true);
     effort.spend(2 * nearby.length);
     if (effort.pauseDue()) yield;

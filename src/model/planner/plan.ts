@@ -36,16 +36,27 @@ function* pack(problem: Problem, goal: Goal, afresh: boolean): Steps<Packing> {
   const places = (turn: string): Earlier[] => earlier.filter((place) => turnOf(place) === turn);
 
   yield* keepPlaces(packing, places('started'));
-  yield* joinAll(packing, running, existing.filter(({ node }) => node?.full));
+  yield* joinAll(
+    packing,
+    running,
+    existing.filter(({ node }) => node?.full),
+  );
   yield* keepGangs(packing, places('gang'));
   yield* keepPlaces(packing, places('settled'));
   // A task without an id won't wait for its own node while another stands idle.
   const impatient = new Set(places('on its way').map(({ shape }) => shape));
-  yield* joinAll(packing, [...impatient], existing.filter((bin) => bin.readyIn === 0 && isEmpty(bin)));
+  yield* joinAll(
+    packing,
+    [...impatient],
+    existing.filter((bin) => bin.readyIn === 0 && isEmpty(bin)),
+  );
   yield* keepPlaces(packing, places('on its way'));
 
   yield* joinAll(packing, running, existing);
-  yield* placeGangs(packing, problem.shapes.filter(({ sample }) => sample.gang));
+  yield* placeGangs(
+    packing,
+    problem.shapes.filter(({ sample }) => sample.gang),
+  );
   yield* joinAll(packing, waiting(), existing, goal === 'tasks');
   const buyable = (): Shape[] => waiting().filter(({ usable }) => usable.length > 0);
   yield* fillEmptyNodes(packing, buyable());
@@ -59,9 +70,12 @@ function* pack(problem: Problem, goal: Goal, afresh: boolean): Steps<Packing> {
 
 /** Placing more tasks comes before buying less, and that before holding less. The earlier wins a tie. */
 function better(a: Packing, b: Packing): Packing {
-  const stalled = ({ bought }: Packing): number => sumOf(bought, ({ listing, nodes }) => (listing?.offering.stalled ? nodes : 0));
-  const bought = ({ bought: bins }: Packing): number => sumOf(bins, ({ listing, nodes }) => (listing?.cost ?? 0) * nodes);
-  const held = ({ existing }: Packing): number => sumOf(existing, (bin) => (isEmpty(bin) ? 0 : (bin.supply.price ?? 0) + 1));
+  const stalled = ({ bought }: Packing): number =>
+    sumOf(bought, ({ listing, nodes }) => (listing?.offering.stalled ? nodes : 0));
+  const bought = ({ bought: bins }: Packing): number =>
+    sumOf(bins, ({ listing, nodes }) => (listing?.cost ?? 0) * nodes);
+  const held = ({ existing }: Packing): number =>
+    sumOf(existing, (bin) => (isEmpty(bin) ? 0 : (bin.supply.price ?? 0) + 1));
   return (b.waiting - a.waiting || stalled(b) - stalled(a) || bought(b) - bought(a) || held(b) - held(a)) < 0 ? b : a;
 }
 
@@ -85,7 +99,9 @@ export function* plan<O extends PlanOffering>(input: PlanInput<O>): Steps<Plan<O
     best = better(best, yield* pack(problem, 'tasks', false));
   const result: Plan = {
     loads: new Map(best.existing.flatMap(({ node, load }) => (node && load.size > 0 ? [[node.id, load]] : []))),
-    purchases: best.bought.flatMap(({ listing, nodes, load }) => (listing ? { offering: listing.offering, nodes, load } : [])),
+    purchases: best.bought.flatMap(({ listing, nodes, load }) =>
+      listing ? { offering: listing.offering, nodes, load } : [],
+    ),
     unplaced: yield* unplacedOf(best),
     explain: (source) => explain(best, source),
   };

@@ -99,7 +99,8 @@ export function listingsOf(offerings: readonly PlanOffering[]): Listing[] {
     const key = `${pool} ${market} ${rank} ${!closed} ${!stalled}`;
     const kept = rivals.get(key) ?? [];
     const beats = (rival: Listing): boolean =>
-      fits(capacity, rival.offering.capacity) && rival.charges.every(([path, amount]) => amount <= (charges[path] ?? 0));
+      fits(capacity, rival.offering.capacity) &&
+      rival.charges.every(([path, amount]) => amount <= (charges[path] ?? 0));
     if (kept.some(beats)) return false;
     kept.push(listing);
     rivals.set(key, kept);

@@ -131,13 +131,16 @@ function whyNotBought(packing: Packing, listing: Listing, shapes: readonly Shape
   if (offering.stalled || offering.price === undefined) return offering.stalled ?? 'its price is unknown';
   const isOutranked = ({ listing: chosen }: Bin): boolean =>
     chosen?.offering.pool === offering.pool && chosen.offering.rank < offering.rank;
-  return packing.bought.some(isOutranked) ? 'the pool prefers another machine' : 'other nodes run these tasks for no more';
+  return packing.bought.some(isOutranked)
+    ? 'the pool prefers another machine'
+    : 'other nodes run these tasks for no more';
 }
 
 function whyChosen(packing: Packing, bins: readonly Bin[], tasks: number): string {
   const placed = counted(tasks, 'task');
   const listing = bins[0]?.listing;
-  if (!listing) return `Already ${bins.some(({ node }) => node?.work.length) ? 'there with room' : 'idle or pending'}, for ${placed}`;
+  if (!listing)
+    return `Already ${bins.some(({ node }) => node?.work.length) ? 'there with room' : 'idle or pending'}, for ${placed}`;
   const { stalled, price } = listing.offering;
   if (stalled) return `For ${placed} with nowhere else to go, but waiting: ${stalled}`;
   const caps = capsAgainst(packing, listing, 1);
@@ -155,18 +158,20 @@ export function* explain(packing: Packing, source: string): Steps<Choice[]> {
   const isVisible = (supply: Supply): boolean => shapes.some(({ sample }) => inPools(sample, supply));
 
   const used = [...packing.existing, ...packing.bought].filter((bin) => ownTasks(bin) > 0);
-  const choices = [...groupBy(used, ({ listing, supply }) => listing ?? placeOf(supply)).values()].map((bins): Choice => {
-    const [{ supply, listing }] = bins as [Bin];
-    const isPriced = bins.every((bin) => bin.supply.price !== undefined);
-    return {
-      pool: supply.pool,
-      market: supply.market,
-      offering: listing?.offering,
-      nodes: sumOf(bins, ({ nodes }) => nodes),
-      price: isPriced ? sumOf(bins, (bin) => (bin.supply.price ?? 0) * bin.nodes) : undefined,
-      reason: whyChosen(packing, bins, sumOf(bins, ownTasks)),
-    };
-  });
+  const choices = [...groupBy(used, ({ listing, supply }) => listing ?? placeOf(supply)).values()].map(
+    (bins): Choice => {
+      const [{ supply, listing }] = bins as [Bin];
+      const isPriced = bins.every((bin) => bin.supply.price !== undefined);
+      return {
+        pool: supply.pool,
+        market: supply.market,
+        offering: listing?.offering,
+        nodes: sumOf(bins, ({ nodes }) => nodes),
+        price: isPriced ? sumOf(bins, (bin) => (bin.supply.price ?? 0) * bin.nodes) : undefined,
+        reason: whyChosen(packing, bins, sumOf(bins, ownTasks)),
+      };
+    },
+  );
   const decided = new Set(used.map(({ supply, listing }) => `${placeOf(supply)} ${!listing}`));
   const passOver = ({ pool, market }: Supply, reason: string, offering?: PlanOffering): void => {
     choices.push({ pool, market, offering, nodes: 0, reason: `Passed over: ${reason}` });
@@ -181,7 +186,8 @@ export function* explain(packing: Packing, source: string): Steps<Choice[]> {
   }
   for (const [place, own] of groupBy(listings, ({ offering }) => placeOf(offering))) {
     if (decided.has(`${place} false`) || !isVisible((own[0] as Listing).offering)) continue;
-    const best = own.find(({ offering }) => !offering.closed && shapes.some(suits(offering))) ?? (own.at(-1) as Listing);
+    const best =
+      own.find(({ offering }) => !offering.closed && shapes.some(suits(offering))) ?? (own.at(-1) as Listing);
     passOver(best.offering, whyNotBought(packing, best, shapes), best.offering);
     if (effort.pauseDue()) yield;
   }

@@ -37,11 +37,18 @@ function describe({ pools, unplaced }: PlanInForce): string {
 }
 
 function termsOf({ snapshot }: Proposal, source: string): Pick<Order, 'requester' | 'expiresAt' | 'ttl'> {
-  const { actor = SYSTEM, expiresAt = null, ttl = null } = snapshot.demands.find((each) => each.source === source) ?? {};
+  const {
+    actor = SYSTEM,
+    expiresAt = null,
+    ttl = null,
+  } = snapshot.demands.find((each) => each.source === source) ?? {};
   return { requester: actor, expiresAt, ttl };
 }
 
-function isSettled(proposal: Proposal, { supply, updates, places, needed, purchases, moves, newMove }: PoolChanges): boolean {
+function isSettled(
+  proposal: Proposal,
+  { supply, updates, places, needed, purchases, moves, newMove }: PoolChanges,
+): boolean {
   const orders = supply.orders.filter(stands);
   const isRight = ({ source, count, expiresAt }: Order): boolean =>
     places.get(source ?? '') === count && termsOf(proposal, source ?? '').expiresAt === expiresAt;
@@ -104,8 +111,15 @@ class PoolCommit {
     const byId = new Map(updates.map((update) => [update.id, update]));
     const found = await nodesById(tx, [...byId.keys()]);
     const returning = found.filter((node) => isReclaimable(node) && byId.get(node.id)?.passTo !== undefined);
-    const serving = [...found.filter(isServing), ...(await changeNodes(tx, returning.map((node) => undraining(node))))];
-    for (const { id } of found.filter((node) => !isServing(node) && !returning.includes(node))) this.proposal.loads.delete(id);
+    const serving = [
+      ...found.filter(isServing),
+      ...(await changeNodes(
+        tx,
+        returning.map((node) => undraining(node)),
+      )),
+    ];
+    for (const { id } of found.filter((node) => !isServing(node) && !returning.includes(node)))
+      this.proposal.loads.delete(id);
     const changes = serving.map((node): Change => {
       const { tasks, onDemandOnly } = byId.get(node.id) as NodeUpdate;
       return { node, event: { type: 'plan', tasks, onDemandOnly } };
@@ -120,7 +134,10 @@ class PoolCommit {
       if (order.id !== node.orderId) matches.push({ node, order });
     }
     await pass(tx, matches);
-    await updatePool(tx, { name: this.pool, planned: Math.max(this.changes.needed, this.changes.supply.state.row.planned) });
+    await updatePool(tx, {
+      name: this.pool,
+      planned: Math.max(this.changes.needed, this.changes.supply.state.row.planned),
+    });
   }
 
   private async setPlaces(tx: Tx): Promise<void> {
@@ -160,7 +177,10 @@ class PoolCommit {
     await insertNodes(tx, drafts);
     await amendOrders(
       tx,
-      [...orders.values()].map(({ order, more }) => [order, { count: order.count + more - 1, filled: order.filled + more }]),
+      [...orders.values()].map(({ order, more }) => [
+        order,
+        { count: order.count + more - 1, filled: order.filled + more },
+      ]),
     );
     await updatePool(tx, { name: this.pool, planned: (await poolRow(tx, this.pool)).planned + drafts.length });
     return drafts;
@@ -177,7 +197,14 @@ class PoolCommit {
     if (!newMove) return;
     const { replacement: offering, from, saving } = newMove;
     const onDemandOnly = from.some(({ preemptible }) => !preemptible);
-    const purchase = offering && { option: offering.option, nodes: 1, source: CONSOLIDATION, load: new Map(), tasks: '[]', onDemandOnly };
+    const purchase = offering && {
+      option: offering.option,
+      nodes: 1,
+      source: CONSOLIDATION,
+      load: new Map(),
+      tasks: '[]',
+      onDemandOnly,
+    };
     const [replacement] = purchase ? await this.buy(tx, [purchase]) : [];
     if (purchase && !replacement) return;
     const move = moveOf(newMove, replacement?.id);
@@ -185,12 +212,20 @@ class PoolCommit {
     // Work that can't run on spot must not be moved there later from its new node.
     const strict = newMove.places.flatMap((place) => (place.from.preemptible ? [] : (place.target ?? [])));
     const targets = (await nodesById(tx, [...new Set(strict)])).filter(isServing);
-    await changeNodes(tx, targets.map((node) => ({ node, event: { type: 'plan', tasks: node.tasks, onDemandOnly: true } })));
+    await changeNodes(
+      tx,
+      targets.map((node) => ({ node, event: { type: 'plan', tasks: node.tasks, onDemandOnly: true } })),
+    );
 
     const names = (await nodesById(tx, move.from)).map(({ name }) => name).join(', ');
     const onto = replacement ? `${replacement.name} (${replacement.type}, ${replacement.market})` : 'free room';
     const message = `${names} will give way to ${onto}, which saves ${fromMicros(saving)} an hour`;
-    await appendEvent(tx, { type: 'plan.consolidating', pool: this.pool, message, details: { nodes: move.from.join(' ') } });
+    await appendEvent(tx, {
+      type: 'plan.consolidating',
+      pool: this.pool,
+      message,
+      details: { nodes: move.from.join(' ') },
+    });
     tx.wake('size');
   }
 
@@ -206,14 +241,17 @@ class PoolCommit {
 export async function commit(core: Core, write: Write, proposal: Proposal): Promise<boolean> {
   const { snapshot, next } = proposal;
   const { config, inForce } = snapshot;
-  const pools = proposal.pools.filter((each) => !isSettled(proposal, each)).map((each) => new PoolCommit(core, proposal, each));
+  const pools = proposal.pools
+    .filter((each) => !isSettled(proposal, each))
+    .map((each) => new PoolCommit(core, proposal, each));
   if (pools.length === 0 && JSON.stringify(next) === JSON.stringify(inForce)) return true;
   const steps = [...pools.flatMap((pool) => pool.shrinking()), ...pools.flatMap((pool) => pool.growing())];
 
   let done = 0;
   for (let { serial } = inForce; ; serial++) {
     const reached = await write(async (tx) => {
-      if ((await readPlan(tx)).serial !== serial || (await core.configs.current(tx)).config !== config) return undefined;
+      if ((await readPlan(tx)).serial !== serial || (await core.configs.current(tx)).config !== config)
+        return undefined;
       let at = done;
       for (let nodes = 0; at < steps.length && nodes + (steps[at] as Step).nodes <= BATCH; at++) {
         await steps[at]?.act(tx);
@@ -221,7 +259,8 @@ export async function commit(core: Core, write: Write, proposal: Proposal): Prom
       }
       const isLast = at === steps.length;
       await writePlan(tx, { ...(isLast ? next : inForce), serial: serial + 1 });
-      if (isLast && describe(next) !== describe(inForce)) await appendEvent(tx, { type: 'plan.changed', message: describe(next) });
+      if (isLast && describe(next) !== describe(inForce))
+        await appendEvent(tx, { type: 'plan.changed', message: describe(next) });
       return at;
     });
     if (reached === undefined || reached === steps.length) return reached !== undefined;

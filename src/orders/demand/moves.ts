@@ -25,13 +25,19 @@ function priceOf({ option, node }: PoolNode): number | undefined {
 }
 
 /** The moves of a pool as they stand now. One that can no longer work, or no longer pays, is given up. */
-export function advanceMoves(supply: PoolSupply, { tasks, called }: Lists, callers: ReadonlyMap<string, string>): Move[] {
+export function advanceMoves(
+  supply: PoolSupply,
+  { tasks, called }: Lists,
+  callers: ReadonlyMap<string, string>,
+): Move[] {
   if (supply.moves.length === 0) return [];
   const { state, claims, boot } = supply;
   const { pool, now } = state;
   const usable = new Map(supply.usable.flatMap((each) => (each.node.phase === 'leaving' ? [] : [[each.id, each]])));
   const homes = new Map([...claims.values()].flat().map(({ actor, name, nodeId }) => [workKey(actor, name), nodeId]));
-  const listed = new Map(tasks.flatMap((task) => (task.id === undefined ? [] : [[workKey(task.actor, task.id), task]])));
+  const listed = new Map(
+    tasks.flatMap((task) => (task.id === undefined ? [] : [[workKey(task.actor, task.id), task]])),
+  );
   const haveCalled = new Set([...called].map((source) => callers.get(source)));
 
   function advanceRoom(room: KeptRoom): KeptRoom[] {
@@ -53,7 +59,8 @@ export function advanceMoves(supply: PoolSupply, { tasks, called }: Lists, calle
       .flatMap((id) => usable.get(id) ?? [])
       .filter(({ node }) => node.orderKind !== 'demand' || hasWork(node));
     if (from.length === 0) return rooms.length > 0 ? { ...move, from: [], rooms } : [];
-    const hasRoom = ({ nodeId, name }: Claim): boolean => rooms.some((room) => room.from === nodeId && room.claim === name);
+    const hasRoom = ({ nodeId, name }: Claim): boolean =>
+      rooms.some((room) => room.from === nodeId && room.claim === name);
     const canGo = ({ node }: PoolNode): boolean => {
       const own = claims.get(node.id) ?? [];
       return isMovable(pool, node, own) && own.every(hasRoom);
@@ -118,7 +125,9 @@ export function nextMove(
   const { state, mayTake } = supply;
   if (poolObstacle(state)) return undefined;
   const registered = supply.usable.filter(({ node }) => stateOf(node) === 'registered');
-  const movable = registered.flatMap((each) => (held.has(each.id) || loads.has(each.id) ? [] : asMovable(supply, each)));
+  const movable = registered.flatMap((each) =>
+    held.has(each.id) || loads.has(each.id) ? [] : asMovable(supply, each),
+  );
   if (movable.length === 0) return undefined;
   const targets = registered
     .filter(({ full, work, keptFor }) => !full && (work.length > 0 || keptFor === Infinity))
@@ -127,7 +136,9 @@ export function nextMove(
       for (const [at, count] of loads.get(each.id) ?? []) take(free, tasks[at] as ListedTask, count);
       return { ...each, free };
     });
-  const offerings = supply.offerings().filter(({ option, closed, price }) => option.tier === 0 && !closed && price !== undefined);
+  const offerings = supply
+    .offerings()
+    .filter(({ option, closed, price }) => option.tier === 0 && !closed && price !== undefined);
   const first = admit(state, { count: 1 }).picks.find(({ nodes }) => nodes > 0)?.candidate;
   const firstChoice = offerings.find(({ option }) => option === first);
   return consolidate({ movable, targets, offerings, firstChoice, room, most: mayTake });

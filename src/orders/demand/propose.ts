@@ -1,8 +1,8 @@
 // Makes a plan, and works out what it changes in each pool. It reads and writes nothing.
 import type { Option, PoolState } from '../../fleet/pool-state.js';
 import { spread } from '../../fleet/spread.js';
-import { addUsage, type Usage } from '../../model/caps.js';
 import type { Move } from '../../ledger/moves.js';
+import { addUsage, type Usage } from '../../model/caps.js';
 import { sumOf } from '../../model/lists.js';
 import { hasWork, isServing, isUnique, type Node } from '../../model/node.js';
 import { isAtLeast } from '../../model/offering.js';
@@ -75,7 +75,11 @@ function purposeOf(load: Load, tasks: readonly ListedTask[]): Purpose {
 }
 
 /** Where the plan would buy what can't launch, the nodes that already wait for it stay instead. */
-function purchasesOf({ stalled }: PoolSupply, purchases: readonly Purchase<PoolOffering>[], { tasks, loads }: Proposal): NewNodes[] {
+function purchasesOf(
+  { stalled }: PoolSupply,
+  purchases: readonly Purchase<PoolOffering>[],
+  { tasks, loads }: Proposal,
+): NewNodes[] {
   const waiting = new Set(stalled.filter(({ replacement }) => !replacement));
   return purchases.flatMap(({ offering: { option, stalled: isStalled }, nodes, load }) => {
     let lacking = nodes;
@@ -96,7 +100,9 @@ function spreadOverSpot(state: PoolState, purchases: readonly NewNodes[], planne
   return purchases.flatMap((purchase, turn) => {
     const { option, nodes } = purchase;
     if (option.market !== 'spot' || !option.machine.require) return purchase;
-    const large = state.options.filter((each) => isAtLeast(each, option) && (each.spec.disk ?? 0) >= (option.spec.disk ?? 0));
+    const large = state.options.filter(
+      (each) => isAtLeast(each, option) && (each.spec.disk ?? 0) >= (option.spec.disk ?? 0),
+    );
     addUsage(planned, option, -nodes);
     const alone = { granted: nodes, picks: [{ candidate: option, nodes, room: { nodes } }] };
     const { picks } = spread({ ...state, usage: [...state.usage, ...planned] }, large, alone, turn);
@@ -186,7 +192,8 @@ export async function propose(clock: Clock, snapshot: Snapshot): Promise<Proposa
     const shares = shareOut(supply, held, moves, proposal);
     for (const source of purchases.flatMap(({ load }) => sourcesOf(load, tasks)))
       shares.places.set(source, shares.places.get(source) ?? 0);
-    const newMove = supply.mayTake <= 0 ? undefined : nextMove(supply, held, result.loads, tasks, roomOf(supplies, bought));
+    const newMove =
+      supply.mayTake <= 0 ? undefined : nextMove(supply, held, result.loads, tasks, roomOf(supplies, bought));
     proposal.pools.push({ supply, ...shares, purchases, moves, newMove });
     const planned = sumOf(own, (each) => each.nodes) + supply.usable.filter(({ id }) => result.loads.has(id)).length;
     if (planned > 0) next.pools.push({ pool, planned });

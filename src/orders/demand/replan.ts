@@ -1,13 +1,13 @@
 import type { Core } from '../../fleet/core.js';
+import { admit } from '../../fleet/gate.js';
 import { afterCatchUp, applyRules, type Lease, type Rule, splitDue } from '../../fleet/lease.js';
+import type { PoolState } from '../../fleet/pool-state.js';
 import { appendEvent } from '../../ledger/events.js';
 import { hasMoves } from '../../ledger/moves.js';
 import type { Db } from '../../ledger/sql.js';
+import { floorOf } from '../../model/order.js';
 import { formatDuration } from '../../model/units.js';
 import { NEVER, type Reconciler } from '../../runtime/loop.js';
-import { admit } from '../../fleet/gate.js';
-import type { PoolState } from '../../fleet/pool-state.js';
-import { floorOf } from '../../model/order.js';
 import { resize } from '../size.js';
 import { commit, type Write } from './commit.js';
 import { type Proposal, propose } from './propose.js';
@@ -18,9 +18,11 @@ const MOST_ATTEMPTS = 8;
 
 /** A demand borrows before it buys, so the nodes that a pool is about to get anyway are reserved first. */
 async function fillOtherOrders({ configs, random }: Core, write: Write, snapshot: Snapshot): Promise<boolean> {
-  const isShort = ({ pool, places }: PoolState): boolean => places.unfilled > 0 || places.floor < floorOf(places, pool.minNodes);
+  const isShort = ({ pool, places }: PoolState): boolean =>
+    places.unfilled > 0 || places.floor < floorOf(places, pool.minNodes);
   const short = snapshot.pools.filter(({ state }) => isShort(state) && admit(state, { count: 1 }).granted > 0);
-  if (snapshot.recovering || short.length === 0 || snapshot.demands.every(({ tasks }) => tasks.length === 0)) return false;
+  if (snapshot.recovering || short.length === 0 || snapshot.demands.every(({ tasks }) => tasks.length === 0))
+    return false;
   for (const { state } of short) {
     await write(async (tx) => {
       const { config } = await configs.current(tx);

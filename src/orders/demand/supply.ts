@@ -50,9 +50,12 @@ function supplyOf({ state: { pool }, boot }: PoolSnapshot, thing: Size & Pick<No
 function whyClosed({ pool, caps, usage }: PoolState, option: Option): string | undefined {
   if (pool.owner) return `${pool.owner} sizes it`;
   const { key } = option.machine;
-  if (option.cpus === null || option.memory === null) return option.lack?.message ?? `the size of ${key} is not known: set its cpu and memory`;
+  if (option.cpus === null || option.memory === null)
+    return option.lack?.message ?? `the size of ${key} is not known: set its cpu and memory`;
   const { cap, unknown } = roomFor(caps, usage, option);
-  return unknown && `${cap?.path} counts something that is not known of ${unknown === 'machine' ? key : 'running nodes'}`;
+  return (
+    unknown && `${cap?.path} counts something that is not known of ${unknown === 'machine' ? key : 'running nodes'}`
+  );
 }
 
 function whyPoolStalled(state: PoolState): string | undefined {
@@ -117,14 +120,21 @@ function supplyOfPool(snapshot: Snapshot, pool: PoolSnapshot, mayHaveStarted: (k
   byProduct.set(state.options, options);
   let offerings: PoolOffering[] | undefined;
   const opened = startedBeforeUpgrade(snapshot, nodes);
-  const supply: PoolSupply = { ...pool, offerings: () => (offerings ??= offeringsOf(pool, poolStalled)), usable: [], stalled: [] };
+  const supply: PoolSupply = {
+    ...pool,
+    offerings: () => (offerings ??= offeringsOf(pool, poolStalled)),
+    usable: [],
+    stalled: [],
+  };
   let mayReturn = state.pool.maxNodes - serving(state.counts);
 
   for (const node of nodes) {
     const isPending = stateOf(node) === 'pending';
     if (!isPending && stateOf(node) !== 'registered' && !(reclaimable.has(node.id) && mayReturn-- > 0)) continue;
     const alike = options.get(productOf(node)) ?? [];
-    const option = alike.find((each) => each.cpus === node.cpus && isAtLeast(each, node)) ?? alike.find((each) => isAtLeast(each, node));
+    const option =
+      alike.find((each) => each.cpus === node.cpus && isAtLeast(each, node)) ??
+      alike.find((each) => isAtLeast(each, node));
     // Its message says that the launcher has looked for another machine, and found none.
     const isStuck = poolStalled || (node.message !== null && (!option || option.obstacle));
     if (node.phase === 'waiting' && node.orderKind !== 'scale' && isStuck) {
@@ -167,6 +177,7 @@ export function roomOf(supplies: readonly PoolSupply[], bought: readonly Usage[]
   const freed = supplies.flatMap(({ stalled }) => stalled.map((node) => usageOf(node, -1)));
   const room: Record<string, number> = {};
   for (const { state } of supplies)
-    for (const cap of state.caps) room[cap.path] ??= cap.limit - used(cap, state.usage) - used(cap, freed) - used(cap, bought);
+    for (const cap of state.caps)
+      room[cap.path] ??= cap.limit - used(cap, state.usage) - used(cap, freed) - used(cap, bought);
   return room;
 }

@@ -7,7 +7,14 @@ import { fromMicros } from '../../model/units.js';
 import { type Proposal, propose, runInSlices } from '../../orders/demand/propose.js';
 import { replan } from '../../orders/demand/replan.js';
 import { readSnapshot } from '../../orders/demand/snapshot.js';
-import { countChanges, type Demand, type DemandTask, demands, nameOfSource, writeDemand } from '../../orders/demand/store.js';
+import {
+  countChanges,
+  type Demand,
+  type DemandTask,
+  demands,
+  nameOfSource,
+  writeDemand,
+} from '../../orders/demand/store.js';
 import type { Caller } from '../muster.js';
 import type { Output } from '../operations/index.js';
 

@@ -158,7 +158,14 @@ export const nodeHandlers = {
       if (stateOf(node) !== 'registered' && !held) throw refuse(node, 'only a registered node takes new claims');
       if (!held && claims >= MAX_CLAIMS)
         throw new MusterError('too_large', `A node takes at most ${MAX_CLAIMS} claims`);
-      const terms = { ttl: parseDuration(ttl), cpu, memory: parseSize(memory), gpu, duration: parseDuration(duration), movable };
+      const terms = {
+        ttl: parseDuration(ttl),
+        cpu,
+        memory: parseSize(memory),
+        gpu,
+        duration: parseDuration(duration),
+        movable,
+      };
       return addClaim(tx, node, claim, terms, context.caller.name);
     }),
 

@@ -53,7 +53,16 @@ export const orphanHandlers = {
         ...assignmentTo(order),
         ...sizeOf(orphan ?? machine),
         ...{ pool: pool.name, provisioner, type: instance.type ?? machine.type, market: machine.market },
-        ...{ named: false, gang: false, onDemandOnly: false, tasks: null, replacement: false, message: 'Adopted', since: null, createdAt: tx.now },
+        ...{
+          named: false,
+          gang: false,
+          onDemandOnly: false,
+          tasks: null,
+          replacement: false,
+          message: 'Adopted',
+          since: null,
+          createdAt: tx.now,
+        },
       };
       // Its agent's key is not known, so where a `busyCheck` guards the pool, only force can take this node.
       const blank = newRun(null, { hasBusyCheck: !!pool.bootstrap.busyCheck, hasOnDrain: false });

@@ -75,13 +75,18 @@ export const nodeOperations = {
     route: 'PUT /v1/nodes/{id}/claims/{claim}',
     role: 'scheduler',
     summary: 'Mark a registered node busy, or renew a claim',
-    input: z.strictObject({ id, claim: identifier, ttl: durationText.optional(),
-      cpu: taskInput.shape.cpu.optional().describe('With any of `cpu`, `memory` and `gpu`, the rest of the node is free room'),
+    input: z.strictObject({
+      id,
+      claim: identifier,
+      ttl: durationText.optional(),
+      cpu: taskInput.shape.cpu
+        .optional()
+        .describe('With any of `cpu`, `memory` and `gpu`, the rest of the node is free room'),
       memory: taskInput.shape.memory.optional(),
       gpu: taskInput.shape.gpu,
       duration: durationText.optional().describe('How long the work is expected to take, from its first claim'),
       movable: z.boolean().optional().describe('`consolidate` may drain the node, to have this work run elsewhere'),
- }),
+    }),
     output: nodeView,
   },
   releaseClaim: {
