@@ -1,6 +1,6 @@
 import { describe, expect, it } from 'vitest';
 import { sizedWorld } from '../support/sizes.js';
-import { type Document, HOUR, MINUTE, SECOND, type World } from '../support/world.js';
+import { type Document, HOUR, SECOND, type World } from '../support/world.js';
 
 const SMALL = { cpu: 2, memory: '1Gi', duration: '20h', movable: true };
 const events = async (world: World, type: string) =>

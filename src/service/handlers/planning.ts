@@ -15,7 +15,7 @@ const mibOf = (size = ''): number => parseSize(size) ?? 0;
 
 function toTasks(tasks: z.output<typeof taskInput>[]): DemandTask[] {
   const entries = new Map<string, number>();
-  return tasks.map(({ count = 1, cpu, memory, disk, gpu = 0, labels, preemptible, gang, id, duration = '' }, at) => {
+  return tasks.map(({ count, cpu, memory, disk, gpu = 0, labels, preemptible, gang, id, duration = '' }, at) => {
     const refuse = (problem: string): MusterError => new MusterError('invalid_argument', `tasks[${at}].${problem}`);
     if (id !== undefined) {
       if (count > 1) throw refuse('count must be 1, since a task with an id is one task');

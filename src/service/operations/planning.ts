@@ -4,7 +4,7 @@ import { anySpelling, durationText, identifier, LIMITS, type Operation, sizeText
 import { choiceView } from './views.js';
 
 export const taskInput = z.strictObject({
-  count: z.int().min(1).max(LIMITS.size).optional().describe('1 unless given'),
+  count: z.int().min(1).max(LIMITS.size).default(1),
   cpu: cpus(z.number().min(0).max(100_000)),
   memory: sizeText,
   disk: sizeText.optional(),
