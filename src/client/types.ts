@@ -8,11 +8,18 @@ export interface CallOptions {
   retries?: number;
 }
 
+type Task = Input<'putDemand'>['tasks'][number];
+
+/** As a caller writes it: the service fills in a task's `count`. */
+type Sent<N extends OperationName> = N extends 'putDemand'
+  ? Omit<Input<N>, 'tasks'> & { tasks: (Omit<Task, 'count'> & { count?: number })[] }
+  : Input<N>;
+
 /** The input may be left out where it has no required field. */
 type Arguments<N extends OperationName> =
   Record<never, never> extends Input<N>
     ? [input?: Input<N>, options?: CallOptions]
-    : [input: Input<N>, options?: CallOptions];
+    : [input: Sent<N>, options?: CallOptions];
 
 export type Methods = { [N in OperationName]: (...args: Arguments<N>) => Promise<Output<N>> };
 

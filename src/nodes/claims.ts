@@ -41,12 +41,14 @@ export interface ClaimTerms {
   movable?: boolean;
 }
 
+const storable = (amount: number): number => Math.min(Math.ceil(amount), Number.MAX_SAFE_INTEGER);
+
 function claimOf(nodeId: string, name: string, terms: ClaimTerms, actor: string, now: number): Claim {
   const { ttl = null, cpu, memory, gpu, duration = null, movable } = terms;
   const size =
     (cpu ?? memory ?? gpu) === undefined
       ? { cpus: null, memory: null, gpus: null }
-      : { cpus: Math.max(0, Math.ceil((cpu ?? 0) * 1000 - 1e-6)), memory: Math.ceil(memory ?? 0), gpus: gpu ?? 0 };
+      : { cpus: Math.max(0, Math.ceil((cpu ?? 0) * 1000 - 1e-6)), memory: storable(memory ?? 0), gpus: gpu ?? 0 };
   return {
     nodeId,
     name,
@@ -55,7 +57,7 @@ function claimOf(nodeId: string, name: string, terms: ClaimTerms, actor: string,
     actor,
     since: now,
     ...size,
-    duration,
+    duration: duration && storable(duration),
     movable: movable ? 1 : 0,
   };
 }

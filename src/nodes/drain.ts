@@ -1,5 +1,5 @@
 // How a node leaves: it is retired, drains until nothing is awaited, and is then terminated.
-// `disrupt.ts` decides which nodes Muster retires by itself, and `instances/remove.ts` frees their slots.
+// `disrupt/` decides which nodes Muster retires by itself, and `instances/remove.ts` frees their slots.
 import type { Config, Pool } from '../config/types.js';
 import { applyRules, type Finding, forEachPool, type Lease, splitDue } from '../fleet/lease.js';
 import { Pauses } from '../fleet/pauses.js';

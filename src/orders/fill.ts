@@ -23,7 +23,7 @@ import { bookingOf } from '../model/offering.js';
 import type { Order } from '../model/order.js';
 import { BATCH, type Reason } from '../model/states.js';
 import { type Change, changeNodes, insertNodes } from '../nodes/change.js';
-import { surplusesOf } from '../nodes/disrupt.js';
+import { surplusesOf } from '../nodes/disrupt/surplus.js';
 import { undraining } from '../nodes/drain.js';
 import { type Random, serialId } from '../runtime/random.js';
 

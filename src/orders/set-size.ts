@@ -12,7 +12,7 @@ import { groupBy } from '../model/lists.js';
 import { baseOf, floorOf, type Order } from '../model/order.js';
 import { BATCH } from '../model/states.js';
 import { giveBackUnfilled } from '../nodes/delete.js';
-import { cheapestNodes } from '../nodes/disrupt.js';
+import { cheapestNodes } from '../nodes/disrupt/surplus.js';
 import { retire } from '../nodes/drain.js';
 import { resize } from './size.js';
 import { floorKey, setOrder, sizeKey, standingOrder } from './standing.js';

@@ -15,16 +15,11 @@ import { floorOf, type Order, sparesOf } from '../model/order.js';
 import { BATCH } from '../model/states.js';
 import { failBoot } from '../nodes/boot.js';
 import { claimExpiry } from '../nodes/claims.js';
-import {
-  consolidated,
-  type Disruption,
-  idleNodes,
-  keptNodes,
-  outdated,
-  silentNodes,
-  surplusNodes,
-  unregisteredNodes,
-} from '../nodes/disrupt.js';
+import { silentNodes } from '../nodes/disrupt/health.js';
+import { consolidated, outdated } from '../nodes/disrupt/replace.js';
+import { surplusNodes } from '../nodes/disrupt/surplus.js';
+import { idleNodes, keptNodes, unregisteredNodes } from '../nodes/disrupt/timers.js';
+import type { Disruption } from '../nodes/disrupt/verdict.js';
 import { type Departure, retire } from '../nodes/drain.js';
 import { driftStamp, markDrift } from '../nodes/drift.js';
 import { NEVER, type Reconciler } from '../runtime/loop.js';
@@ -76,7 +71,7 @@ async function passToHeirs(tx: Tx, going: readonly Departure[]): Promise<void> {
   }
 }
 
-/** Carries out what `nodes/disrupt.ts` has decided. A node that is only no longer wanted first looks for another order. */
+/** Carries out what `nodes/disrupt/` has decided. A node that is only no longer wanted first looks for another order. */
 async function letGo(tx: Tx, state: PoolState, departures: readonly Departure[]): Promise<void> {
   const { config, pool } = state;
   const unwanted = departures.filter(({ place }) => place !== 'keep');

@@ -29,6 +29,15 @@ describe('one pool', () => {
     expect(await types()).toEqual(['c32']);
   });
 
+  it('does not let an idle node that is too small keep a task from the last slot', async () => {
+    const { put, types, world } = await sizedWorld({ maxNodes: 1, idleTimeout: '1d' });
+    await put([{ cpu: 2 }]);
+    await world.run(2 * MINUTE);
+    await put([{ cpu: 32 }]);
+    await world.run(5 * MINUTE);
+    expect(await types('registered')).toEqual(['c32']);
+  });
+
   it('falls back only to a type that still holds the task', async () => {
     const { put, world } = await sizedWorld();
     world.model.setStock(0, { type: 'c16' });

@@ -82,8 +82,14 @@ const MUTANTS: [string, string, string, string, RegExp][] = [
     'optionsFor(state, false)',
     /not preemptible/,
   ],
-  ['young nodes are rolled', 'nodes/disrupt.ts', 'now - maxAge;', 'now - maxAge / 2;', /maxAge:/],
-  ['a roll ignores its budget', 'nodes/disrupt.ts', 'budgetOf(state, size);', 'size;', /Budget:/],
+  ['young nodes are rolled', 'nodes/disrupt/replace.ts', 'now - maxAge;', 'now - maxAge / 2;', /maxAge:/],
+  [
+    'a roll ignores its budget',
+    'nodes/disrupt/replace.ts',
+    'return budget - Math.max(',
+    'return size - Math.max(',
+    /Budget:/,
+  ],
   ["another ledger's instances are swept", 'instances/sweep.ts', "orphan?.kind === 'stray'", 'orphan', /Promise 8:/],
   [
     'there is no fencing',

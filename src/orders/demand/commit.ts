@@ -45,9 +45,14 @@ function termsOf({ snapshot }: Proposal, source: string): Pick<Order, 'requester
   return { requester: actor, expiresAt, ttl };
 }
 
+/** It has a surplus, which may wait for `idleTimeout`. */
+function isPatient({ filled, count, cause }: Order): boolean {
+  return filled > count && cause === null;
+}
+
 function isSettled(
   proposal: Proposal,
-  { supply, updates, places, needed, purchases, moves, newMove }: PoolChanges,
+  { supply, updates, places, needed, purchases, moves, newMove, isCrowded }: PoolChanges,
 ): boolean {
   const orders = supply.orders.filter(stands);
   const isRight = ({ source, count, expiresAt }: Order): boolean =>
@@ -55,6 +60,7 @@ function isSettled(
   return (
     updates.length + purchases.length === 0 &&
     !newMove &&
+    !(isCrowded && supply.orders.some(isPatient)) &&
     needed === supply.state.row.planned &&
     orders.length === places.size &&
     orders.every(isRight) &&
@@ -148,6 +154,15 @@ class PoolCommit {
       orders.filter(({ source }) => !places.has(source ?? '')).map((order) => [order, { count: 0, expiresAt: null }]),
     );
     for (const [source, count] of places) await this.setOrder(tx, source, { count });
+    if (this.changes.isCrowded) {
+      const patient = (await openOrders(tx, { pool: this.pool, kind: 'demand', least: 0, limit: EVERY_ROW })).filter(
+        isPatient,
+      );
+      await amendOrders(
+        tx,
+        patient.map((order) => [order, { cause: 'surplus' }]),
+      );
+    }
     await updatePool(tx, { name: this.pool, planned: needed });
     if (supply.moves.length > 0) await writeMoves(tx, this.pool, moves);
     // Before anything is bought, since it may free a shared cap.

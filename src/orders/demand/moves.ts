@@ -1,5 +1,5 @@
 // Consolidation, up to the drain: it chooses a move, and keeps room for the work until that has moved.
-// `nodes/disrupt.ts` decides when the old nodes go.
+// `nodes/disrupt/` decides when the old nodes go.
 import { admit } from '../../fleet/gate.js';
 import { poolObstacle } from '../../fleet/obstacles.js';
 import type { Claim } from '../../ledger/claims.js';

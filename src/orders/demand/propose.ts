@@ -7,6 +7,8 @@ import { sumOf } from '../../model/lists.js';
 import { hasWork, isServing, isUnique, type Node } from '../../model/node.js';
 import { isAtLeast } from '../../model/offering.js';
 import { plan } from '../../model/planner/plan.js';
+import { mayRunOn } from '../../model/planner/problem.js';
+import { fits } from '../../model/planner/resources.js';
 import type { Load, Plan, Purchase, Steps } from '../../model/planner/types.js';
 import { type Clock, sleep } from '../../runtime/clock.js';
 import { advanceMoves, makeWayFor, type NewMove, nextMove } from './moves.js';
@@ -14,6 +16,8 @@ import type { Snapshot } from './snapshot.js';
 import { CONSOLIDATION, type PlanInForce } from './store.js';
 import { type PoolOffering, type PoolSupply, roomOf, suppliesOf } from './supply.js';
 import { type ListedTask, listsOf, textOf } from './tasks.js';
+
+const MOST_WAITING_ASKED = 100;
 
 /** What a node is for. */
 export interface Purpose {
@@ -41,6 +45,8 @@ export interface PoolChanges {
   places: Map<string, number>;
   /** The nodes that carry tasks or have work, before anything is bought. */
   needed: number;
+  /** Tasks wait for room under a cap, so nodes that are of no use to them should not wait for `idleTimeout`. */
+  isCrowded: boolean;
   purchases: NewNodes[];
   moves: Move[];
   newMove?: NewMove;
@@ -163,6 +169,15 @@ function shareOut(
   return { updates, places, needed: places.size + held.size > 0 ? needed : 0 };
 }
 
+function isCrowded({ offerings }: PoolSupply, { plan: { unplaced }, tasks }: Proposal): boolean {
+  const waiting = unplaced
+    .map(({ task }) => tasks[task] as ListedTask)
+    .filter(({ gang, running }) => !gang && !running);
+  const couldBuy = (task: ListedTask): boolean =>
+    offerings().some((each) => !each.closed && !each.stalled && fits(task, each.capacity) && mayRunOn(task, each));
+  return waiting.slice(0, MOST_WAITING_ASKED).some(couldBuy);
+}
+
 /** Plans all demands together, and then what to consolidate. */
 export async function propose(clock: Clock, snapshot: Snapshot): Promise<Proposal> {
   const { inForce, changes, demands } = snapshot;
@@ -194,7 +209,7 @@ export async function propose(clock: Clock, snapshot: Snapshot): Promise<Proposa
       shares.places.set(source, shares.places.get(source) ?? 0);
     const newMove =
       supply.mayTake <= 0 ? undefined : nextMove(supply, held, result.loads, tasks, roomOf(supplies, bought));
-    proposal.pools.push({ supply, ...shares, purchases, moves, newMove });
+    proposal.pools.push({ supply, ...shares, isCrowded: isCrowded(supply, proposal), purchases, moves, newMove });
     const planned = sumOf(own, (each) => each.nodes) + supply.usable.filter(({ id }) => result.loads.has(id)).length;
     if (planned > 0) next.pools.push({ pool, planned });
   }

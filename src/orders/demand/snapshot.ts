@@ -9,7 +9,7 @@ import { openOrders } from '../../ledger/orders.js';
 import { type Db, EVERY_ROW } from '../../ledger/sql.js';
 import { hasWork, type Node } from '../../model/node.js';
 import type { Order } from '../../model/order.js';
-import { disruptionRoom } from '../../nodes/disrupt.js';
+import { disruptionRoom } from '../../nodes/disrupt/replace.js';
 import { countChanges, type Demand, demands, type PlanInForce, readPlan } from './store.js';
 
 export interface PoolSnapshot {
