@@ -71,7 +71,9 @@ export function standingsUnder(conditions: Conditions): (offering: Offering) => 
   const byStock = new Map(stockouts.map((bench) => [stockOf(bench.target), bench]));
   return (offering) => {
     const { id } = offering;
-    const near = benches.length ? ['', `${offering.provisioner}/`, entryOf(id), id].flatMap((target) => byTarget.get(target) ?? []) : [];
+    const near = benches.length
+      ? ['', `${offering.provisioner}/`, entryOf(id), id].flatMap((target) => byTarget.get(target) ?? [])
+      : [];
     const own = near.filter((bench) => benchCovers(bench, id)).sort((a, b) => a.failedAt - b.failedAt);
     return standingOf(offering, own, byStock.size ? byStock.get(stockOf(id)) : undefined, conditions);
   };

@@ -6,7 +6,7 @@ import { doubtsOf, MOST_REFUSALS } from '../model/stockout.js';
 import { fromMicros } from '../model/units.js';
 import { NEVER } from '../runtime/loop.js';
 import { type Conditions, type Obstacle, type Standing, standingsUnder, tierOf } from './obstacles.js';
-import { byPreference, type Priced } from './offerings.js';
+import { byPreference, type Priced, productOf } from './offerings.js';
 
 /** A machine as it stands now. Its price is that of its best offering. It is shared, like the list that holds it. */
 export interface Option extends Priced {
@@ -69,6 +69,15 @@ export function optionsOf(pool: Pool, priced: readonly Priced[], conditions: Con
   );
   latest.set(priced, { key, options });
   return options;
+}
+
+const indexes = new WeakMap<readonly Option[], Map<string, Option[]>>();
+
+/** The options of one provisioner, type and market, without a walk through all. */
+export function optionsLike(options: readonly Option[], product: Parameters<typeof productOf>[0]): Option[] {
+  const index = indexes.get(options) ?? groupBy(options, productOf);
+  indexes.set(options, index);
+  return index.get(productOf(product)) ?? [];
 }
 
 /** One offering, with the option that it belongs to. */

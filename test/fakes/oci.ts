@@ -250,7 +250,7 @@ export async function startOci(options: ModelOptions = {}) {
     'GET shapes': ['catalog', listShapes],
     'GET publicIps': ['other', listPublicIps],
     'GET routeTables/ID': ['other', (_, id) => ({ body: { id, routeRules: tenancy.routeRules } })],
-    'GET images': ['other', ({ url }) => page(inCompartment(url), listImages(url))],
+    'GET images': ['other', ({ url }) => pageReply(listImages(inCompartment(url)))],
     'GET images/ID': [
       'other',
       (_, id) =>

@@ -1,3 +1,4 @@
+import { join } from 'node:path';
 import { beforeAll, describe, expect, it, onTestFinished } from 'vitest';
 import { stringify } from 'yaml';
 import { createClient } from '../../src/client/index.js';
@@ -24,8 +25,13 @@ async function configure(name: CloudName, require: object = NEED, pool: object =
   config.provisioners[name].image = { os: name === 'gcp' ? 'debian-12' : 'ubuntu-24.04' };
   if (name === 'aws') config.provisioners.aws.subnets = { tags: { tier: 'compute' } };
   const offline = { ...config, bootstrap: { mode: 'inline' }, server: {} };
-  const saved = () => ({ cwd: folderWith({ 'muster.yaml': stringify(offline) }), env });
-  return { config, env, fake: fakes[name], saved };
+  const cwd = folderWith({ 'muster.yaml': stringify(offline) });
+  return { config, env, cwd, file: join(cwd, 'muster.yaml'), fake: fakes[name] };
+}
+
+async function doctor(...args: Parameters<typeof configure>) {
+  const { file, ...surroundings } = await configure(...args);
+  return runDoctor(file, surroundings);
 }
 
 async function serve(name: CloudName) {
@@ -50,30 +56,40 @@ describe.each<[CloudName, string]>([
   });
 
   it('passes doctor, which checks that type', async () => {
-    const checks = await runDoctor(undefined, (await configure(name)).saved());
+    const checks = await doctor(name);
     expect(checks.filter(({ ok }) => !ok)).toEqual([]);
     expect(checks.find((check) => check.name.includes('offerings of'))?.detail).toContain(type);
   });
 });
 
 it('doctor names the key of a requirement that nothing meets', async () => {
-  const checks = await runDoctor(undefined, (await configure('aws', { memory: { min: '9Ti' } })).saved());
+  const checks = await doctor('aws', { memory: { min: '9Ti' } });
   expect(checks.filter(({ ok }) => !ok)).toMatchObject([{ detail: expect.stringContaining('require.memory') }]);
 });
 
 it('doctor fails a money cap over prices in euros', async () => {
-  const checks = await runDoctor(undefined, (await configure('ovh', NEED, { maxCostPerHour: 5 })).saved());
+  const checks = await doctor('ovh', NEED, { maxCostPerHour: 5 });
   expect(checks.filter(({ ok }) => !ok)).toMatchObject([{ remedy: expect.stringContaining('US dollars') }]);
 });
 
 it('render needs no cloud for a requirement', async () => {
-  const { fake, saved } = await configure('aws');
-  expect(await renderPool(undefined, 'aws', saved())).toContain('INSTANCE-TYPE');
+  const { fake, file, cwd, env } = await configure('aws');
+  expect(await renderPool(file, 'aws', { cwd, env })).toContain('INSTANCE-TYPE');
   expect(fake.model.calls).toEqual([]);
 });
 
 describe("a pool's offerings", () => {
-  const first = { provisioner: 'aws', type: 'm6i.large', market: 'on-demand', zone: 'subnet-0b', cpu: 2, memoryMib: 8192, gpu: 0, arch: 'amd64', costPerHour: 0.096 };
+  const first = {
+    provisioner: 'aws',
+    type: 'm6i.large',
+    market: 'on-demand',
+    zone: 'subnet-0b',
+    cpu: 2,
+    memoryMib: 8192,
+    gpu: 0,
+    arch: 'amd64',
+    costPerHour: 0.096,
+  };
 
   async function start() {
     const { service } = await serve('aws');
@@ -121,12 +137,12 @@ describe('a Slurm pool with a requirement', () => {
   const slurm = { slurm: { nodes: 'n[1-4]' }, registerOn: undefined };
 
   it('is declared to Slurm at its lower bounds', async () => {
-    const { saved } = await configure('aws', { cpu: { min: 8 }, memory: { min: '10000Mi' } }, slurm);
-    expect((await muster(['slurm', 'config'], saved())).stdout).toContain('CPUs=8 RealMemory=9000 ');
+    const { cwd, env } = await configure('aws', { cpu: { min: 8 }, memory: { min: '10000Mi' } }, slurm);
+    expect((await muster(['slurm', 'config'], { cwd, env })).stdout).toContain('CPUs=8 RealMemory=9000 ');
   });
 
   it('is refused without them', async () => {
-    const { saved } = await configure('aws', { cpu: { min: 8 } }, slurm);
-    await expect(validateFile(undefined, saved())).rejects.toThrow('Set cpu.min and memory.min');
+    const { file, cwd, env } = await configure('aws', { cpu: { min: 8 } }, slurm);
+    await expect(validateFile(file, { cwd, env })).rejects.toThrow('Set cpu.min and memory.min');
   });
 });

@@ -42,7 +42,10 @@ describe('a requirement', () => {
   });
 
   it('comes after an earlier entry, however dear that is', async () => {
-    const machines = [{ type: 'r6.2xlarge' }, { require: { memory: '4Gi' } }].map((each) => ({ provisioner: 'a', ...each }));
+    const machines = [{ type: 'r6.2xlarge' }, { require: { memory: '4Gi' } }].map((each) => ({
+      provisioner: 'a',
+      ...each,
+    }));
     const { types } = await startRequiring({}, { pool: { machines } });
     expect(await types()).toEqual(['r6.2xlarge', 'c7-flex.large', 'c6.large']);
   });
@@ -59,7 +62,10 @@ describe('a requirement', () => {
 
   it('takes a smaller type for what a CPU cap leaves', async () => {
     const offers = { big: { ...ASSORTED['c6.2xlarge'], prices: { 'on-demand': 0.01 } }, small: ASSORTED['c6.large'] };
-    const { world } = await startRequiring({ require: {} }, { offers, config: { provisioners: { a: { maxCpus: 11 } } } });
+    const { world } = await startRequiring(
+      { require: {} },
+      { offers, config: { provisioners: { a: { maxCpus: 11 } } } },
+    );
     expect(typesOf((await world.call('scale', { pool, count: 5 })).nodes)).toEqual(['big', 'small']);
   });
 
@@ -117,8 +123,14 @@ describe('a type without a price', () => {
 
 describe('the catalog', () => {
   it('is waited for by nodes that were granted before it', async () => {
-    const machines = [{ provisioner: 'a', require: { cpu: 8 } }, { provisioner: 'a', type: 'r6.2xlarge' }];
-    const world = await buildWorld({ clouds: { a: { offers: ASSORTED } }, config: { pools: { cpu: { maxNodes: 2, machines } } } });
+    const machines = [
+      { provisioner: 'a', require: { cpu: 8 } },
+      { provisioner: 'a', type: 'r6.2xlarge' },
+    ];
+    const world = await buildWorld({
+      clouds: { a: { offers: ASSORTED } },
+      config: { pools: { cpu: { maxNodes: 2, machines } } },
+    });
     world.model.faults.add({ kind: 'slow', on: 'catalog', ms: 30_000 });
     await world.start();
     expect(typesOf(await world.grow(pool, 1))).toEqual(['c6.2xlarge']);
@@ -137,7 +149,9 @@ describe('the catalog', () => {
     world.model.faults.add({ kind: 'auth', on: 'catalog', probability: 1 });
     await world.start();
     await world.run(MINUTE);
-    expect((await world.pool()).problems).toMatchObject([{ code: 'no_catalog', message: expect.stringContaining('Refused') }]);
+    expect((await world.pool()).problems).toMatchObject([
+      { code: 'no_catalog', message: expect.stringContaining('Refused') },
+    ]);
   });
 
   it('brings a new type within the hour', async () => {
@@ -280,7 +294,10 @@ describe('what one pool finds out of stock', () => {
 });
 
 it('a bad step is not tried on every type', async () => {
-  const { world } = await startRequiring({ market: ['spot', 'on-demand'], require: {} }, { offers: ladder(100), pool: { bootstrap: { steps: [{ name: 'bad', run: 'false' }] } } });
+  const { world } = await startRequiring(
+    { market: ['spot', 'on-demand'], require: {} },
+    { offers: ladder(100), pool: { bootstrap: { steps: [{ name: 'bad', run: 'false' }] } } },
+  );
   world.onAgent = (agent) => (agent.failingStep = 'bad');
   await world.call('scale', { pool, count: 1 });
   await world.run(4 * MINUTE);
@@ -324,13 +341,19 @@ describe('an image by its system', () => {
     const { world } = await startRequiring({ image, type: 'c7g.large' });
     world.clouds.a.images = { amd64: 'only' };
     await world.run(HOUR);
-    expect((await world.pool()).problems).toMatchObject([{ code: 'no_image', message: expect.stringContaining('arm64') }]);
+    expect((await world.pool()).problems).toMatchObject([
+      { code: 'no_image', message: expect.stringContaining('arm64') },
+    ]);
   });
 
   it.each<[string, (machine: Document, world: World) => unknown, boolean]>([
     ['a requirement that its type still meets', (machine) => (machine.require = { cpu: { min: 4 } }), false],
     ['a requirement that its type fails', (machine) => (machine.require = { memory: '64Gi' }), true],
-    ['its own type in place of the requirement', (machine) => Object.assign(machine, { require: undefined, type: 'c6.2xlarge' }), false],
+    [
+      'its own type in place of the requirement',
+      (machine) => Object.assign(machine, { require: undefined, type: 'c6.2xlarge' }),
+      false,
+    ],
     ['another market added', (machine) => (machine.market = ['spot', 'on-demand']), false],
     ['another market instead', (machine) => (machine.market = 'spot'), true],
     ['a catalog that has dropped its type', (_, world) => delete world.clouds.a.offers['c6.2xlarge'], false],

@@ -63,7 +63,9 @@ function cancel(stage: Stage) {
 function resizeMachine({ dice, count }: Stage, pool: Document) {
   const picked = dice.pick<Document>(pool.machines);
   if (picked.require) {
-    pool.machines = pool.machines.map((each: Document) => (each === picked ? { ...each, require: randomRequirement(dice) } : each));
+    pool.machines = pool.machines.map((each: Document) =>
+      each === picked ? { ...each, require: randomRequirement(dice) } : each,
+    );
     return count('requirement changed');
   }
   const { provisioner, type } = picked;

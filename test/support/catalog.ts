@@ -43,6 +43,7 @@ export async function startRequiring(
     ...rest,
   });
   await world.run(MINUTE);
-  const offerings = async (name = 'cpu') => (await world.call('listOfferings', { pool: name, pageSize: 1000 })).offerings;
+  const offerings = async (name = 'cpu') =>
+    (await world.call('listOfferings', { pool: name, pageSize: 1000 })).offerings;
   return { world, offerings, types: async () => (await offerings()).map((offering) => offering.type) };
 }

@@ -10,8 +10,8 @@ import {
 import { afterAll, beforeAll, expect, it, onTestFinished } from 'vitest';
 import { aws } from '../../src/clouds/aws/definition.js';
 import { connect, drive, type Overrides, type Target } from '../contract/suite.js';
-import { requirePrograms } from '../support/programs.js';
 import { poolOf } from '../fakes/clouds.js';
+import { requirePrograms } from '../support/programs.js';
 import { startInProcess } from '../support/service.js';
 import { waitFor } from '../support/wait.js';
 

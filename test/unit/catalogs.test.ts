@@ -1,10 +1,10 @@
 import { describe, expect, it } from 'vitest';
-import type { Overrides } from '../contract/suite.js';
 import { aws } from '../../src/clouds/aws/definition.js';
 import { azure } from '../../src/clouds/azure/definition.js';
 import { gcp } from '../../src/clouds/gcp/definition.js';
 import { oci } from '../../src/clouds/oci/definition.js';
 import { ovh } from '../../src/clouds/ovh/definition.js';
+import type { Overrides } from '../contract/suite.js';
 import { connect, drive } from '../contract/suite.js';
 import { startAzure } from '../fakes/azure.js';
 import { AMI } from '../fakes/ec2/account.js';
@@ -27,7 +27,9 @@ type Keys = Record<string, unknown>;
 async function start(name: Name, machine: Keys, provisioner: Overrides['provisioner'] = {}) {
   const [definition, startFake] = CLOUDS[name];
   const fake = await startFake();
-  const driver = await drive(await connect(definition, fake, { provisioner, machine: { type: undefined, ...machine } }));
+  const driver = await drive(
+    await connect(definition, fake, { provisioner, machine: { type: undefined, ...machine } }),
+  );
   return { fake, driver };
 }
 
@@ -82,7 +84,11 @@ describe('a price', () => {
   it.each<[Name, Keys, string]>([
     ['gcp', { type: 'n4-standard-4' }, 'one part has no rate'],
     ['gcp', { type: 'n2-custom-6-8192' }, 'it is a custom type'],
-    ['gcp', { type: 'n2-standard-4', image: 'projects/rhel-cloud/global/images/family/rhel-9' }, 'a licence comes on top'],
+    [
+      'gcp',
+      { type: 'n2-standard-4', image: 'projects/rhel-cloud/global/images/family/rhel-9' },
+      'a licence comes on top',
+    ],
     ['oci', { type: 'VM.Standard.A2.Flex' }, 'the list lacks it'],
     ['ovh', { type: 'b3-8' }, 'it is in euros'],
   ])('on %s of %j is unknown, though its size is not, since %s', async (name, machine) => {
@@ -94,7 +100,11 @@ describe('a price', () => {
   });
 
   it("on AWS is each subnet's own for a spot requirement", async () => {
-    const [{ offerings }] = await pricedBy('aws', { market: 'spot', require: { types: 'c6i.large' } }, { subnets: ['subnet-0b', 'subnet-0c'] });
+    const [{ offerings }] = await pricedBy(
+      'aws',
+      { market: 'spot', require: { types: 'c6i.large' } },
+      { subnets: ['subnet-0b', 'subnet-0c'] },
+    );
     expect(offerings).toMatchObject([
       { zone: 'subnet-0c', cost: 25_500 },
       { zone: 'subnet-0b', cost: 34_000 },
@@ -128,7 +138,10 @@ describe('on GCP, an account from before prices and lists of types', () => {
 
 describe("OCI's flexible shapes", () => {
   it.each([
-    [{ cpu: { min: 5 }, memory: { min: '20Gi' } }, { ocpus: 3, memoryInGBs: 20 }],
+    [
+      { cpu: { min: 5 }, memory: { min: '20Gi' } },
+      { ocpus: 3, memoryInGBs: 20 },
+    ],
     [{ memory: { min: '200Gi' } }, { ocpus: 4, memoryInGBs: 200 }],
     [{}, { ocpus: 1, memoryInGBs: 1 }],
   ])('are launched at the least that meets %j', async (require, shapeConfig) => {
@@ -179,7 +192,9 @@ describe("AWS's subnets", () => {
   });
 
   it('must have the tags', async () => {
-    await expect(pricedBy('aws', { type: 'c6i.large' }, { subnets: { tags: { tier: 'x' } } })).rejects.toThrow('No subnet has');
+    await expect(pricedBy('aws', { type: 'c6i.large' }, { subnets: { tags: { tier: 'x' } } })).rejects.toThrow(
+      'No subnet has',
+    );
   });
 });
 

@@ -106,7 +106,12 @@ async function layouts(context: Context): Promise<PoolLayout[]> {
     import('../../integrations/slurm/settings.js'),
     import('../../integrations/slurm/slurm-conf.js'),
   ]);
-  const written = slurmPools((await loadOffline(file, context.io)).config).map((it) => layoutOf(it, it.pool.machines.map((machine) => assuredSize(machine, machine))));
+  const written = slurmPools((await loadOffline(file, context.io)).config).map((it) =>
+    layoutOf(
+      it,
+      it.pool.machines.map((machine) => assuredSize(machine, machine)),
+    ),
+  );
   const known = written.every(({ cpus, memoryMib }) => cpus && memoryMib) ? [] : await served().catch(() => []);
   return written.map((pool) => {
     const other = known.find(({ name }) => name === pool.name);

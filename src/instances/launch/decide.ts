@@ -4,7 +4,7 @@ import { describeLimit, optionsFor } from '../../fleet/gate.js';
 import type { Action } from '../../fleet/lease.js';
 import { mustWait, roomToLaunch, tierOf } from '../../fleet/obstacles.js';
 import { productOf } from '../../fleet/offerings.js';
-import { byPromise, type Choice, choicesOf } from '../../fleet/options.js';
+import { byPromise, type Choice, choicesOf, optionsLike } from '../../fleet/options.js';
 import { type Option, type PoolState, readPoolState } from '../../fleet/pool-state.js';
 import { shortlistOf, spread } from '../../fleet/spread.js';
 import {
@@ -191,7 +191,7 @@ export async function decide(
 
   const usable = optionsFor(state, head.onDemandOnly);
   const hasRoom = (option: Option): boolean => roomToLaunch(state, option).nodes >= sample.length;
-  const booked = usable.filter((option) => isBookedAs(option, head));
+  const booked = optionsLike(state.options, head).filter((option) => isBookedAs(option, head));
   const isLargeEnough = suits(head, booked);
   const large = booked.filter(isLargeEnough);
   const [choice] = (large.length ? large : booked)

@@ -6,7 +6,7 @@ const document: { Actions: string[] } = JSON.parse(code);
 const rows = new Map(table.map(([label = '', cell]) => [label, quoted(cell)]));
 
 /** The row of the page's table that is assigned on the whole subscription. */
-export const ON_SUBSCRIPTION = 'Sizes, and `muster doctor`';
+export const ON_SUBSCRIPTION = 'Sizes, `require`, `image: { os }` and `muster doctor`';
 
 /** In a row, a name that ends in `/` is the start of the short names after it. */
 function actionsOf(row: string) {
