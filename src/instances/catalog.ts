@@ -44,12 +44,14 @@ async function announceRises(tx: Tx, { entries }: Wanted, before: KeptRow[], aft
 }
 
 /** Returns whether all that the caps could need is now known. */
-async function store(tx: Tx, { link, name }: Account, wanted: Wanted, answer: Answer): Promise<boolean> {
+async function store(tx: Tx, { active, link, name }: Account, wanted: Wanted, answer: Answer): Promise<boolean> {
   const { id, query, entries } = wanted;
   const rows = await readCatalogs(tx, link.provisioner);
   const own = rows.find((row) => row.id === id);
-  // After a change of settings, what was known under the others stands in for the last.
-  const last = own?.catalog ?? { types: rows.flatMap((row) => row.catalog?.types ?? []) };
+  // After a change of settings, what was known under the earlier ones stands in for the last.
+  const current = wantedOf(active.config, name).map((each) => each.id);
+  const earlier = rows.filter((row) => !current.includes(row.id));
+  const last = own?.catalog ?? { types: earlier.flatMap((row) => row.catalog?.types ?? []) };
   const kept: Kept = answer.catalog
     ? { catalog: refreshed(last, answer.catalog, query.named), named: query.named, whole: query.searches }
     : { catalog: own?.catalog, named: own?.named ?? [], whole: own?.whole, failure: answer.failure };
@@ -57,13 +59,13 @@ async function store(tx: Tx, { link, name }: Account, wanted: Wanted, answer: An
   const row: KeptRow = { ...kept, id, digest: sha256(body) };
   if (row.digest !== own?.digest) {
     await putCatalogRow(tx, { id, provisioner: name, digest: row.digest, body });
-    await announceRises(tx, wanted, rows, row);
+    await announceRises(tx, wanted, own?.catalog ? [own] : earlier, row);
     tx.wake('all');
   }
   const isSettled = ({ cost, lack }: Priced): boolean => cost !== null || lack?.code === 'no_match';
   const isPriced = ({ pool, machine }: Wanted['entries'][number]): boolean =>
     expandMachine(pool, machine, [row]).some(isSettled);
-  return !answer.failure && (!link.provisioner.cloud.hasPrices || entries.every(isPriced));
+  return !answer.failure && (!link.provisioner.cloud.hasPrices || kept.catalog?.hasNoPrices || entries.every(isPriced));
 }
 
 async function refresh(account: Account): Promise<boolean> {

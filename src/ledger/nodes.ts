@@ -268,7 +268,7 @@ export const generations = statement((q) =>
   q
     .selectFrom('nodes')
     .innerJoin('launches', 'launches.id', 'nodes.launchId')
-    .select(['nodes.pool', 'machine', 'offering', LAUNCH_IMAGE.as('image'), 'revision', 'drifted'])
+    .select(['nodes.pool', 'machine', 'offering', LAUNCH_IMAGE.as('image'), 'revision', 'drifted', 'cpus', 'memory'])
     .distinct()
     .where('endedAt', 'is', null)
     .where('revision', 'is not', null),

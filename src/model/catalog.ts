@@ -52,6 +52,8 @@ export interface Catalog {
   images?: Partial<Record<Arch, string>>;
   /** Of an image that the settings name. */
   arch?: Arch;
+  /** No price holds for these settings, as when a licence comes on top, so no earlier one stands in. */
+  hasNoPrices?: boolean;
 }
 
 export const SYSTEMS = ['ubuntu-24.04', 'debian-12', 'rocky-9', 'amazon-linux-2023'] as const;
@@ -100,7 +102,8 @@ export function refreshed(before: Catalog, answer: Catalog, named: readonly stri
   // Through JSON, so that what is undefined overwrites nothing.
   const fresh = JSON.parse(JSON.stringify(answer)) as Catalog;
   const known = new Map<string, Listing>();
-  for (const listing of before.types) known.set(listing.type, withLastKnown(listing, known.get(listing.type)));
+  for (const listing of fresh.hasNoPrices ? [] : before.types)
+    known.set(listing.type, withLastKnown(listing, known.get(listing.type)));
   const types = fresh.types.map((listing) => withLastKnown(listing, known.get(listing.type)));
   for (const { type } of types) known.delete(type);
   const kept = named.flatMap((type) => known.get(type) ?? []).map((listing) => ({ ...listing, markets: [] }));

@@ -42,7 +42,7 @@ export function matchesPattern(pattern: string, type: string): boolean {
   return at >= 0 && name.slice(at).endsWith(tail);
 }
 
-function isWithin(amount: number | undefined, { min = 0, max = Infinity }: Range = {}): boolean {
+export function isWithin(amount: number | undefined, { min = 0, max = Infinity }: Range = {}): boolean {
   return amount !== undefined && amount >= min && amount <= max;
 }
 

@@ -8,6 +8,8 @@ import { type Generation, generations, idsOfGeneration, nodesById } from '../led
 import type { Db } from '../ledger/sql.js';
 import { canonicalJson } from '../model/hash.js';
 import { inSlices } from '../model/lists.js';
+import type { Size } from '../model/offering.js';
+import { isWithin } from '../model/requirement.js';
 import { BATCH } from '../model/states.js';
 import { changeNodes } from './change.js';
 
@@ -34,8 +36,13 @@ function makeup(pool: Pool, machine: Machine): string {
 }
 
 /** Undefined if the older configuration can no longer be read, or a catalog can't yet, which proves no drift. */
-function hasDrifted(then: Config, now: Config, priced: readonly Priced[], generation: Generation): boolean | undefined {
-  const { pool: name, machine: key, offering, image } = generation;
+function hasDrifted(
+  then: Config,
+  now: Config,
+  priced: readonly Priced[],
+  generation: Generation & Pick<Size, 'cpus' | 'memory'>,
+): boolean | undefined {
+  const { pool: name, machine: key, offering, image, cpus, memory } = generation;
   const [before, pool] = [then.pools.get(name), now.pools.get(name)];
   if (!before) return undefined;
   const [, type, market] = key.replace(/#\d+$/, '').split('/');
@@ -49,6 +56,9 @@ function hasDrifted(then: Config, now: Config, priced: readonly Priced[], genera
   // Any entry will do, so that reordering them is no drift.
   const verdicts = (pool?.machines ?? []).map((machine): boolean | undefined => {
     if (!pool || makeup(pool, machine) !== was || (!machine.require && machine.type !== type)) return true;
+    // A flexible type may still meet the requirement, where this node's size does not.
+    const { require = {} } = machine;
+    if (cpus && memory && !(isWithin(cpus / 1000, require.cpu) && isWithin(memory, require.memory))) return true;
     const entry = entryIdOf(machine, pool);
     const sold = priced.filter((each) => each.entry === entry && each.market === market);
     const same = sold.find((each) => each.type === type);

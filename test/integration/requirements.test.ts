@@ -293,6 +293,47 @@ describe('what one pool finds out of stock', () => {
   });
 });
 
+it("a demand's node that is refused moves past a cheaper type that is smaller", async () => {
+  const sized = (gib: number, price: number) => ({
+    ...ASSORTED['c6.2xlarge'],
+    memory: gib * 1024,
+    prices: { 'on-demand': price },
+  });
+  const offers = { booked: sized(32, 0.3), smaller: sized(16, 0.35), larger: sized(64, 0.5) };
+  const { world } = await startRequiring({ require: {} }, { offers });
+  const asked = runOut(world, ({ type }) => type === 'booked');
+  await world.call('putDemand', { source: 'queue', tasks: [{ count: 1, cpu: 8, memory: '1Gi' }] });
+  await world.run(MINUTE);
+  expect(asked.slice(0, 2)).toEqual(['booked', 'larger']);
+});
+
+describe('a flexible type', () => {
+  const flexible = {
+    cpu: { min: 2, max: 64, step: 2 },
+    memory: { min: 1024, max: 1_048_576 },
+    memoryPerCpu: { min: 512, max: 32_768, usual: 8192 },
+    rates: { 'on-demand': { cpu: 0.01, gib: 0.001 } },
+  };
+  const start = () =>
+    startRequiring(
+      { require: { cpu: { min: 3 }, memory: { min: '10Gi' } } },
+      { offers: { flex: { ...ladder(1).t0, flexible } } },
+    );
+
+  it('is booked at the least size that meets the requirement, and at its price', async () => {
+    const [node] = await (await start()).world.grow(pool, 1);
+    expect(node).toMatchObject({ allocatable: { cpu: 4, memoryMib: 10_240 }, costPerHour: 0.05 });
+  });
+
+  it('has drifted once the requirement outgrows its size', async () => {
+    const { world } = await start();
+    await world.grow(pool, 1);
+    await world.reload((file) => (file.pools.cpu.machines[0].require.cpu.min = 8));
+    await world.run(MINUTE);
+    expect(await world.nodes()).toMatchObject([{ drifted: true }]);
+  });
+});
+
 it('a bad step is not tried on every type', async () => {
   const { world } = await startRequiring(
     { market: ['spot', 'on-demand'], require: {} },

@@ -116,6 +116,7 @@ export class GcpCatalog {
     return {
       images,
       arch: archOfImage(own),
+      hasNoPrices: isLicensed,
       types: [...types].map(([type, { info, zones }]) => ({
         ...listingOf(info, zones, settings, rates),
         markets: unlisted.includes(type) ? [] : undefined,
