@@ -1,4 +1,5 @@
 import type { Json } from '../model/json.js';
+import type { Requirement } from '../model/requirement.js';
 import type { Market, PeriodUnit, Role } from '../model/states.js';
 import type { Window } from '../model/timetable.js';
 import type { CloudFacts, RateLimit } from './cloud.js';
@@ -161,6 +162,10 @@ export interface Provisioner<Settings = unknown> {
   rateLimits: Record<string, RateLimit>;
 }
 
+/** The `type` of a machine that has `require`, until the catalog gives it one. */
+export const ANY_TYPE = '*';
+
+/** One market of one entry in a pool's `machines`. */
 export interface Machine<Settings = unknown> {
   /** `provisioner/type/market`, and `#2` and so on for repeats in one pool. */
   key: string;
@@ -168,7 +173,10 @@ export interface Machine<Settings = unknown> {
   index: number;
   provisioner: Provisioner<Settings>;
   type: string;
+  require?: Requirement;
   market: Market;
+  /** All those of its entry. */
+  markets: Market[];
   /** These four override the cloud's catalog. */
   cpu?: number;
   memory?: number;
@@ -204,6 +212,7 @@ export interface Pool {
   minIdle: number;
   /** It overrides `minNodes`, `minIdle` and `maxNodes`. A `PoolState` has the pool with the sizes in force. */
   schedule: Window[];
+  consolidate: boolean;
   maxAge?: number;
   /** Set to force: after this long, a draining node goes even if it is busy. */
   drainTimeout?: number;

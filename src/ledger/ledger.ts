@@ -14,6 +14,7 @@ export type Topic =
   | 'timers'
   | 'demand'
   | 'budget'
+  | 'plan'
   | 'launch'
   | `${'launch' | 'observe' | 'remove'}:${string}`;
 

@@ -8,8 +8,11 @@ function flag(value: boolean | undefined): Flag | null {
 }
 
 /** The same for all waiting nodes of a provisioner that can share a launch. */
-function queueOf({ pool, type, market, onDemandOnly, gang, orderId, team }: Node): string {
-  return `${pool} ${market} ${Number(onDemandOnly)} ${gang ? orderId : '-'} ${type}${team && ` ${team}`}`;
+function queueOf(node: Node): string {
+  const { pool, type, market, onDemandOnly, gang, orderId, orderKind, cpus, memory, replacement, team } = node;
+  // A demand's node must stay as large as it was booked, and a replacement just as it was booked.
+  const size = orderKind === 'demand' ? ` ${cpus} ${memory}${replacement ? ' exactly' : ''}` : '';
+  return `${pool} ${market} ${Number(onDemandOnly)} ${gang ? orderId : '-'} ${type}${size}${team && ` ${team}`}`;
 }
 
 export function toRow(node: Node): NodeRow {
@@ -25,6 +28,8 @@ export function toRow(node: Node): NodeRow {
     named: node.named ? 1 : 0,
     gang: node.gang ? 1 : 0,
     onDemandOnly: node.onDemandOnly ? 1 : 0,
+    tasks: node.tasks,
+    replacement: node.replacement ? 1 : 0,
     message: node.message,
     since: node.since,
     createdAt: node.createdAt,
@@ -107,6 +112,12 @@ function phaseDataOf(row: NodeRow): PhaseData {
 }
 
 export function fromRow(row: NodeRow): Node {
-  const slot = { ...row, named: !!row.named, gang: !!row.gang, onDemandOnly: !!row.onDemandOnly };
+  const slot = {
+    ...row,
+    named: !!row.named,
+    gang: !!row.gang,
+    onDemandOnly: !!row.onDemandOnly,
+    replacement: !!row.replacement,
+  };
   return inPhase(slot, row.since, phaseDataOf(row));
 }

@@ -1,5 +1,5 @@
 import { type Compilable, type SelectQueryBuilder, sql } from 'kysely';
-import type { Node, Phase } from '../model/node.js';
+import { type Node, type Phase, RECLAIMABLE_REASONS } from '../model/node.js';
 import type { OrderKind } from '../model/order.js';
 import { type Market, type NodeState, REASONS, type Reason } from '../model/states.js';
 import { fromRow, type NodeRow, toRow } from './node-rows.js';
@@ -163,27 +163,17 @@ export const holderOfPlace = nodesWhere((nodes, p: { first: string }) =>
     .limit(1),
 );
 
-/** A draining node that Muster would as soon have kept, and whose worker no `onDrain` has stopped. */
-const IS_RECLAIMABLE = sql<boolean>`(phase = 'leaving' and reason in ('idle', 'surplus', 'resized') and "hasOnDrain" + named + gang = 0)`;
-
+/** See `isReclaimable`. */
 export const reclaimableNodes = nodesWhere((nodes, p: { pool: string; limit: number }) =>
   nodes
     .where('pool', '=', p.pool)
-    .where(IS_RECLAIMABLE)
+    .where('phase', '=', sql.lit('leaving'))
+    .where('reason', 'in', RECLAIMABLE_REASONS)
+    .where(sql<boolean>`"hasOnDrain" + named + gang = 0`)
     .where('since', 'is not', null)
     .orderBy('since', 'desc')
     .orderBy('seq', 'desc')
     .limit(p.limit),
-);
-
-export const countOnDemand = statement((q, p: { pool: string }) =>
-  q
-    .selectFrom('nodes')
-    .select((e) => e.fn.countAll<number>().as('nodes'))
-    .where('pool', '=', p.pool)
-    .where('rank', 'is not', null)
-    .where('phase', '!=', 'cordoned')
-    .where('market', '=', 'on-demand'),
 );
 
 // Deadlines. `paused` is a `nameList` of the provisioners whose nodes a pause holds back.
@@ -212,10 +202,11 @@ export const drainedNodes = nodesWhere((nodes, p: Timed) =>
   oldestFirst(nodes, 'leaving', p).where('awaits', 'is', null),
 );
 
-/** Those whose order can do without them. With `checkedOnly`, those that have a `busyCheck`. */
-export const longestIdle = nodesWhere((nodes, p: Timed & { checkedOnly: Flag }) =>
+/** Those whose order can do without them, and the plan too if it stands. With `checkedOnly`, those with a `busyCheck`. */
+export const longestIdle = nodesWhere((nodes, p: Timed & { checkedOnly: Flag; planStands: Flag }) =>
   oldestFirst(nodes, 'idle', p)
     .where('hasBusyCheck', '>=', p.checkedOnly)
+    .where((e) => e.or([e('tasks', 'is', null), e(sql.lit(0), '=', p.planStands)]))
     .where((e) => {
       const order = e.selectFrom('orders').select('orders.id').whereRef('orders.id', '=', 'nodes.orderId');
       return e.or([e('orderKind', 'in', ['scale', 'size', 'floor']), e.exists(order.whereRef('filled', '>', 'count'))]);
@@ -260,19 +251,24 @@ export const uncheckedNodes = nodesWhere((nodes, p: { pool: string; launchedBy: 
 
 // Drift and age
 
-interface Generation {
+export interface Generation {
   pool: string;
   machine: string;
+  offering: string;
+  /** Empty where it is not known. */
+  image: string;
   revision: number | null;
   drifted: Flag | null;
 }
+
+const LAUNCH_IMAGE = sql<string>`coalesce(launches.image, '')`;
 
 /** Live nodes that were launched alike. */
 export const generations = statement((q) =>
   q
     .selectFrom('nodes')
     .innerJoin('launches', 'launches.id', 'nodes.launchId')
-    .select(['nodes.pool', 'machine', 'revision', 'drifted'])
+    .select(['nodes.pool', 'machine', 'offering', LAUNCH_IMAGE.as('image'), 'revision', 'drifted', 'cpus', 'memory'])
     .distinct()
     .where('endedAt', 'is', null)
     .where('revision', 'is not', null),
@@ -286,6 +282,8 @@ export const idsOfGeneration = statement((q, p: Generation) =>
     .where('endedAt', 'is', null)
     .where('nodes.pool', '=', p.pool)
     .where('machine', '=', p.machine)
+    .where('offering', '=', p.offering)
+    .where(LAUNCH_IMAGE, '=', p.image)
     .where('revision', '=', p.revision)
     .where('drifted', '=', p.drifted),
 );
@@ -315,7 +313,7 @@ export const countRolling = statement((q, p: { pool: string }) =>
     .where('phase', 'in', ['leaving', 'terminating'])
     .where('pool', '=', p.pool)
     .where('since', 'is not', null)
-    .where('reason', 'in', ['drifted', 'max_age']),
+    .where('reason', 'in', ['drifted', 'max_age', 'consolidated']),
 );
 
 // Budgets
@@ -460,28 +458,14 @@ export async function unpricedNodes(
   return rows.map(fromRow);
 }
 
-const ALIKE = [
-  'pool',
-  'provisioner',
-  'type',
-  'market',
-  'phase',
-  'orderKind',
-  'team',
-  'onDemandOnly',
-  'cpus',
-  'memory',
-  'gpus',
-  'cost',
-] as const;
-const RECLAIMABLE = sql<Flag>`case when ${IS_RECLAIMABLE} and claims + busy = 0 then 1 else 0 end`;
-
-/** Live nodes that are alike in all that the planner asks. */
-export const liveNodeGroups = statement((q) =>
+/** When a pool's newest registered nodes were launched, and when they registered. */
+export const latestBoots = statement((q, p: { pool: string; limit: number }) =>
   q
     .selectFrom('nodes')
-    .select([...ALIKE, RECLAIMABLE.as('reclaimable'), sql<number>`count(*)`.as('nodes')])
-    .where('endedAt', 'is', null)
-    .groupBy([...ALIKE, RECLAIMABLE]),
+    .select(['launchedAt', 'registeredAt'])
+    .where('pool', '=', p.pool)
+    .where('launchId', 'is not', null)
+    .where('registeredAt', 'is not', null)
+    .orderBy('seq', 'desc')
+    .limit(p.limit),
 );
-export type NodeGroup = Awaited<ReturnType<typeof liveNodeGroups>>[number];

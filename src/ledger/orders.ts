@@ -58,7 +58,7 @@ interface Page {
   limit: number;
 }
 
-/** `teams` is a `nameList`. */
+/** `teams` is a `nameList`. A demand's places are left out, since only its plan knows what size of node they need. */
 export const ordersWithUnfilled = statement((q, p: Page & { teams: string }) =>
   q
     .selectFrom('orders')
@@ -66,6 +66,7 @@ export const ordersWithUnfilled = statement((q, p: Page & { teams: string }) =>
     .where('pool', '=', p.pool)
     .whereRef('filled', '<', 'count')
     .where(isAmong('team', p.teams))
+    .where('kind', '!=', 'demand')
     .where('seq', '>', p.after)
     .orderBy('seq')
     .limit(p.limit),

@@ -19,6 +19,8 @@ interface NodeTable extends Assignment, Booking, Omit<Agent, 'hasBusyCheck' | 'h
   named: Flag;
   gang: Flag;
   onDemandOnly: Flag;
+  tasks: string | null;
+  replacement: Flag;
   message: string | null;
   since: number | null;
   createdAt: number;
@@ -134,11 +136,27 @@ interface ChargeTable {
   endedAt: number | null;
 }
 
+interface ClaimTable {
+  nodeId: string;
+  name: string;
+  ttl: number | null;
+  expiresAt: number | null;
+  /** Who made it, and when. Null for one from version 0.1. */
+  actor: string | null;
+  since: number | null;
+  /** CPUs in thousandths, and memory in MiB. All three are null where it takes the whole node. */
+  cpus: number | null;
+  memory: number | null;
+  gpus: number | null;
+  /** An estimate, counted from `since`. */
+  duration: number | null;
+  movable: Flag;
+}
+
 interface PoolTable {
   name: string;
-  /** How many nodes the demands' plan counts on, and how many of those must not be spot. */
+  /** How many nodes the demands' plan counts on. */
   planned: number;
-  onDemand: number;
   /** A node failed to boot since the last reload or resume. */
   rollHalted: Flag;
 }
@@ -160,15 +178,15 @@ export interface Schema {
   charges: ChargeTable;
   /** Each change in a scope's rate of spend, with its total until then. */
   meters: { scope: string; at: number; rate: number; total: number };
-  claims: { nodeId: string; name: string; ttl: number | null; expiresAt: number | null };
+  claims: ClaimTable;
   heartbeats: { nodeId: string; at: number };
   leases: { name: string; holder: string; epoch: number; expiresAt: number };
   pauses: { scope: string; actor: string; since: number };
   problems: { scope: string; code: string; message: string; remedy: string };
   /** The provisioners that have been listed in full. */
   listings: { provisioner: string; firstAt: number };
-  /** What a cloud last said of a machine. `id` is that of its entry, and `product` is `provisioner/type/market`. */
-  catalog: { id: string; provisioner: string; product: string; entry: string; failed: Flag };
+  /** What a cloud sells to machines of one set of settings. `digest` is that of `body`. */
+  catalog: { id: string; provisioner: string; digest: string; body: string };
   /** Small state of the planner and the integrations. */
   records: { kind: string; key: string; value: string; expiresAt: number | null };
 }

@@ -78,6 +78,14 @@ export function usageOf({ pool, provisioner, team, cpus, gpus, cost }: Candidate
   };
 }
 
+/** Adds to a running total, which keeps one row for each pool and provisioner. */
+export function addUsage(total: Usage[], candidate: Candidate, nodes: number): void {
+  const more = usageOf(candidate, nodes);
+  const row = total.find(({ pool, provisioner }) => pool === more.pool && provisioner === more.provisioner);
+  if (!row) total.push(more);
+  else for (const unit of ['nodes', 'cpus', 'gpus', 'cost'] as const) row[unit] += more[unit];
+}
+
 /** How many nodes like `candidate` fit under every cap. */
 export function roomFor(caps: readonly Cap[], usage: readonly Usage[], candidate: Candidate): Room {
   let room: Room = { nodes: Number.POSITIVE_INFINITY };
@@ -111,7 +119,7 @@ export function allocate<C extends Candidate>(
     const room = roomFor(caps, taken, candidate);
     const nodes = together && room.nodes < count ? 0 : Math.min(room.nodes, count - granted);
     picks.push({ candidate, nodes, room });
-    taken.push(usageOf(candidate, nodes));
+    if (nodes) taken.push(usageOf(candidate, nodes));
     granted += nodes;
   }
   if (granted === count) return { granted, picks };

@@ -32,6 +32,7 @@ export const REASONS = {
   drifted: { asked: false, lost: false },
   budget_drain: { asked: false, lost: true },
   budget_terminate: { asked: true, lost: true },
+  consolidated: { asked: false, lost: false },
   unhealthy: { asked: false, lost: true },
   preempted: { asked: false, lost: true },
   maintenance: { asked: false, lost: true },

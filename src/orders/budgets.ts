@@ -6,7 +6,7 @@ import { appendEvent } from '../ledger/events.js';
 import type { Db } from '../ledger/sql.js';
 import { formatTime } from '../model/period.js';
 import { fromMicros } from '../model/units.js';
-import { overBudget } from '../nodes/disrupt.js';
+import { overBudget } from '../nodes/disrupt/money.js';
 import { retire } from '../nodes/drain.js';
 import { NEVER, type Reconciler } from '../runtime/loop.js';
 

@@ -4,7 +4,7 @@ import type { Action } from '../fleet/lease.js';
 import { forTeam, type Option, type PoolState } from '../fleet/pool-state.js';
 import type { Tx } from '../ledger/ledger.js';
 import { reclaimableNodes, vacanciesOf } from '../ledger/nodes.js';
-import { amendOrders, openOrders, ordersWithUnfilled } from '../ledger/orders.js';
+import { amendOrders, ordersWithUnfilled } from '../ledger/orders.js';
 import { type Db, nameList } from '../ledger/sql.js';
 import type { Allocation } from '../model/caps.js';
 import { groupBy } from '../model/lists.js';
@@ -23,7 +23,7 @@ import { bookingOf } from '../model/offering.js';
 import type { Order } from '../model/order.js';
 import { BATCH, type Reason } from '../model/states.js';
 import { type Change, changeNodes, insertNodes } from '../nodes/change.js';
-import { spareOnDemand, surplusesOf } from '../nodes/disrupt.js';
+import { surplusesOf } from '../nodes/disrupt/surplus.js';
 import { undraining } from '../nodes/drain.js';
 import { type Random, serialId } from '../runtime/random.js';
 
@@ -48,8 +48,9 @@ export function draftNodes(
   createdAt: number,
   { picks }: Allocation<Option>,
   placeAt: (index: number) => Assignment,
-  { gang = false, onDemandOnly = false, names }: { gang?: boolean; onDemandOnly?: boolean; names?: readonly string[] },
+  traits: Partial<Pick<Slot, 'gang' | 'onDemandOnly' | 'tasks' | 'replacement'>> & { names?: readonly string[] },
 ): Node[] {
+  const { gang = false, onDemandOnly = false, tasks = null, replacement = false, names } = traits;
   const drafts: Node[] = [];
   for (const { candidate, nodes } of picks) {
     const { pool } = candidate;
@@ -58,6 +59,8 @@ export function draftNodes(
       named: !!names,
       gang,
       onDemandOnly,
+      tasks,
+      replacement,
       message: null,
       since: null,
       createdAt,
@@ -164,18 +167,10 @@ export async function passSurplus(db: Db, state: PoolState): Promise<Work | unde
   return undefined;
 }
 
-async function takeBack(
-  db: Db,
-  { pool, counts }: PoolState,
-  unfilled: Order[],
-  onDemandOnly: boolean,
-): Promise<Work | undefined> {
-  const draining =
-    unfilled.length && counts.leaving && !pool.owner
-      ? await reclaimableNodes(db, { pool: pool.name, limit: BATCH })
-      : [];
+async function takeBack(db: Db, { pool, counts }: PoolState, unfilled: Order[]): Promise<Work | undefined> {
+  const draining = counts.leaving && !pool.owner ? await reclaimableNodes(db, { pool: pool.name, limit: BATCH }) : [];
   const matches: Match[] = [];
-  for (const node of draining.filter(({ market }) => !onDemandOnly || market === 'on-demand')) {
+  for (const node of draining) {
     const own = unfilled.findIndex(({ id }) => id === node.orderId);
     const order = own < 0 ? matchPlace(unfilled, node, reasonOf(node)) : unfilled.splice(own, 1)[0];
     if (order) matches.push({ node, order });
@@ -194,20 +189,15 @@ async function takeBack(
   return { nodes: matches.length, act };
 }
 
-function reserve(
-  random: Random,
-  state: PoolState,
-  unfilled: readonly Order[],
-  onDemandOnly: boolean,
-): Work | undefined {
-  const allocation = admit(state, { count: unfilled.length, onDemandOnly });
+function reserve(random: Random, state: PoolState, unfilled: readonly Order[]): Work | undefined {
+  const allocation = admit(state, { count: unfilled.length });
   const orders = unfilled.slice(0, allocation.granted);
   if (!orders.length) return undefined;
   const act = async (tx: Tx): Promise<void> => {
     const places = await takePlaces(tx, orders);
     await insertNodes(
       tx,
-      draftNodes(random, tx.now, allocation, (at) => places[at] as Assignment, { onDemandOnly }),
+      draftNodes(random, tx.now, allocation, (at) => places[at] as Assignment, {}),
     );
     await amendOrders(
       tx,
@@ -217,30 +207,17 @@ function reserve(
   return { nodes: orders.length, act };
 }
 
-/** Tasks that can't run on spot get their nodes even where spot ones fill every place. Those are then a surplus. */
-async function onDemandPlaces(db: Db, state: PoolState, room: number): Promise<Order[]> {
-  const lacking = Math.min(room, -(await spareOnDemand(db, state)));
-  if (lacking <= 0) return [];
-  const demands = await openOrders(db, { pool: state.pool.name, kind: 'demand', least: 1, limit: BATCH });
-  const own = demands.flatMap((order) =>
-    Array<Order>(Math.min(lacking, Math.max(0, order.count - order.filled))).fill(order),
-  );
-  const [first] = demands;
-  return first ? Array.from({ length: lacking }, (_, at) => own[at] ?? first) : [];
-}
-
 /** The first of these places, and those right after it of the same team, which the gate can take together. */
 async function reserveFirst(
   db: Db,
   random: Random,
   state: PoolState,
   unfilled: readonly Order[],
-  onDemandOnly: boolean,
 ): Promise<Work | undefined> {
   const team = unfilled[0]?.team;
   if (team === undefined) return undefined;
   const end = unfilled.findIndex((order) => order.team !== team);
-  return reserve(random, await forTeam(db, state, team), end < 0 ? unfilled : unfilled.slice(0, end), onDemandOnly);
+  return reserve(random, await forTeam(db, state, team), end < 0 ? unfilled : unfilled.slice(0, end));
 }
 
 /** A team that is at its cap must not hold up the orders of those that came after it. */
@@ -252,14 +229,11 @@ async function teamsWithRoom(db: Db, state: PoolState): Promise<string[]> {
 }
 
 export async function addNodes(db: Db, random: Random, state: PoolState): Promise<Work | undefined> {
-  const { pool, counts } = state;
+  const { pool, counts, places } = state;
   const room = Math.min(BATCH, pool.maxNodes - serving(counts));
-  if (room <= 0) return undefined;
-  const strict = await onDemandPlaces(db, state, room);
+  if (room <= 0 || !places.unfilled) return undefined;
   return (
-    (await takeBack(db, state, [...strict], true)) ??
-    (await reserveFirst(db, random, state, strict, true)) ??
-    (await takeBack(db, state, counts.leaving ? await unfilledPlaces(db, state, room) : [], false)) ??
-    reserveFirst(db, random, state, await unfilledPlaces(db, state, room, await teamsWithRoom(db, state)), false)
+    (await takeBack(db, state, counts.leaving ? await unfilledPlaces(db, state, room) : [])) ??
+    reserveFirst(db, random, state, await unfilledPlaces(db, state, room, await teamsWithRoom(db, state)))
   );
 }

@@ -5,26 +5,23 @@ import { afterCatchUp, applyRules, forEachPool, type Lease, type Rule, splitDue 
 import { type PoolState, readPoolState } from '../fleet/pool-state.js';
 import { appendEvents, type NewEvent } from '../ledger/events.js';
 import type { Tx } from '../ledger/ledger.js';
-import { amendOrders, openOrders, soonestOrders } from '../ledger/orders.js';
+import { amendOrders, openOrders, orderById, soonestOrders } from '../ledger/orders.js';
+import { updatePool } from '../ledger/pools.js';
 import { problemDiffers, setProblem } from '../ledger/problems.js';
 import type { Db } from '../ledger/sql.js';
 import { groupBy } from '../model/lists.js';
-import { hasWork, isUnique, serving } from '../model/node.js';
-import { floorOf, type Order, sparesOf, stands } from '../model/order.js';
+import { hasWork, isUnique } from '../model/node.js';
+import { floorOf, type Order, sparesOf } from '../model/order.js';
 import { BATCH } from '../model/states.js';
 import { failBoot } from '../nodes/boot.js';
 import { claimExpiry } from '../nodes/claims.js';
-import {
-  type Disruption,
-  idleNodes,
-  keptNodes,
-  outdated,
-  silentNodes,
-  surplusNodes,
-  unregisteredNodes,
-} from '../nodes/disrupt.js';
+import { silentNodes } from '../nodes/disrupt/health.js';
+import { consolidated, outdated } from '../nodes/disrupt/replace.js';
+import { surplusNodes } from '../nodes/disrupt/surplus.js';
+import { idleNodes, keptNodes, unregisteredNodes } from '../nodes/disrupt/timers.js';
+import type { Disruption } from '../nodes/disrupt/verdict.js';
 import { type Departure, retire } from '../nodes/drain.js';
-import { markDrift } from '../nodes/drift.js';
+import { driftStamp, markDrift } from '../nodes/drift.js';
 import { NEVER, type Reconciler } from '../runtime/loop.js';
 import type { Random } from '../runtime/random.js';
 import { addNodes, type Match, matchPlace, pass, passSurplus, unfilledPlaces, type Work } from './fill.js';
@@ -47,20 +44,34 @@ function followFloors(random: Random, { pool, places, counts }: PoolState): Work
 }
 
 /** Of the nodes that are going, those that the demands' plan counts on. Its order takes them, and grows by as many. */
-async function keepForDemand(tx: Tx, { pool, row, counts }: PoolState, going: readonly Departure[]): Promise<Match[]> {
-  const free = going.filter(({ node }) => !hasWork(node) && node.phase !== 'cordoned');
-  const borrowed = free.filter(({ node }) => node.orderKind !== 'demand' && !isUnique(node) && !node.team);
-  const lacking = Math.min(borrowed.length, row.planned - (serving(counts) - free.length));
-  const demand =
-    lacking > 0
-      ? (await openOrders(tx, { pool: pool.name, kind: 'demand', team: '', least: 0, limit: BATCH })).find(stands)
-      : undefined;
+async function keepForDemand(tx: Tx, { pool, row }: PoolState, going: readonly Departure[]): Promise<Match[]> {
+  const borrowed = going.filter(
+    ({ node }) =>
+      node.tasks !== null &&
+      node.orderKind !== 'demand' &&
+      !hasWork(node) &&
+      node.phase !== 'cordoned' &&
+      !isUnique(node),
+  );
+  const orders =
+    borrowed.length && row.planned
+      ? await openOrders(tx, { pool: pool.name, kind: 'demand', least: 0, limit: BATCH })
+      : [];
+  const demand = orders.find(({ expiresAt }) => expiresAt !== null);
   if (!demand) return [];
-  const [order = demand] = await amendOrders(tx, [[demand, { count: demand.count + lacking }]]);
-  return borrowed.slice(-lacking).map(({ node, place }) => ({ node, order, givesBack: place === 'give back' }));
+  const [order = demand] = await amendOrders(tx, [[demand, { count: demand.count + borrowed.length }]]);
+  return borrowed.map(({ node, place }) => ({ node, order, givesBack: place === 'give back' }));
 }
 
-/** Carries out what `nodes/disrupt.ts` has decided. A node that is only no longer wanted first looks for another order. */
+/** A replacement takes the place that its node has just left. */
+async function passToHeirs(tx: Tx, going: readonly Departure[]): Promise<void> {
+  for (const { node, heir } of going) {
+    const order = heir && (await orderById(tx, node.orderId));
+    if (heir && order) await pass(tx, [{ node: heir, order, givesBack: true }]);
+  }
+}
+
+/** Carries out what `nodes/disrupt/` has decided. A node that is only no longer wanted first looks for another order. */
 async function letGo(tx: Tx, state: PoolState, departures: readonly Departure[]): Promise<void> {
   const { config, pool } = state;
   const unwanted = departures.filter(({ place }) => place !== 'keep');
@@ -81,6 +92,7 @@ async function letGo(tx: Tx, state: PoolState, departures: readonly Departure[])
   const going = departures.filter(({ node }) => !matches.has(node.id));
   const late = going.filter(({ reason }) => reason === 'registration_timeout');
   await retire(tx, pool, late.length ? [] : going);
+  await passToHeirs(tx, going);
   for (const [message = '', alike] of groupBy(late, (departure) => departure.message)) {
     await failBoot(
       tx,
@@ -165,7 +177,10 @@ function orderExpiry(lease: Lease): Rule {
           }),
         ),
       );
-      for (const order of due) if (order.kind === 'alert') await logHold(tx, order, 0);
+      for (const order of due) {
+        if (order.kind === 'alert') await logHold(tx, order, 0);
+        if (order.kind === 'demand') await updatePool(tx, { name: order.pool, planned: 0 });
+      }
     };
   };
 }
@@ -205,14 +220,15 @@ export function sizeReconcilers(lease: Lease): Reconciler[] {
     ...rulesOf(lease, [unregisteredNodes, idleNodes, keptNodes]),
   ];
 
-  let marked: number | undefined;
+  let marked: string | undefined;
   async function roll(): Promise<number> {
     const active = await ledger.read((db) => configs.current(db));
-    if (marked !== active.revision) await markDrift(lease, active);
-    marked = active.revision;
+    const stamp = await ledger.read((db) => driftStamp(db, active));
+    if (marked !== stamp) await markDrift(lease, active);
+    marked = stamp;
     return applyRules(
       lease,
-      rulesOf(lease, [outdated], (config) => config === active.config),
+      rulesOf(lease, [consolidated, outdated], (config) => config === active.config),
     );
   }
 

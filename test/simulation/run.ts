@@ -4,7 +4,7 @@ import { availableParallelism } from 'node:os';
 import { parseArgs } from 'node:util';
 import type { World } from '../support/world.js';
 import { LedgerReader } from './ledger.js';
-import { addTally, simulate, simulateBurst, simulateSteadyDay, simulateTeams, type Tally } from './simulate.js';
+import { addTally, simulate, simulateBurst, simulateSteadyDay, simulateTeams, simulateWork, type Tally } from './simulate.js';
 
 const { values } = parseArgs({
   options: {
@@ -14,6 +14,7 @@ const { values } = parseArgs({
     burst: { type: 'boolean' },
     steady: { type: 'boolean' },
     teams: { type: 'boolean' },
+    work: { type: 'boolean' },
     trace: { type: 'boolean' },
     'keep-going': { type: 'boolean' },
   },
@@ -21,12 +22,12 @@ const { values } = parseArgs({
 const [seeds, from, jobs] = [Number(values.seeds), Number(values.from), Number(values.jobs)];
 if (![seeds, from, jobs].every(Number.isSafeInteger) || seeds < 1 || jobs < 1) {
   console.error(
-    'Usage: npm run simulate -- [--seeds N] [--from SEED] [--jobs N] [--burst | --steady | --teams] [--trace] [--keep-going]',
+    'Usage: npm run simulate -- [--seeds N] [--from SEED] [--jobs N] [--burst | --steady | --work | --teams] [--trace] [--keep-going]',
   );
   process.exit(2);
 }
 
-const SCRIPTS = { burst: simulateBurst, steady: simulateSteadyDay, teams: simulateTeams };
+const SCRIPTS = { burst: simulateBurst, steady: simulateSteadyDay, work: simulateWork, teams: simulateTeams };
 const script = Object.entries(SCRIPTS).find(([flag]) => flag in values)?.[1] ?? simulate;
 type Play = (seed: number) => Promise<Tally | string>;
 

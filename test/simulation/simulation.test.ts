@@ -1,5 +1,5 @@
 import { expect, it } from 'vitest';
-import { simulate, simulateMany, simulateSteadyDay, simulateTeams } from './simulate.js';
+import { simulate, simulateMany, simulateSteadyDay, simulateTeams, simulateWork } from './simulate.js';
 
 const MUST_HAPPEN = [
   ...['crash now', 'crash before', 'crash after', 'freeze', 'clock jump', 'database outage', 'lost commit reply'],
@@ -10,7 +10,7 @@ const MUST_HAPPEN = [
   ...['limited by provisioners.maxGpus', 'limited by pools.maxCostPerHour'],
   ...['machine resized', 'restore', 'power-off', 'wrongly not found', 'cancelOrder', 'pool owed an exact number'],
   ...['calm preempt', 'calm deletion of a lost node', 'calm undrain', 'calm cancel', 'calm setAlert', 'calm setSize'],
-  ...['shared name', 'shared demand source'],
+  ...['shared name', 'shared demand source', 'requirement changed'],
 ];
 
 it('keeps every promise in two hundred seeds', async () => {
@@ -31,4 +31,9 @@ it('keeps three teams within their caps and budgets, and charges each what its n
   const limits = ['maxNodes', 'maxCpus', 'maxGpus', 'maxCostPerHour', 'budget'].map((cap) => `limited by teams.${cap}`);
   const money = ['left as budget_terminate', 'left as budget_drain', 'budget.renewed'];
   expect([...limits, ...money, 'crash now', 'lost-reply'].filter((what) => !tally[what])).toEqual([]);
+});
+
+it('keeps every promise while sized work is placed and consolidated, and comes to rest', async () => {
+  const tally = await simulateMany(simulateWork, 1, 8);
+  expect(['left as consolidated', 'task on a shared node', 'task at rest'].filter((what) => !tally[what])).toEqual([]);
 }, 600_000);

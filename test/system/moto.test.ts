@@ -7,10 +7,12 @@ import {
   DescribeVolumesCommand,
   EC2Client,
 } from '@aws-sdk/client-ec2';
-import { afterAll, beforeAll, expect, it } from 'vitest';
+import { afterAll, beforeAll, expect, it, onTestFinished } from 'vitest';
 import { aws } from '../../src/clouds/aws/definition.js';
 import { connect, drive, type Overrides, type Target } from '../contract/suite.js';
+import { poolOf } from '../fakes/clouds.js';
 import { requirePrograms } from '../support/programs.js';
+import { startInProcess } from '../support/service.js';
 import { waitFor } from '../support/wait.js';
 
 // moto is an independent reading of EC2's wire format. It ignores ClientToken and launches only MinCount.
@@ -86,9 +88,10 @@ it('reads a short reply as a capacity shortfall', async () => {
 });
 
 it('reads the catalog, and finds no fault but that its VPC has no gateway', async () => {
-  const { provider, harness, call } = await start({ machine: { costPerHour: 1 } });
+  const driver = await start({ machine: { costPerHour: 1 } });
+  const { provider, harness, call } = driver;
   const machines = ['c6i.large', 'p4d.24xlarge', 'c7g.large'].map((type) => ({ ...harness.machine, type }));
-  expect(await provider.catalog?.(machines, call)).toMatchObject([
+  expect(await driver.specs(machines)).toMatchObject([
     { cpu: 2, memory: 4096, gpu: 0, arch: 'amd64' },
     { cpu: 96, memory: 1_179_648, gpu: 8 },
     { arch: 'arm64' },
@@ -97,3 +100,19 @@ it('reads the catalog, and finds no fault but that its VPC has no gateway', asyn
   expect(checks?.filter(({ ok }) => !ok)).toMatchObject([{ detail: 'It has no route out of its VPC' }]);
   expect(checks?.find(({ name }) => name.startsWith('fit'))?.detail).toMatch(/suit/);
 });
+
+it('launches from a requirement, in the default subnets', async () => {
+  const require = { cpu: 8, memory: { min: '32Gi', max: '32Gi' }, types: ['m5.*', 'c5.*', 't*'] };
+  const config = {
+    timing: { poll: '1s' },
+    provisioners: { moto: { ...target.provisioner, subnets: 'default' } },
+    pools: { batch: { maxNodes: 1, registerOn: 'running', machines: [{ provisioner: 'moto', require }] } },
+  };
+  const service = await startInProcess({ config, env: target.env });
+  onTestFinished(() => service.dispose());
+  const pool = poolOf(service, 'batch');
+  await waitFor('the catalog', async () => (await pool.view()).machines[0].cpu, 300_000);
+  await pool.scale(1);
+  expect(await pool.registered(1)).toMatchObject([{ type: 'm5.2xlarge', zone: 'us-east-1a' }]);
+  await pool.empty();
+}, 400_000);

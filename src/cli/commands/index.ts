@@ -5,6 +5,7 @@ import { debugCommands } from './debug.js';
 import { eventCommands } from './events.js';
 import { moneyCommands } from './money.js';
 import { nodeCommands } from './nodes.js';
+import { offeringsCommand } from './offerings.js';
 import { orderCommands } from './orders.js';
 import { orphanCommands } from './orphans.js';
 import { planningCommands } from './planning.js';
@@ -20,6 +21,7 @@ export const COMMAND_GROUPS: readonly CommandGroup[] = [
   serveCommand,
   scaleCommand,
   poolCommands,
+  offeringsCommand,
   orderCommands,
   nodeCommands,
   orphanCommands,

@@ -1,10 +1,11 @@
 import { z } from 'zod';
 import { MARKETS } from '../../model/states.js';
-import { amount, choice, count, cpus, duration, name, parsedText, size, stringMap } from '../fields.js';
+import { amount, choice, count, cpus, duration, flag, name, parsedText, size, stringMap } from '../fields.js';
 import type { Pool } from '../types.js';
 import { mountKeys } from './mount.js';
 import { launchKeys } from './provisioner.js';
 import { scheduleSchema } from './schedule.js';
+import { requirementSchema } from './requirement.js';
 import { cap, money, period } from './service.js';
 
 /** A machine's own keys. It may also hold those of its cloud's keys that it overrides. */
@@ -13,8 +14,10 @@ export const machineSchema = z.strictObject({
   type: z
     .string()
     .regex(/^\w[\w.:+-]{0,127}$/, "is not an instance type. Write the cloud's name for one, such as c6i.large")
+    .optional()
     .describe("The cloud's instance type, size, shape or flavor."),
-  market: choice(MARKETS).default('on-demand'),
+  require: requirementSchema.optional().describe('In place of type: any type that meets this, the cheapest first.'),
+  market: z.union([choice(MARKETS), z.array(choice(MARKETS)).min(1)]).default('on-demand'),
   cpu: cpus(z.number().positive()).optional().describe("vCPUs, in place of the catalog's figure."),
   memory: size.optional().describe("Such as 4Gi, in place of the catalog's figure."),
   gpu: count.optional().describe("GPUs, in place of the catalog's figure."),
@@ -52,6 +55,9 @@ export const poolSchema = z.strictObject({
   keepFailed: duration.optional().describe('Keeps one node that failed to boot for this long. It holds its slot.'),
   minIdle: cap.default(0).describe('Spare nodes to keep. Needs busyFrom or busyCheck.'),
   schedule: scheduleSchema.describe('Other sizes for some hours of the week. Where entries overlap, the later wins.'),
+  consolidate: flag
+    .default(false)
+    .describe('Replaces idle nodes, and those whose claims are all movable, to save money.'),
   maxAge: period.optional().describe('A node is drained and replaced at this age.'),
   drainTimeout: duration.optional().describe('A draining node goes after this, even if it is busy.'),
   onDrift: choice(['report', 'replace']).default('report').describe('For nodes that no longer match this file.'),

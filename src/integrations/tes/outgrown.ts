@@ -22,12 +22,11 @@ async function readFit(view: View, pools: readonly string[]): Promise<(group: Gr
   return ({ demand }) =>
     choices.some(({ reserved, options }) => {
       const usable = options.filter(({ machine }) => demand.preemptible || machine.market === 'on-demand');
-      const fits = usable.every(({ spec }) =>
+      return usable.some(({ spec }) =>
         (['cpu', 'memory', 'disk', 'gpu'] as const).every(
           (key) => demand[key] <= (spec[key] ?? (key === 'gpu' && spec.cpu ? 0 : Infinity)) - reserved[key],
         ),
       );
-      return usable.length > 0 && fits;
     });
 }
 

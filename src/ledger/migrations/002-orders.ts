@@ -43,6 +43,8 @@ function nodeColumns(serial: string): [name: string, type: string, from?: string
     ['named', 'integer not null'],
     ['gang', 'integer not null'],
     ['onDemandOnly', 'integer not null'],
+    ['tasks', 'text', 'null'],
+    ['replacement', 'integer not null', '0'],
     ['message', 'text'],
     ['since', 'bigint', SINCE],
     ['createdAt', 'bigint not null'],
@@ -178,10 +180,10 @@ export function orders(types: ColumnTypes): ReturnType<Migration> {
       remedy text not null, failures integer not null, strikes integer not null, braked integer not null, probe text,
       "failedAt" bigint not null, "retryAt" bigint not null, until bigint not null, primary key (pool, target, setback))`,
     'alter table pools add column planned integer not null default 0',
-    'alter table pools add column "onDemand" integer not null default 0',
-    `create table catalog (
-      id text primary key, provisioner text not null, product text not null, entry text not null,
-      failed integer not null)`,
+    'alter table claims add column actor text',
+    ...['since', 'cpus', 'memory', 'gpus', 'duration'].map((name) => `alter table claims add column ${name} bigint`),
+    'alter table claims add column movable integer not null default 0',
+    'create table catalog (id text primary key, provisioner text not null, digest text not null, body text not null)',
 
     carryOver,
 
@@ -222,6 +224,7 @@ export function orders(types: ColumnTypes): ReturnType<Migration> {
     'create index nodes_live on nodes (seq) where "endedAt" is null',
     'create index nodes_live_pool on nodes (pool, seq) where "endedAt" is null',
     `create index nodes_team on nodes (team, seq) where team != ''`,
+    'create index nodes_booted on nodes (pool, seq) where "registeredAt" is not null',
     'create index nodes_ended on nodes ("endedAt") where "endedAt" is not null',
     'create index nodes_order on nodes ("orderId", rank, seq desc)',
     'create index nodes_rank on nodes (pool, "orderKind", rank, seq desc) where rank is not null',

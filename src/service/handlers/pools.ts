@@ -15,6 +15,7 @@ import type { PoolView } from '../operations/views.js';
 import { readCursor, toPage } from '../paging.js';
 import { presentNodes, presentRequest } from '../present.js';
 import { presentPool } from '../present-pool.js';
+import { listOfferings } from './offerings.js';
 import { scale } from './scale.js';
 
 /** The steps of one call of `size`: each is a write, and the last has the answer. */
@@ -38,6 +39,7 @@ async function readShare({ caller, core }: Context, db: Db, config: Config, pool
 
 export const poolHandlers = {
   scale,
+  listOfferings,
 
   setSize(context, input) {
     const { caller, core } = context;
