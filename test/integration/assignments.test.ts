@@ -54,6 +54,21 @@ describe('one pool', () => {
     expect(await types('registered')).toEqual(['c8', 'c8', 'c8']);
   });
 
+  it('keeps its waiting nodes, and says why, while every type is out of stock', async () => {
+    const { put, world } = await sizedWorld();
+    world.model.setStock(0);
+    const tasks = [
+      { id: 'a', cpu: 32 },
+      { id: 'b', cpu: 20 },
+    ];
+    const { assignments } = await put(tasks);
+    await world.run(MINUTE);
+    expect(await put(tasks)).toMatchObject({
+      assignments,
+      explanation: [{ nodes: 2, reason: expect.stringContaining('but waiting: ') }, {}],
+    });
+  });
+
   it('replaces a lost node by one of the size that its task needs', async () => {
     const { put, types, world } = await sizedWorld();
     await put([{ id: 't', cpu: 16 }]);

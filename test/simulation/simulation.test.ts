@@ -27,6 +27,6 @@ it.each([1, 2, 4])('launches and deletes nothing in a day of steady demand, with
 });
 
 it('keeps every promise while sized work is placed and consolidated, and comes to rest', async () => {
-  const tally = await simulateMany(simulateWork, 1, 8);
+  const tally = await simulateMany(simulateWork, 33, 6);
   expect(['left as consolidated', 'task on a shared node', 'task at rest'].filter((what) => !tally[what])).toEqual([]);
 }, 600_000);

@@ -139,10 +139,11 @@ function whyNotBought(packing: Packing, listing: Listing, shapes: readonly Shape
 function whyChosen(packing: Packing, bins: readonly Bin[], tasks: number): string {
   const placed = counted(tasks, 'task');
   const listing = bins[0]?.listing;
+  const stalled = listing?.offering.stalled ?? bins.find(({ node }) => node?.stalled)?.node?.stalled;
+  if (stalled) return `For ${placed} with nowhere else to go, but waiting: ${stalled}`;
   if (!listing)
     return `Already ${bins.some(({ node }) => node?.work.length) ? 'there with room' : 'idle or pending'}, for ${placed}`;
-  const { stalled, price } = listing.offering;
-  if (stalled) return `For ${placed} with nowhere else to go, but waiting: ${stalled}`;
+  const { price } = listing.offering;
   const caps = capsAgainst(packing, listing, 1);
   const why = price === undefined ? 'at an unknown price, as a last resort' : 'at the lowest cost found';
   return `New, for ${placed}, ${why}${caps.length > 0 ? `; more are limited by ${listed(caps)}` : ''}`;

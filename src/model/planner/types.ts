@@ -53,6 +53,8 @@ export interface PlanNode extends Supply {
   id: string;
   /** How long until it registers. 0 once it has. */
   readyIn: number;
+  /** Why it can't launch now. */
+  stalled?: string;
   /** How long it would be kept without any work. */
   keptFor: number;
   work: readonly Work[];

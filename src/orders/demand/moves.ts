@@ -66,7 +66,8 @@ export function advanceMoves(
       return isMovable(pool, node, own) && own.every(hasRoom);
     };
     const replacement = usable.get(move.replacement ?? '');
-    const isOnItsWay = replacement && !(replacement.node.phase === 'waiting' && replacement.node.message !== null);
+    const isOnItsWay =
+      replacement && !replacement.isStuck && !(replacement.node.phase === 'waiting' && replacement.node.message);
     const pays = isOnItsWay && (priceOf(replacement) ?? 0) < sumOf(from, (each) => priceOf(each) ?? 0);
     const holds = pool.consolidate && from.every(canGo) && (move.replacement === undefined || pays);
     return holds ? { ...move, from: from.map(({ id }) => id), rooms } : [];

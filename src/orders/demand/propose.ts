@@ -82,11 +82,13 @@ function purposeOf(load: Load, tasks: readonly ListedTask[]): Purpose {
 
 /** Where the plan would buy what can't launch, the nodes that already wait for it stay instead. */
 function purchasesOf(
-  { stalled }: PoolSupply,
+  { usable }: PoolSupply,
   purchases: readonly Purchase<PoolOffering>[],
   { tasks, loads }: Proposal,
 ): NewNodes[] {
-  const waiting = new Set(stalled.filter(({ replacement }) => !replacement));
+  const waiting = new Set(
+    usable.flatMap(({ node, isStuck }) => (isStuck && !node.replacement && !loads.has(node.id) ? node : [])),
+  );
   return purchases.flatMap(({ offering: { option, stalled: isStalled }, nodes, load }) => {
     let lacking = nodes;
     for (const node of isStalled ? waiting : []) {
@@ -105,7 +107,7 @@ function purchasesOf(
 function spreadOverSpot(state: PoolState, purchases: readonly NewNodes[], planned: Usage[]): NewNodes[] {
   return purchases.flatMap((purchase, turn) => {
     const { option, nodes } = purchase;
-    if (option.market !== 'spot' || !option.machine.require) return purchase;
+    if (option.market !== 'spot' || !option.machine.require || option.obstacle) return purchase;
     const large = state.options.filter(
       (each) => isAtLeast(each, option) && (each.spec.disk ?? 0) >= (option.spec.disk ?? 0),
     );
@@ -178,6 +180,26 @@ function isCrowded({ offerings }: PoolSupply, { plan: { unplaced }, tasks }: Pro
   return waiting.slice(0, MOST_WAITING_ASKED).some(couldBuy);
 }
 
+/** Nodes that are stuck keep their tasks, unless more tasks would get a node that can launch without them. */
+function* planAround(supplies: readonly PoolSupply[], tasks: readonly ListedTask[]): Steps<Plan<PoolOffering>> {
+  const nodes = supplies.flatMap(({ usable }) => usable).filter(({ node, isStuck }) => !(isStuck && node.replacement));
+  const offerings = tasks.length > 0 ? supplies.flatMap((supply) => supply.offerings()) : [];
+  const kept = yield* plan({ tasks, nodes, offerings, room: roomOf(supplies, []) });
+  if (!nodes.some(({ isStuck }) => isStuck)) return kept;
+
+  const freed: Usage[] = [];
+  for (const { usable, state } of supplies)
+    for (const { node, isStuck } of usable)
+      if (isStuck && node.orderKind === 'demand' && !state.pauses.covers(node)) addUsage(freed, node, -1);
+  const others = nodes.filter(({ isStuck }) => !isStuck);
+  const without = yield* plan({ tasks, nodes: others, offerings, room: roomOf(supplies, freed) });
+  const countOf = (load?: Load): number => sumOf([...(load?.values() ?? [])], Number);
+  const served = ({ loads, purchases }: Plan): number =>
+    sumOf(nodes, ({ id, stalled }) => (stalled ? 0 : countOf(loads.get(id)))) +
+    sumOf(purchases, ({ offering, nodes: count, load }) => (offering.stalled ? 0 : count * countOf(load)));
+  return served(without) > served(kept) ? without : kept;
+}
+
 /** Plans all demands together, and then what to consolidate. */
 export async function propose(clock: Clock, snapshot: Snapshot): Promise<Proposal> {
   const { inForce, changes, demands } = snapshot;
@@ -190,10 +212,7 @@ export async function propose(clock: Clock, snapshot: Snapshot): Promise<Proposa
     return { supply, moves, held: makeWayFor(supply, moves) };
   });
   const supplies = parts.map(({ supply }) => supply);
-  const room = roomOf(supplies, []);
-  const nodes = supplies.flatMap(({ usable }) => usable);
-  const offerings = tasks.length > 0 ? supplies.flatMap((supply) => supply.offerings()) : [];
-  const result = await runInSlices(clock, plan({ tasks, nodes, offerings, room }));
+  const result = await runInSlices(clock, planAround(supplies, tasks));
   const bought: Usage[] = [];
   for (const { offering, nodes: count } of result.purchases) addUsage(bought, offering.option, count);
 

@@ -20,6 +20,8 @@ export interface PoolNode extends PlanNode {
   node: Node;
   /** What the pool sells now as this node, if it still does. */
   option?: Option;
+  /** It is stalled with nowhere to fall back to, and so gives way to any offering that can launch. */
+  isStuck: boolean;
   work: Work[];
   earlier: PlanNode['earlier'][number][];
 }
@@ -29,8 +31,6 @@ export interface PoolSupply extends PoolSnapshot {
   offerings(): PoolOffering[];
   /** Those that can take tasks. */
   usable: PoolNode[];
-  /** Those that can't be launched for now. They give way, slots and all, to any offering that can. */
-  stalled: Node[];
 }
 
 /** A benched offering ranks after every entry of the pool. */
@@ -124,7 +124,6 @@ function supplyOfPool(snapshot: Snapshot, pool: PoolSnapshot, mayHaveStarted: (k
     ...pool,
     offerings: () => (offerings ??= offeringsOf(pool, poolStalled)),
     usable: [],
-    stalled: [],
   };
   let mayReturn = state.pool.maxNodes - serving(state.counts);
 
@@ -135,12 +134,8 @@ function supplyOfPool(snapshot: Snapshot, pool: PoolSnapshot, mayHaveStarted: (k
     const option =
       alike.find((each) => each.cpus === node.cpus && isAtLeast(each, node)) ??
       alike.find((each) => isAtLeast(each, node));
-    // Its message says that the launcher has looked for another machine, and found none.
-    const isStuck = poolStalled || (node.message !== null && (!option || option.obstacle));
-    if (node.phase === 'waiting' && node.orderKind !== 'scale' && isStuck) {
-      supply.stalled.push(node);
-      continue;
-    }
+    const why = poolStalled ?? (option ? option.obstacle?.message : `${productOf(node)} is no longer in the pool`);
+    const stalled = node.phase === 'waiting' ? why : undefined;
     const known = option ?? alike[0];
     const [cpus, memory] = [node.cpus ?? known?.cpus ?? null, node.memory ?? known?.memory ?? null];
     if (cpus === null || memory === null) continue;
@@ -151,6 +146,9 @@ function supplyOfPool(snapshot: Snapshot, pool: PoolSnapshot, mayHaveStarted: (k
       Object.assign(supplyOf(pool, size, known?.spec.disk), {
         node,
         option,
+        stalled,
+        // Its message says that the launcher has looked for another machine, and found none.
+        isStuck: !!stalled && node.orderKind !== 'scale' && !!(poolStalled || node.message),
         id: node.id,
         readyIn: isPending ? Math.max(1, boot - (now - (node.run?.launchedAt ?? now))) : 0,
         keptFor: opened.has(node) ? Infinity : keptFor(state, node),
@@ -172,12 +170,10 @@ export function suppliesOf(snapshot: Snapshot, { tasks, called }: Lists): PoolSu
   return snapshot.pools.map((pool) => supplyOfPool(snapshot, pool, (key) => standing.has(key)));
 }
 
-/** What is left under each cap, by its path, beside what is to be `bought`. */
-export function roomOf(supplies: readonly PoolSupply[], bought: readonly Usage[]): Record<string, number> {
-  const freed = supplies.flatMap(({ stalled }) => stalled.map((node) => usageOf(node, -1)));
+/** What is left under each cap, by its path, after `changes`. */
+export function roomOf(supplies: readonly PoolSupply[], changes: readonly Usage[]): Record<string, number> {
   const room: Record<string, number> = {};
   for (const { state } of supplies)
-    for (const cap of state.caps)
-      room[cap.path] ??= cap.limit - used(cap, state.usage) - used(cap, freed) - used(cap, bought);
+    for (const cap of state.caps) room[cap.path] ??= cap.limit - used(cap, state.usage) - used(cap, changes);
   return room;
 }
