@@ -95,7 +95,17 @@ async function outcome(world: World) {
   return pools.map(({ name, desired, requested, held, counts, orphans }) => {
     const instances = everyInstance(world).filter(({ tags }) => tags['muster-pool'] === name);
     const deleted = instances.filter(({ goneAt }) => goneAt !== undefined).length;
-    return { name, desired, requested, held, counts, orphans, launched: instances.length, deleted };
+    // The released version also counted the places of a demand that a cap left empty.
+    return {
+      name,
+      desired,
+      requested,
+      held: Math.min(held, Math.max(0, desired - requested)),
+      counts,
+      orphans,
+      launched: instances.length,
+      deleted,
+    };
   });
 }
 

@@ -43,12 +43,12 @@ function* pack(problem: Problem, goal: Goal, afresh: boolean): Steps<Packing> {
   );
   yield* keepGangs(packing, places('gang'));
   yield* keepPlaces(packing, places('settled'));
-  // A task without an id won't wait for its own node while another stands idle.
+  // A task without an id won't wait for its own node while another stands idle that would otherwise go.
   const impatient = new Set(places('on its way').map(({ shape }) => shape));
   yield* joinAll(
     packing,
     [...impatient],
-    existing.filter((bin) => bin.readyIn === 0 && isEmpty(bin)),
+    existing.filter((bin) => bin.readyIn === 0 && isEmpty(bin) && bin.lifetime.end < Infinity),
   );
   yield* keepPlaces(packing, places('on its way'));
 

@@ -1,4 +1,6 @@
 // Makes a plan, and works out what it changes in each pool. It reads and writes nothing.
+
+import { productOf } from '../../fleet/offerings.js';
 import type { Option, PoolState } from '../../fleet/pool-state.js';
 import { spread } from '../../fleet/spread.js';
 import type { Move } from '../../ledger/moves.js';
@@ -119,9 +121,15 @@ function spreadOverSpot(state: PoolState, purchases: readonly NewNodes[], planne
   });
 }
 
-/** A floor wants any nodes. So a demand's nodes take the places of those that are of no use, which then go. */
-function lendToFloor(places: Map<string, number>, unused: readonly Node[]): void {
-  let lent = unused.filter((node) => node.orderKind === 'floor' && !isUnique(node)).length;
+/**
+ * A floor wants any nodes. So where its own are of no use, being idle beside busy ones or unlike those that the tasks
+ * need, a demand's nodes take their places and they go.
+ */
+function lendToFloor(places: Map<string, number>, own: readonly Node[], unused: readonly Node[]): void {
+  const floor = unused.filter((node) => node.orderKind === 'floor' && !isUnique(node));
+  const wanted = new Set(own.flatMap((node) => (hasWork(node) ? [] : productOf(node))));
+  const unlike = floor.filter((node) => !wanted.has(productOf(node)));
+  let lent = Math.min(floor.length, unlike.length + own.filter(hasWork).length);
   for (const [source, count] of places) {
     const less = source === CONSOLIDATION ? 0 : Math.min(count, lent);
     places.set(source, count - less);
@@ -143,6 +151,7 @@ function shareOut(
   const replacements = new Set(moves.flatMap(({ from, replacement }) => (from.length > 0 && replacement) || []));
   const updates: NodeUpdate[] = [];
   const places = new Map<string, number>();
+  const kept: Node[] = [];
   const unused: Node[] = [];
   let needed = 0;
 
@@ -162,12 +171,13 @@ function shareOut(
       const source = stays ? own : (sources[0] ?? heir?.source);
       if (source !== undefined) places.set(source, (places.get(source) ?? 0) + 1);
       if (!stays) passTo = source;
+      kept.push(node);
     }
     const onDemandOnly = purpose.onDemandOnly || (node.onDemandOnly && isNeeded);
     if (passTo !== undefined || purpose.tasks !== node.tasks || onDemandOnly !== node.onDemandOnly)
       updates.push({ id: node.id, tasks: purpose.tasks, onDemandOnly, passTo });
   }
-  lendToFloor(places, unused);
+  lendToFloor(places, kept, unused);
   return { updates, places, needed: places.size + held.size > 0 ? needed : 0 };
 }
 

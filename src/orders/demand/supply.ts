@@ -110,6 +110,11 @@ function startedBeforeUpgrade({ inForce, demands }: Snapshot, nodes: readonly No
   );
 }
 
+/** That plan also turns to those nodes first, and to the ones that the demands had bought, so that nothing changes hands. */
+function keptAtUpgrade(node: Node, started: ReadonlySet<Node>): number {
+  return started.has(node) || (node.orderKind === 'demand' && node.phase !== 'leaving') ? Infinity : 0;
+}
+
 const byProduct = new WeakMap<readonly Option[], Map<string, Option[]>>();
 
 function supplyOfPool(snapshot: Snapshot, pool: PoolSnapshot, mayHaveStarted: (key: string) => boolean): PoolSupply {
@@ -151,7 +156,7 @@ function supplyOfPool(snapshot: Snapshot, pool: PoolSnapshot, mayHaveStarted: (k
         isStuck: !!stalled && node.orderKind !== 'scale' && !!(poolStalled || node.message),
         id: node.id,
         readyIn: isPending ? Math.max(1, boot - (now - (node.run?.launchedAt ?? now))) : 0,
-        keptFor: opened.has(node) ? Infinity : keptFor(state, node),
+        keptFor: snapshot.inForce.seen ? keptFor(state, node) : keptAtUpgrade(node, opened),
         work: own.filter(isSized).map((claim) => workOf(claim, now)),
         full: isBusy && !opened.has(node) && (own.length === 0 || !own.every(isSized)),
         earlier: carriedBy(node).map(([key, count]) => ({ key, count, started: isBusy && mayHaveStarted(key) })),
