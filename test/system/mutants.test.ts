@@ -6,8 +6,16 @@ import { text } from 'node:stream/consumers';
 import { build, type Plugin } from 'esbuild';
 import { expect, it } from 'vitest';
 
-/** What is broken, the file, the code and what replaces it, and the complaint that the simulation must make. */
-const MUTANTS: [string, string, string, string, RegExp][] = [
+/** What is broken, the file, the code and what replaces it, and the complaint that the simulation must make, and its flag. */
+const MUTANTS: [string, string, string, string, RegExp, string?][] = [
+  [
+    'any work is moved',
+    'nodes/claims.ts',
+    'claims.every(({ movable }) => movable)',
+    'true',
+    /Consolidation:/,
+    '--work',
+  ],
   [
     'pending nodes are not counted',
     'fleet/gate.ts',
@@ -158,7 +166,7 @@ async function buildMutant(file: string, code: string, mutation: string) {
   return outfile;
 }
 
-it.each(MUTANTS)('the simulation fails when %s', async (name, file, code, mutation, complaint) => {
+it.each(MUTANTS)('the simulation fails when %s', async (name, file, code, mutation, complaint, flag) => {
   const args = [
     await buildMutant(file, code, mutation),
     '--jobs',
@@ -167,6 +175,7 @@ it.each(MUTANTS)('the simulation fails when %s', async (name, file, code, mutati
     '1000',
     '--from',
     String(FIRST_SEEDS[name] ?? 1),
+    ...(typeof flag === 'string' ? [flag] : []),
   ];
   const child = spawn(process.execPath, args, { stdio: ['ignore', 'ignore', 'pipe'] });
   const [output, [status]] = await Promise.all([text(child.stderr), once(child, 'close')]);
