@@ -47,7 +47,7 @@ export const planningCommands: CommandGroup = (program, context) => {
     });
 };
 
-function describePlan({ plan, costPerHour, unplaced, explanation, assignments }: Output<'putDemand'>): string {
+function describePlan({ plan, costPerHour, unplaced, explanation, assignments = [] }: Output<'putDemand'>): string {
   const unplacedRows = table(unplaced, {
     TASK: ({ task }) => `tasks[${task}]`,
     COUNT: ({ count }) => count,
