@@ -56,7 +56,10 @@ async function reclaimPlace(tx: Tx, node: Node): Promise<Node | undefined> {
 export async function deleteNodes(tx: Tx, pool: Pool, nodes: readonly Node[], deletion: Deletion): Promise<Node[]> {
   const { actor, force = false, replace = false } = deletion;
   const pauses = await Pauses.read(tx);
-  const overCap = baseOf(await readPlaces(tx, pool.name), pool.minNodes) - pool.maxNodes;
+  const base = baseOf(await readPlaces(tx, pool.name), pool.minNodes);
+  const overCap = base - pool.maxNodes;
+  // A floor's place can be given back only while callers' orders keep the pool above it.
+  const mayShrink = (kind: Order['kind']): boolean => isCallers({ kind }) || (kind === 'floor' && base > pool.minNodes);
   const place = replace ? 'keep' : 'give back';
   const departures = new Map<string, Departure>();
   const results = new Map<string, Node>();
@@ -64,7 +67,7 @@ export async function deleteNodes(tx: Tx, pool: Pool, nodes: readonly Node[], de
 
   for (let node of nodes) {
     const exit = exitOf(node);
-    const ownsPlace = !!exit?.place && exit.reason !== 'deleted' && !replace && isCallers({ kind: node.orderKind });
+    const ownsPlace = !!exit?.place && exit.reason !== 'deleted' && !replace && mayShrink(node.orderKind);
     if (ownsPlace) {
       const standIn = await reclaimPlace(tx, node);
       // The force was meant for the node that was named. Its replacement drains.
