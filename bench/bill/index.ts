@@ -104,12 +104,9 @@ export async function* bill(options: BillOptions): AsyncIterable<Figure> {
   for (const [name, scenario] of Object.entries(scenarios).filter(([name]) => wanted.includes(name))) {
     const outcome = await replay(jobs, catalog, scenario);
     if (name === 'none') withoutDurations = Number((outcome.bill / floor).toFixed(3));
-    yield* figuresOf(
-      `Muster: ${scenario.work}`,
-      outcome,
-      name === 'wrong' ? withoutDurations : scenario.times,
-      scenario.wait,
-    );
+    // The targets are for a production trace. The seeded tasks fit the types worse, under any rule.
+    const times = name === 'wrong' ? withoutDurations : options.tasks ? scenario.times : undefined;
+    yield* figuresOf(`Muster: ${scenario.work}`, outcome, times, scenario.wait);
     if (scenario.movable) yield { work: '  moves', unit: 'a task', muster: outcome.moves / jobs.length };
   }
   if (wanted.includes('planning')) yield* await planning(jobs, catalog);

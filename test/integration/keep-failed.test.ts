@@ -6,7 +6,9 @@ import { HOUR, MINUTE } from '../support/world.js';
 async function start(failures: number, count: number, maxNodes = 20) {
   const started = await startPool({ keepFailed: '1h', maxNodes });
   const { world } = started;
-  world.onAgent = (agent) => agent.instance.serial < failures && (agent.failingStep = 'install');
+  world.onAgent = (agent) => {
+    if (agent.instance.serial < failures) agent.failingStep = 'install';
+  };
   await world.call('scale', { pool: 'cpu', count });
   await world.run(10 * MINUTE);
   const kept = (await world.nodes()).filter(({ state }) => state === 'draining');
