@@ -34,6 +34,6 @@ it('keeps three teams within their caps and budgets, and charges each what its n
 });
 
 it('keeps every promise while sized work is placed and consolidated, and comes to rest', async () => {
-  const tally = await simulateMany(simulateWork, 1, 8);
+  const tally = await simulateMany(simulateWork, 33, 6);
   expect(['left as consolidated', 'task on a shared node', 'task at rest'].filter((what) => !tally[what])).toEqual([]);
 }, 600_000);

@@ -1,4 +1,6 @@
 // Makes a plan, and works out what it changes in each pool. It reads and writes nothing.
+
+import { productOf } from '../../fleet/offerings.js';
 import type { Option, PoolState } from '../../fleet/pool-state.js';
 import { spread } from '../../fleet/spread.js';
 import type { Move } from '../../ledger/moves.js';
@@ -82,11 +84,13 @@ function purposeOf(load: Load, tasks: readonly ListedTask[]): Purpose {
 
 /** Where the plan would buy what can't launch, the nodes that already wait for it stay instead. */
 function purchasesOf(
-  { stalled }: PoolSupply,
+  { usable }: PoolSupply,
   purchases: readonly Purchase<PoolOffering>[],
   { tasks, loads }: Proposal,
 ): NewNodes[] {
-  const waiting = new Set(stalled.filter(({ replacement }) => !replacement));
+  const waiting = new Set(
+    usable.flatMap(({ node, isStuck }) => (isStuck && !node.replacement && !loads.has(node.id) ? node : [])),
+  );
   return purchases.flatMap(({ offering: { option, stalled: isStalled }, nodes, load }) => {
     let lacking = nodes;
     for (const node of isStalled ? waiting : []) {
@@ -105,7 +109,7 @@ function purchasesOf(
 function spreadOverSpot(state: PoolState, purchases: readonly NewNodes[], planned: Usage[]): NewNodes[] {
   return purchases.flatMap((purchase, turn) => {
     const { option, nodes } = purchase;
-    if (option.market !== 'spot' || !option.machine.require) return purchase;
+    if (option.market !== 'spot' || !option.machine.require || option.obstacle) return purchase;
     const large = state.options.filter(
       (each) => isAtLeast(each, option) && (each.spec.disk ?? 0) >= (option.spec.disk ?? 0),
     );
@@ -117,9 +121,15 @@ function spreadOverSpot(state: PoolState, purchases: readonly NewNodes[], planne
   });
 }
 
-/** A floor wants any nodes. So a demand's nodes take the places of those that are of no use, which then go. */
-function lendToFloor(places: Map<string, number>, unused: readonly Node[]): void {
-  let lent = unused.filter((node) => node.orderKind === 'floor' && !isUnique(node)).length;
+/**
+ * A floor wants any nodes. So where its own are of no use, being idle beside busy ones or unlike those that the tasks
+ * need, a demand's nodes take their places and they go.
+ */
+function lendToFloor(places: Map<string, number>, own: readonly Node[], unused: readonly Node[]): void {
+  const floor = unused.filter((node) => node.orderKind === 'floor' && !isUnique(node));
+  const wanted = new Set(own.flatMap((node) => (hasWork(node) ? [] : productOf(node))));
+  const unlike = floor.filter((node) => !wanted.has(productOf(node)));
+  let lent = Math.min(floor.length, unlike.length + own.filter(hasWork).length);
   for (const [source, count] of places) {
     const less = source === CONSOLIDATION ? 0 : Math.min(count, lent);
     places.set(source, count - less);
@@ -141,6 +151,7 @@ function shareOut(
   const replacements = new Set(moves.flatMap(({ from, replacement }) => (from.length > 0 && replacement) || []));
   const updates: NodeUpdate[] = [];
   const places = new Map<string, number>();
+  const kept: Node[] = [];
   const unused: Node[] = [];
   let needed = 0;
 
@@ -160,12 +171,13 @@ function shareOut(
       const source = stays ? own : (sources[0] ?? heir?.source);
       if (source !== undefined) places.set(source, (places.get(source) ?? 0) + 1);
       if (!stays) passTo = source;
+      kept.push(node);
     }
     const onDemandOnly = purpose.onDemandOnly || (node.onDemandOnly && isNeeded);
     if (passTo !== undefined || purpose.tasks !== node.tasks || onDemandOnly !== node.onDemandOnly)
       updates.push({ id: node.id, tasks: purpose.tasks, onDemandOnly, passTo });
   }
-  lendToFloor(places, unused);
+  lendToFloor(places, kept, unused);
   return { updates, places, needed: places.size + held.size > 0 ? needed : 0 };
 }
 
@@ -176,6 +188,26 @@ function isCrowded({ offerings }: PoolSupply, { plan: { unplaced }, tasks }: Pro
   const couldBuy = (task: ListedTask): boolean =>
     offerings().some((each) => !each.closed && !each.stalled && fits(task, each.capacity) && mayRunOn(task, each));
   return waiting.slice(0, MOST_WAITING_ASKED).some(couldBuy);
+}
+
+/** Nodes that are stuck keep their tasks, unless more tasks would get a node that can launch without them. */
+function* planAround(supplies: readonly PoolSupply[], tasks: readonly ListedTask[]): Steps<Plan<PoolOffering>> {
+  const nodes = supplies.flatMap(({ usable }) => usable).filter(({ node, isStuck }) => !(isStuck && node.replacement));
+  const offerings = tasks.length > 0 ? supplies.flatMap((supply) => supply.offerings()) : [];
+  const kept = yield* plan({ tasks, nodes, offerings, room: roomOf(supplies, []) });
+  if (!nodes.some(({ isStuck }) => isStuck)) return kept;
+
+  const freed: Usage[] = [];
+  for (const { usable, state } of supplies)
+    for (const { node, isStuck } of usable)
+      if (isStuck && node.orderKind === 'demand' && !state.pauses.covers(node)) addUsage(freed, node, -1);
+  const others = nodes.filter(({ isStuck }) => !isStuck);
+  const without = yield* plan({ tasks, nodes: others, offerings, room: roomOf(supplies, freed) });
+  const countOf = (load?: Load): number => sumOf([...(load?.values() ?? [])], Number);
+  const served = ({ loads, purchases }: Plan): number =>
+    sumOf(nodes, ({ id, stalled }) => (stalled ? 0 : countOf(loads.get(id)))) +
+    sumOf(purchases, ({ offering, nodes: count, load }) => (offering.stalled ? 0 : count * countOf(load)));
+  return served(without) > served(kept) ? without : kept;
 }
 
 /** Plans all demands together, and then what to consolidate. */
@@ -190,10 +222,7 @@ export async function propose(clock: Clock, snapshot: Snapshot): Promise<Proposa
     return { supply, moves, held: makeWayFor(supply, moves) };
   });
   const supplies = parts.map(({ supply }) => supply);
-  const room = roomOf(supplies, []);
-  const nodes = supplies.flatMap(({ usable }) => usable);
-  const offerings = tasks.length > 0 ? supplies.flatMap((supply) => supply.offerings()) : [];
-  const result = await runInSlices(clock, plan({ tasks, nodes, offerings, room }));
+  const result = await runInSlices(clock, planAround(supplies, tasks));
   const bought: Usage[] = [];
   for (const { offering, nodes: count } of result.purchases) addUsage(bought, offering.option, count);
 
