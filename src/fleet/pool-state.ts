@@ -81,7 +81,7 @@ export async function forTeam(db: Db, state: PoolState, team: string | undefined
   return {
     ...state,
     caps: [...caps, ...capsOfTeam(config, team), ...(await budgetCaps(db, config, team, now))],
-    options: options.map((option) => ({ ...option, team })),
+    options: optionsFor(options, team),
   };
 }
 

@@ -78,10 +78,12 @@ export function usageOf({ pool, provisioner, team, cpus, gpus, cost }: Candidate
   };
 }
 
-/** Adds to a running total, which keeps one row for each pool and provisioner. */
+/** Adds to a running total, which keeps one row for each pool, provisioner and team. */
 export function addUsage(total: Usage[], candidate: Candidate, nodes: number): void {
   const more = usageOf(candidate, nodes);
-  const row = total.find(({ pool, provisioner }) => pool === more.pool && provisioner === more.provisioner);
+  const row = total.find(
+    (each) => each.pool === more.pool && each.provisioner === more.provisioner && each.team === more.team,
+  );
   if (!row) total.push(more);
   else for (const unit of ['nodes', 'cpus', 'gpus', 'cost'] as const) row[unit] += more[unit];
 }

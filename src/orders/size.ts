@@ -57,10 +57,14 @@ async function keepForDemand(tx: Tx, { pool, row }: PoolState, going: readonly D
     borrowed.length && row.planned
       ? await openOrders(tx, { pool: pool.name, kind: 'demand', least: 0, limit: BATCH })
       : [];
-  const demand = orders.find(({ expiresAt }) => expiresAt !== null);
-  if (!demand) return [];
-  const [order = demand] = await amendOrders(tx, [[demand, { count: demand.count + borrowed.length }]]);
-  return borrowed.map(({ node, place }) => ({ node, order, givesBack: place === 'give back' }));
+  const matches: Match[] = [];
+  for (const [team, own] of groupBy(borrowed, ({ node }) => node.team)) {
+    const demand = orders.find((order) => order.expiresAt !== null && order.team === team);
+    if (!demand) continue;
+    const [order = demand] = await amendOrders(tx, [[demand, { count: demand.count + own.length }]]);
+    matches.push(...own.map(({ node, place }) => ({ node, order, givesBack: place === 'give back' })));
+  }
+  return matches;
 }
 
 /** A replacement takes the place that its node has just left. */

@@ -4,7 +4,15 @@ import { availableParallelism } from 'node:os';
 import { parseArgs } from 'node:util';
 import type { World } from '../support/world.js';
 import { LedgerReader } from './ledger.js';
-import { addTally, simulate, simulateBurst, simulateSteadyDay, simulateTeams, simulateWork, type Tally } from './simulate.js';
+import {
+  addTally,
+  simulate,
+  simulateBurst,
+  simulateSteadyDay,
+  simulateTeams,
+  simulateWork,
+  type Tally,
+} from './simulate.js';
 
 const { values } = parseArgs({
   options: {

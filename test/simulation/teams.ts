@@ -125,7 +125,12 @@ function work(stage: Stage, bills: Bill[]) {
     () => as('scale', { pool, count: dice.int(1, 4), ttl: dice.pick(['20m', '1h', undefined]) }),
     () => as('scale', { pool, count: dice.int(1, 4), ttl: '30m' }),
     () => as('setSize', { pool, desired: dice.int(0, 4) }),
-    //DEMAND () => as('putDemand', { source: 'queue', ttl: '15m', tasks: [{ count: dice.int(1, 4), cpu: dice.pick([2, 6]), memory: '1Gi' }] }),
+    () =>
+      as('putDemand', {
+        source: 'queue',
+        ttl: '15m',
+        tasks: [{ count: dice.int(1, 4), cpu: dice.pick([2, 6]), memory: '1Gi' }],
+      }),
     () => as('claimNode', { id, claim: 'job', ttl: '15m' }, isOwn),
     () => as('deleteNode', { id }, isOwn),
   ])();

@@ -4,8 +4,8 @@ import { amount, choice, count, cpus, duration, flag, name, parsedText, size, st
 import type { Pool } from '../types.js';
 import { mountKeys } from './mount.js';
 import { launchKeys } from './provisioner.js';
-import { scheduleSchema } from './schedule.js';
 import { requirementSchema } from './requirement.js';
+import { scheduleSchema } from './schedule.js';
 import { cap, money, period } from './service.js';
 
 /** A machine's own keys. It may also hold those of its cloud's keys that it overrides. */

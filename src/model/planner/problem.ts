@@ -60,8 +60,8 @@ export interface Problem extends PlanInput {
   effort: Effort;
 }
 
-export function inPools(task: Task, { pool }: Supply): boolean {
-  return task.pools?.includes(pool) ?? true;
+export function isOpenTo(task: Task, { pool, team = '' }: Supply): boolean {
+  return (task.team ?? '') === team && (task.pools?.includes(pool) ?? true);
 }
 
 export function hasLabels(task: Task, { labels }: Supply): boolean {
@@ -74,7 +74,7 @@ export function suitsMarket(task: Pick<Task, 'preemptible'>, { market }: Supply)
 }
 
 export function mayRunOn(task: Task, supply: Supply): boolean {
-  return suitsMarket(task, supply) && inPools(task, supply) && hasLabels(task, supply);
+  return suitsMarket(task, supply) && isOpenTo(task, supply) && hasLabels(task, supply);
 }
 
 /** Free offerings come first, then priced ones by price, then unpriced ones by size. */
@@ -95,8 +95,8 @@ export function listingsOf(offerings: readonly PlanOffering[]): Listing[] {
     .sort((a, b) => a.cost - b.cost);
   const rivals = new Map<string, Listing[]>();
   return all.filter((listing) => {
-    const { pool, market, rank, closed, stalled, capacity, charges } = listing.offering;
-    const key = `${pool} ${market} ${rank} ${!closed} ${!stalled}`;
+    const { pool, team, market, rank, closed, stalled, capacity, charges } = listing.offering;
+    const key = `${pool} ${team} ${market} ${rank} ${!closed} ${!stalled}`;
     const kept = rivals.get(key) ?? [];
     const beats = (rival: Listing): boolean =>
       fits(capacity, rival.offering.capacity) &&
@@ -139,7 +139,7 @@ function samplesOf({ nodes }: PlanInput, listings: readonly Listing[]): Problem[
   return samples;
 }
 
-/** The same for tasks that may use the same nodes. */
+/** The same for a team's tasks that may use the same nodes. */
 export function ruleOf({ labels = {}, preemptible, pools }: Pick<Task, 'labels' | 'preemptible' | 'pools'>): string {
   const pairs = Object.entries(labels).sort(([a], [b]) => (a < b ? -1 : 1));
   return (preemptible ? 'p' : '') + (pairs.length > 0 || pools ? JSON.stringify([pairs, pools]) : '');
@@ -154,7 +154,7 @@ export function* compile(input: PlanInput): Steps<Problem> {
   const shapeOf: Shape[] = [];
   for (const [member, task] of input.tasks.entries()) {
     const { cpu, memory, disk, gpu, duration, running } = task;
-    const rule = ruleOf(task);
+    const rule = `${task.team ?? ''} ${ruleOf(task)}`;
     const weighed = task.id !== undefined || duration !== undefined;
     const key = task.gang ? `${member}` : `${cpu} ${memory} ${disk} ${gpu} ${duration} ${weighed} ${!running} ${rule}`;
     let shape = shapes.get(key);

@@ -1,6 +1,6 @@
 import { groupBy, sumOf } from '../lists.js';
 import { type Bin, isEmpty, type Packing } from './packing.js';
-import { hasLabels, inPools, type Listing, mayRunOn, type Shape, suitsMarket } from './problem.js';
+import { hasLabels, isOpenTo, type Listing, mayRunOn, type Shape, suitsMarket } from './problem.js';
 import { fits, type Resources, timesIn } from './resources.js';
 import type { Choice, PlanOffering, Steps, Supply, Unplaced } from './types.js';
 
@@ -65,7 +65,7 @@ function whyUnplaced(packing: Packing, shape: Shape): string {
   const task = shape.sample;
   if (shape.usable.length > 0) return whyNoRoom(packing, shape);
   if (task.running) return 'It runs on a node that is not one of these';
-  const visible = packing.problem.listings.map(({ offering }) => offering).filter((each) => inPools(task, each));
+  const visible = packing.problem.listings.map(({ offering }) => offering).filter((each) => isOpenTo(task, each));
   if (visible.length === 0) return 'There is no pool that its source may use';
   const labelled = visible.filter((offering) => hasLabels(task, offering));
   if (labelled.length === 0) {
@@ -156,7 +156,7 @@ export function* explain(packing: Packing, source: string): Steps<Choice[]> {
   const ownTasks = ({ load, nodes }: Bin): number =>
     nodes * sumOf([...load], ([task, count]) => (tasks[task]?.source === source ? count : 0));
   const placeOf = ({ pool, market }: Supply): string => `${pool} ${market}`;
-  const isVisible = (supply: Supply): boolean => shapes.some(({ sample }) => inPools(sample, supply));
+  const isVisible = (supply: Supply): boolean => shapes.some(({ sample }) => isOpenTo(sample, supply));
 
   const used = [...packing.existing, ...packing.bought].filter((bin) => ownTasks(bin) > 0);
   const choices = [...groupBy(used, ({ listing, supply }) => listing ?? placeOf(supply)).values()].map(
@@ -179,14 +179,15 @@ export function* explain(packing: Packing, source: string): Steps<Choice[]> {
     effort.spend(10 * shapes.length);
   };
 
-  const idle = packing.existing.filter(({ node }) => !node?.full && !node?.work.length);
+  const idle = packing.existing.filter(({ node, supply }) => !node?.full && !node?.work.length && isVisible(supply));
   for (const [place, bins] of groupBy(idle, ({ supply }) => placeOf(supply))) {
     const [{ supply }] = bins as [Bin];
-    if (!decided.has(`${place} true`) && isVisible(supply)) passOver(supply, whyNotUsed(packing, bins, shapes));
+    if (!decided.has(`${place} true`)) passOver(supply, whyNotUsed(packing, bins, shapes));
     if (effort.pauseDue()) yield;
   }
-  for (const [place, own] of groupBy(listings, ({ offering }) => placeOf(offering))) {
-    if (decided.has(`${place} false`) || !isVisible((own[0] as Listing).offering)) continue;
+  const visible = listings.filter(({ offering }) => isVisible(offering));
+  for (const [place, own] of groupBy(visible, ({ offering }) => placeOf(offering))) {
+    if (decided.has(`${place} false`)) continue;
     const best =
       own.find(({ offering }) => !offering.closed && shapes.some(suits(offering))) ?? (own.at(-1) as Listing);
     passOver(best.offering, whyNotBought(packing, best, shapes), best.offering);

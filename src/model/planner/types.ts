@@ -17,11 +17,14 @@ export interface Task extends Resources {
   running?: boolean;
   /** The only pools that it may use. */
   pools?: readonly string[];
+  /** It runs only on this team's nodes. */
+  team?: string;
 }
 
 /** What a node and an offering have in common. */
 export interface Supply {
   pool: string;
+  team?: string;
   market: Market;
   labels: Readonly<Record<string, string>>;
   /** What tasks can count on. */

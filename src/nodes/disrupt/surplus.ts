@@ -13,7 +13,13 @@ function cheapestFirst(a: Node, b: Node): number {
 }
 
 /** The nodes of these kinds of order that are cheapest to lose. Among equals, the earlier kind comes first. */
-export async function cheapestNodes(db: Db, pool: string, kinds: readonly OrderKind[], limit: number, team: string | null = null): Promise<Node[]> {
+export async function cheapestNodes(
+  db: Db,
+  pool: string,
+  kinds: readonly OrderKind[],
+  limit: number,
+  team: string | null = null,
+): Promise<Node[]> {
   const nodes: Node[] = [];
   for (const kind of kinds) nodes.push(...(await cheapestOfKind(db, { pool, kind, team, limit })));
   return nodes.sort(cheapestFirst).slice(0, limit);
@@ -48,7 +54,10 @@ export async function* surplusesOf(
   for (let after = places.surplus ? 0 : undefined; after !== undefined; ) {
     const page = await ordersWithSurplus(db, { pool: pool.name, after, limit: BATCH });
     after = page.at(BATCH - 1)?.seq;
-    for (const alike of groupBy(page.filter(wanted), ({ cause, causedBy, team }) => `${team} ${cause} ${causedBy}`).values()) {
+    for (const alike of groupBy(
+      page.filter(wanted),
+      ({ cause, causedBy, team }) => `${team} ${cause} ${causedBy}`,
+    ).values()) {
       for (const orders of readsOf(alike)) {
         const over = new Map(orders.map(({ id, filled, count }) => [id, Math.min(BATCH, filled - count)]));
         const limit = orders.length > 1 ? sumOf(orders, ({ filled }) => filled) : sumOf([...over.values()], Number);

@@ -1,6 +1,6 @@
 // Puts a proposal in force, in commits of bounded size.
 import type { Core } from '../../fleet/core.js';
-import { readPoolState } from '../../fleet/pool-state.js';
+import { forTeam, type PoolState, readPoolState } from '../../fleet/pool-state.js';
 import { appendEvent, SYSTEM } from '../../ledger/events.js';
 import type { Tx } from '../../ledger/ledger.js';
 import { writeMoves } from '../../ledger/moves.js';
@@ -18,10 +18,11 @@ import { type Change, changeNodes, insertNodes } from '../../nodes/change.js';
 import { undraining } from '../../nodes/drain.js';
 import { assignmentTo, draftNodes, pass } from '../fill.js';
 import { resize } from '../size.js';
-import { logHold, setOrder, standingOrder } from '../standing.js';
+import { logHold, type OrderKey, setOrder, standingOrder } from '../standing.js';
+import { admitFromFloor } from './floor.js';
 import { moveOf } from './moves.js';
 import type { NewNodes, NodeUpdate, PoolChanges, Proposal } from './propose.js';
-import { CONSOLIDATION, type PlanInForce, readPlan, writePlan } from './store.js';
+import { consolidationOf, type PlanInForce, readPlan, teamOfSource, writePlan } from './store.js';
 
 export type Write = <T>(fn: (tx: Tx) => Promise<T>) => Promise<T>;
 
@@ -45,14 +46,14 @@ function termsOf({ snapshot }: Proposal, source: string): Pick<Order, 'requester
   return { requester: actor, expiresAt, ttl };
 }
 
-/** It has a surplus, which may wait for `idleTimeout`. */
-function isPatient({ filled, count, cause }: Order): boolean {
-  return filled > count && cause === null;
+/** Those with a surplus that would wait for `idleTimeout`, in room that tasks need. */
+function inTheWay(orders: readonly Order[], crowding: readonly string[]): Order[] {
+  return orders.filter(({ filled, count, cause, team }) => filled > count && cause === null && crowding.includes(team));
 }
 
 function isSettled(
   proposal: Proposal,
-  { supply, updates, places, needed, purchases, moves, newMove, isCrowded }: PoolChanges,
+  { supply, updates, places, needed, purchases, moves, newMove, crowding }: PoolChanges,
 ): boolean {
   const orders = supply.orders.filter(stands);
   const isRight = ({ source, count, expiresAt }: Order): boolean =>
@@ -60,7 +61,7 @@ function isSettled(
   return (
     updates.length + purchases.length === 0 &&
     !newMove &&
-    !(isCrowded && supply.orders.some(isPatient)) &&
+    inTheWay(supply.orders, crowding).length === 0 &&
     needed === supply.state.row.planned &&
     orders.length === places.size &&
     orders.every(isRight) &&
@@ -107,15 +108,43 @@ class PoolCommit {
     return [...purchases, { nodes: 0, act: (tx) => this.finish(tx) }];
   }
 
+  private keyOf(source: string): OrderKey {
+    return { pool: this.pool, kind: 'demand', source, team: teamOfSource(source) };
+  }
+
   private setOrder(tx: Tx, source: string, patch: OrderPatch = {}): Promise<Order> {
-    const key = { pool: this.pool, kind: 'demand', source } as const;
-    return setOrder(tx, this.core.random, key, { ...termsOf(this.proposal, source), ...patch });
+    return setOrder(tx, this.core.random, this.keyOf(source), { ...termsOf(this.proposal, source), ...patch });
+  }
+
+  /** The caps and their use as they stand in this commit, read once for each team that asks. */
+  private gates(tx: Tx): (team: string) => Promise<PoolState> {
+    const { config, pool } = this.changes.supply.state;
+    const states = new Map<string, PoolState>();
+    return async (team) => {
+      const shared = states.get('') ?? (await readPoolState(tx, config, pool, tx.now));
+      const own = states.get(team) ?? (await forTeam(tx, shared, team));
+      states.set('', shared).set(team, own);
+      return own;
+    };
+  }
+
+  /** Without those that were to pass to a team, and can't any more. */
+  private async admitted(tx: Tx, nodes: readonly Node[], updates: ReadonlyMap<string, NodeUpdate>): Promise<Node[]> {
+    const [gateOf, taken] = [this.gates(tx), [] as Usage[]];
+    const admitted: Node[] = [];
+    for (const node of nodes) {
+      const { passTo } = updates.get(node.id) as NodeUpdate;
+      const team = passTo === undefined ? node.team : teamOfSource(passTo);
+      if (team === node.team || (team && admitFromFloor(await gateOf(team), node, team, taken))) admitted.push(node);
+      else this.proposal.loads.delete(node.id);
+    }
+    return admitted;
   }
 
   /** A node that has left meanwhile is passed over. Its leaving has woken the next plan. */
   private async update(tx: Tx, updates: readonly NodeUpdate[]): Promise<void> {
     const byId = new Map(updates.map((update) => [update.id, update]));
-    const found = await nodesById(tx, [...byId.keys()]);
+    const found = await this.admitted(tx, await nodesById(tx, [...byId.keys()]), byId);
     const returning = found.filter((node) => isReclaimable(node) && byId.get(node.id)?.passTo !== undefined);
     const serving = [
       ...found.filter(isServing),
@@ -147,20 +176,18 @@ class PoolCommit {
   }
 
   private async setPlaces(tx: Tx): Promise<void> {
-    const { places, needed, supply, moves } = this.changes;
+    const { places, needed, supply, moves, crowding } = this.changes;
     const orders = await openOrders(tx, { pool: this.pool, kind: 'demand', least: 0, limit: EVERY_ROW });
     await amendOrders(
       tx,
       orders.filter(({ source }) => !places.has(source ?? '')).map((order) => [order, { count: 0, expiresAt: null }]),
     );
     for (const [source, count] of places) await this.setOrder(tx, source, { count });
-    if (this.changes.isCrowded) {
-      const patient = (await openOrders(tx, { pool: this.pool, kind: 'demand', least: 0, limit: EVERY_ROW })).filter(
-        isPatient,
-      );
+    if (crowding.length > 0) {
+      const amended = await openOrders(tx, { pool: this.pool, kind: 'demand', least: 0, limit: EVERY_ROW });
       await amendOrders(
         tx,
-        patient.map((order) => [order, { cause: 'surplus' }]),
+        inTheWay(amended, crowding).map((order) => [order, { cause: 'surplus' }]),
       );
     }
     await updatePool(tx, { name: this.pool, planned: needed });
@@ -171,19 +198,20 @@ class PoolCommit {
 
   /** Passes the gate. What it refuses is left to the next plan. */
   private async buy(tx: Tx, purchases: readonly NewNodes[]): Promise<Node[]> {
-    const { config, pool } = this.changes.supply.state;
-    const { caps, usage } = await readPoolState(tx, config, pool, tx.now);
+    const gateOf = this.gates(tx);
     const taken: Usage[] = [];
     const orders = new Map<string, { order: Order; more: number }>();
     const drafts: Node[] = [];
     for (const { option, nodes, source, load, tasks, onDemandOnly } of purchases) {
+      const team = teamOfSource(source);
+      const { caps, usage } = await gateOf(team);
       const allocation = allocate(caps, [...usage, ...taken], [option], nodes);
       if (allocation.granted === 0) continue;
       addUsage(taken, option, allocation.granted);
 
       const own = orders.get(source) ?? { order: await this.orderFor(tx, source), more: 0 };
       orders.set(source, { ...own, more: own.more + allocation.granted });
-      const purpose = { tasks, onDemandOnly, replacement: source === CONSOLIDATION };
+      const purpose = { tasks, onDemandOnly, replacement: source === consolidationOf(team) };
       for (const node of draftNodes(this.core.random, tx.now, allocation, () => assignmentTo(own.order), purpose)) {
         drafts.push(node);
         this.proposal.loads.set(node.id, load);
@@ -203,7 +231,7 @@ class PoolCommit {
 
   /** With a place for its first new node, since an order that wants nothing is not stored. */
   private async orderFor(tx: Tx, source: string): Promise<Order> {
-    const before = await standingOrder(tx, { pool: this.pool, kind: 'demand', source });
+    const before = await standingOrder(tx, this.keyOf(source));
     return this.setOrder(tx, source, { count: (before?.count ?? 0) + 1 });
   }
 
@@ -215,7 +243,7 @@ class PoolCommit {
     const purchase = offering && {
       option: offering.option,
       nodes: 1,
-      source: CONSOLIDATION,
+      source: consolidationOf(offering.team ?? ''),
       load: new Map(),
       tasks: '[]',
       onDemandOnly,
@@ -238,6 +266,7 @@ class PoolCommit {
     await appendEvent(tx, {
       type: 'plan.consolidating',
       pool: this.pool,
+      team: from[0]?.team,
       message,
       details: { nodes: move.from.join(' ') },
     });
@@ -248,7 +277,7 @@ class PoolCommit {
     await this.beginMove(tx);
     const orders = await openOrders(tx, { pool: this.pool, kind: 'demand', least: 1, limit: EVERY_ROW });
     const places = sumOf(orders, ({ count }) => count);
-    if (places !== this.changes.supply.state.places.demand) await logHold(tx, this.pool, 'demand', places);
+    if (places !== this.changes.supply.state.places.demand) await logHold(tx, this.keyOf('demand'), places);
   }
 }
 

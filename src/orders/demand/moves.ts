@@ -115,17 +115,18 @@ function asMovable({ state, claims }: PoolSupply, each: PoolNode): Movable<Claim
   ];
 }
 
-/** The next move, among the nodes that neither the plan's `loads` nor another move counts on. */
-export function nextMove(
-  supply: PoolSupply,
-  held: ReadonlySet<string>,
-  loads: ReadonlyMap<string, Load>,
-  tasks: readonly ListedTask[],
-  room: Readonly<Record<string, number>>,
-): NewMove | undefined {
-  const { state, mayTake } = supply;
-  if (poolObstacle(state)) return undefined;
-  const registered = supply.usable.filter(({ node }) => stateOf(node) === 'registered');
+/** What the next move must leave alone, or count on. */
+interface Planned {
+  /** By other moves. */
+  held: ReadonlySet<string>;
+  loads: ReadonlyMap<string, Load>;
+  tasks: readonly ListedTask[];
+  room: Readonly<Record<string, number>>;
+}
+
+function bestMoveOf(team: string, supply: PoolSupply, { held, loads, tasks, room }: Planned): NewMove | undefined {
+  const state = supply.teams.get(team) ?? supply.state;
+  const registered = supply.usable.filter(({ node }) => node.team === team && stateOf(node) === 'registered');
   const movable = registered.flatMap((each) =>
     held.has(each.id) || loads.has(each.id) ? [] : asMovable(supply, each),
   );
@@ -138,11 +139,18 @@ export function nextMove(
       return { ...each, free };
     });
   const offerings = supply
-    .offerings()
+    .offerings(team)
     .filter(({ option, closed, price }) => option.tier === 0 && !closed && price !== undefined);
   const first = admit(state, { count: 1 }).picks.find(({ nodes }) => nodes > 0)?.candidate;
   const firstChoice = offerings.find(({ option }) => option === first);
-  return consolidate({ movable, targets, offerings, firstChoice, room, most: mayTake });
+  return consolidate({ movable, targets, offerings, firstChoice, room, most: supply.mayTake });
+}
+
+/** The next move, among the nodes that neither the plan nor another move counts on. Work never moves between teams. */
+export function nextMove(supply: PoolSupply, planned: Planned): NewMove | undefined {
+  if (supply.mayTake <= 0 || poolObstacle(supply.state)) return undefined;
+  const moves = [...supply.teams.keys()].flatMap((team) => bestMoveOf(team, supply, planned) ?? []);
+  return moves.sort((a, b) => b.gain - a.gain)[0];
 }
 
 /** `replacement` is the id of the node that was bought for it, if it needs one. */

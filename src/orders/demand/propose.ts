@@ -1,11 +1,11 @@
 // Makes a plan, and works out what it changes in each pool. It reads and writes nothing.
 
 import { productOf } from '../../fleet/offerings.js';
-import type { Option, PoolState } from '../../fleet/pool-state.js';
+import type { Option } from '../../fleet/pool-state.js';
 import { spread } from '../../fleet/spread.js';
 import type { Move } from '../../ledger/moves.js';
-import { addUsage, type Usage } from '../../model/caps.js';
-import { sumOf } from '../../model/lists.js';
+import { addUsage, roomFor, type Usage } from '../../model/caps.js';
+import { groupBy, sumOf } from '../../model/lists.js';
 import { hasWork, isServing, isUnique, type Node } from '../../model/node.js';
 import { isAtLeast } from '../../model/offering.js';
 import { plan } from '../../model/planner/plan.js';
@@ -13,10 +13,11 @@ import { mayRunOn } from '../../model/planner/problem.js';
 import { fits } from '../../model/planner/resources.js';
 import type { Load, Plan, Purchase, Steps } from '../../model/planner/types.js';
 import { type Clock, sleep } from '../../runtime/clock.js';
+import { isTeamCap, offerFloor } from './floor.js';
 import { advanceMoves, makeWayFor, type NewMove, nextMove } from './moves.js';
 import type { Snapshot } from './snapshot.js';
-import { CONSOLIDATION, type PlanInForce } from './store.js';
-import { type PoolOffering, type PoolSupply, roomOf, suppliesOf } from './supply.js';
+import { consolidationOf, type PlanInForce, teamOfSource } from './store.js';
+import { type PoolNode, type PoolOffering, type PoolSupply, roomOf, suppliesOf } from './supply.js';
 import { type ListedTask, listsOf, textOf } from './tasks.js';
 
 const MOST_WAITING_ASKED = 100;
@@ -47,8 +48,8 @@ export interface PoolChanges {
   places: Map<string, number>;
   /** The nodes that carry tasks or have work, before anything is bought. */
   needed: number;
-  /** Tasks wait for room under a cap, so nodes that are of no use to them should not wait for `idleTimeout`. */
-  isCrowded: boolean;
+  /** The teams whose idle nodes take up room that tasks wait for, and so should not wait for `idleTimeout`. */
+  crowding: string[];
   purchases: NewNodes[];
   moves: Move[];
   newMove?: NewMove;
@@ -95,7 +96,7 @@ function purchasesOf(
     let lacking = nodes;
     for (const node of isStalled ? waiting : []) {
       if (lacking === 0) break;
-      if (node.market !== option.market || !isAtLeast(node, option)) continue;
+      if (node.team !== (option.team ?? '') || node.market !== option.market || !isAtLeast(node, option)) continue;
       waiting.delete(node);
       loads.set(node.id, load);
       lacking--;
@@ -106,10 +107,11 @@ function purchasesOf(
 }
 
 /** Shares new spot nodes out among types that are as large and nearly as cheap, as far as the caps leave room. */
-function spreadOverSpot(state: PoolState, purchases: readonly NewNodes[], planned: Usage[]): NewNodes[] {
+function spreadOverSpot({ teams }: PoolSupply, purchases: readonly NewNodes[], planned: Usage[]): NewNodes[] {
   return purchases.flatMap((purchase, turn) => {
     const { option, nodes } = purchase;
-    if (option.market !== 'spot' || !option.machine.require || option.obstacle) return purchase;
+    const state = teams.get(option.team ?? '');
+    if (!state || option.market !== 'spot' || !option.machine.require || option.obstacle) return purchase;
     const large = state.options.filter(
       (each) => isAtLeast(each, option) && (each.spec.disk ?? 0) >= (option.spec.disk ?? 0),
     );
@@ -131,7 +133,7 @@ function lendToFloor(places: Map<string, number>, own: readonly Node[], unused: 
   const unlike = floor.filter((node) => !wanted.has(productOf(node)));
   let lent = Math.min(floor.length, unlike.length + own.filter(hasWork).length);
   for (const [source, count] of places) {
-    const less = source === CONSOLIDATION ? 0 : Math.min(count, lent);
+    const less = source === consolidationOf('') || teamOfSource(source) ? 0 : Math.min(count, lent);
     places.set(source, count - less);
     lent -= less;
   }
@@ -146,8 +148,13 @@ function shareOut(
 ): Pick<PoolChanges, 'updates' | 'places' | 'needed'> {
   const standing = new Set(demands.map(({ source }) => source));
   const sourceOfOrder = new Map(orders.map(({ id, source }) => [id, source ?? '']));
-  // It gets the nodes that are still busy with the tasks of a demand that has ended.
-  const heir = demands.find(({ pools }) => pools?.includes(state.pool.name) ?? true) ?? demands[0];
+  // Each gets its team's nodes that are still busy with the tasks of a demand that has ended.
+  const heirs = new Map(
+    [...groupBy(demands, ({ source }) => teamOfSource(source))].map(([team, own]) => [
+      team,
+      own.find(({ pools }) => pools?.includes(state.pool.name) ?? true) ?? own[0],
+    ]),
+  );
   const replacements = new Set(moves.flatMap(({ from, replacement }) => (from.length > 0 && replacement) || []));
   const updates: NodeUpdate[] = [];
   const places = new Map<string, number>();
@@ -165,13 +172,14 @@ function shareOut(
     else unused.push(node);
 
     let passTo: string | undefined;
-    if (isNeeded && (node.orderKind === 'demand' || node.phase === 'leaving')) {
+    const changesTeam = sources.some((source) => teamOfSource(source) !== node.team);
+    if (isNeeded && (node.orderKind === 'demand' || node.phase === 'leaving' || changesTeam)) {
       const own = sourceOfOrder.get(node.orderId) ?? '';
       const stays = replacements.has(node.id) || (standing.has(own) && node.phase !== 'leaving');
-      const source = stays ? own : (sources[0] ?? heir?.source);
+      const source = stays ? own : (sources[0] ?? heirs.get(node.team)?.source);
       if (source !== undefined) places.set(source, (places.get(source) ?? 0) + 1);
       if (!stays) passTo = source;
-      kept.push(node);
+      if (!node.team && !changesTeam) kept.push(node);
     }
     const onDemandOnly = purpose.onDemandOnly || (node.onDemandOnly && isNeeded);
     if (passTo !== undefined || purpose.tasks !== node.tasks || onDemandOnly !== node.onDemandOnly)
@@ -181,20 +189,41 @@ function shareOut(
   return { updates, places, needed: places.size + held.size > 0 ? needed : 0 };
 }
 
-function isCrowded({ offerings }: PoolSupply, { plan: { unplaced }, tasks }: Proposal): boolean {
+/** A task that waits for room under its team's own caps is no reason for another team's nodes to go. */
+function crowdingOf(
+  { offerings, teams }: PoolSupply,
+  { plan: { unplaced }, tasks }: Proposal,
+  bought: Usage[],
+): string[] {
   const waiting = unplaced
     .map(({ task }) => tasks[task] as ListedTask)
     .filter(({ gang, running }) => !gang && !running);
-  const couldBuy = (task: ListedTask): boolean =>
-    offerings().some((each) => !each.closed && !each.stalled && fits(task, each.capacity) && mayRunOn(task, each));
-  return waiting.slice(0, MOST_WAITING_ASKED).some(couldBuy);
+  const crowding = new Set<string>();
+  for (const task of waiting.slice(0, MOST_WAITING_ASKED)) {
+    const suitable = offerings(task.team).filter(
+      (each) => !each.closed && !each.stalled && fits(task, each.capacity) && mayRunOn(task, each),
+    );
+    const { caps = [], usage = [] } = teams.get(task.team) ?? {};
+    const [own, all] = [caps.filter(isTeamCap), [...usage, ...bought]];
+    if (suitable.some(({ option }) => roomFor(own, all, option).nodes > 0)) return [...teams.keys()];
+    if (suitable.length > 0) crowding.add(task.team);
+  }
+  return [...crowding];
 }
 
 /** Nodes that are stuck keep their tasks, unless more tasks would get a node that can launch without them. */
-function* planAround(supplies: readonly PoolSupply[], tasks: readonly ListedTask[]): Steps<Plan<PoolOffering>> {
-  const nodes = supplies.flatMap(({ usable }) => usable).filter(({ node, isStuck }) => !(isStuck && node.replacement));
-  const offerings = tasks.length > 0 ? supplies.flatMap((supply) => supply.offerings()) : [];
-  const kept = yield* plan({ tasks, nodes, offerings, room: roomOf(supplies, []) });
+function* planAround(
+  supplies: readonly PoolSupply[],
+  tasks: readonly ListedTask[],
+  offers: ReadonlyMap<string, PoolNode> = new Map(),
+  taken: readonly Usage[] = [],
+): Steps<Plan<PoolOffering>> {
+  const nodes = supplies
+    .flatMap(({ usable }) => usable.map((each) => offers.get(each.id) ?? each))
+    .filter(({ node, isStuck }) => !(isStuck && node.replacement));
+  const teams = [...new Set(tasks.map(({ team }) => team))];
+  const offerings = supplies.flatMap((supply) => teams.flatMap(supply.offerings));
+  const kept = yield* plan({ tasks, nodes, offerings, room: roomOf(supplies, taken) });
   if (!nodes.some(({ isStuck }) => isStuck)) return kept;
 
   const freed: Usage[] = [];
@@ -202,7 +231,7 @@ function* planAround(supplies: readonly PoolSupply[], tasks: readonly ListedTask
     for (const { node, isStuck } of usable)
       if (isStuck && node.orderKind === 'demand' && !state.pauses.covers(node)) addUsage(freed, node, -1);
   const others = nodes.filter(({ isStuck }) => !isStuck);
-  const without = yield* plan({ tasks, nodes: others, offerings, room: roomOf(supplies, freed) });
+  const without = yield* plan({ tasks, nodes: others, offerings, room: roomOf(supplies, [...taken, ...freed]) });
   const countOf = (load?: Load): number => sumOf([...(load?.values() ?? [])], Number);
   const served = ({ loads, purchases }: Plan): number =>
     sumOf(nodes, ({ id, stalled }) => (stalled ? 0 : countOf(loads.get(id)))) +
@@ -222,8 +251,10 @@ export async function propose(clock: Clock, snapshot: Snapshot): Promise<Proposa
     return { supply, moves, held: makeWayFor(supply, moves) };
   });
   const supplies = parts.map(({ supply }) => supply);
-  const result = await runInSlices(clock, planAround(supplies, tasks));
+  let result = await runInSlices(clock, planAround(supplies, tasks));
   const bought: Usage[] = [];
+  const offers = offerFloor(supplies, tasks, result, bought);
+  if (offers.size > 0) result = await runInSlices(clock, planAround(supplies, tasks, offers, bought));
   for (const { offering, nodes: count } of result.purchases) addUsage(bought, offering.option, count);
 
   const unplaced = sumOf(result.unplaced, ({ task, count }) => (tasks[task]?.running ? 0 : count));
@@ -232,13 +263,13 @@ export async function propose(clock: Clock, snapshot: Snapshot): Promise<Proposa
   for (const { supply, moves, held } of parts) {
     const { name: pool } = supply.state.pool;
     const own = result.purchases.filter(({ offering }) => offering.pool === pool);
-    const purchases = spreadOverSpot(supply.state, purchasesOf(supply, own, proposal), bought);
+    const purchases = spreadOverSpot(supply, purchasesOf(supply, own, proposal), bought);
     const shares = shareOut(supply, held, moves, proposal);
     for (const source of purchases.flatMap(({ load }) => sourcesOf(load, tasks)))
       shares.places.set(source, shares.places.get(source) ?? 0);
-    const newMove =
-      supply.mayTake <= 0 ? undefined : nextMove(supply, held, result.loads, tasks, roomOf(supplies, bought));
-    proposal.pools.push({ supply, ...shares, isCrowded: isCrowded(supply, proposal), purchases, moves, newMove });
+    const newMove = nextMove(supply, { held, loads: result.loads, tasks, room: roomOf(supplies, bought) });
+    const crowding = crowdingOf(supply, proposal, bought);
+    proposal.pools.push({ supply, ...shares, crowding, purchases, moves, newMove });
     const planned = sumOf(own, (each) => each.nodes) + supply.usable.filter(({ id }) => result.loads.has(id)).length;
     if (planned > 0) next.pools.push({ pool, planned });
   }

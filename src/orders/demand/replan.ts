@@ -12,7 +12,7 @@ import { resize } from '../size.js';
 import { commit, type Write } from './commit.js';
 import { type Proposal, propose } from './propose.js';
 import { readSnapshot, type Snapshot } from './snapshot.js';
-import { countChanges, demands, nameOfSource, readPlan, writeDemand } from './store.js';
+import { countChanges, demands, nameOfSource, readPlan, teamOfSource, writeDemand } from './store.js';
 
 const MOST_ATTEMPTS = 8;
 
@@ -56,7 +56,8 @@ function demandExpiry(lease: Lease): Rule {
         await writeDemand(tx, key, undefined);
         const source = nameOfSource(key);
         const message = `The demand of ${source} was not renewed within ${formatDuration(ttl)}`;
-        if (tasks.length > 0) await appendEvent(tx, { type: 'demand.expired', message, details: { source } });
+        if (tasks.length > 0)
+          await appendEvent(tx, { type: 'demand.expired', team: teamOfSource(key), message, details: { source } });
       }
     };
   };

@@ -1,6 +1,6 @@
 import type { Config } from '../../config/types.js';
 import type { Core } from '../../fleet/core.js';
-import { type PoolState, readPoolState } from '../../fleet/pool-state.js';
+import { forTeam, type PoolState, readPoolState } from '../../fleet/pool-state.js';
 import { type Claim, claimsOn } from '../../ledger/claims.js';
 import { getMeta } from '../../ledger/meta.js';
 import { type Move, readMoves } from '../../ledger/moves.js';
@@ -10,10 +10,12 @@ import { type Db, EVERY_ROW } from '../../ledger/sql.js';
 import { hasWork, type Node } from '../../model/node.js';
 import type { Order } from '../../model/order.js';
 import { disruptionRoom } from '../../nodes/disrupt/replace.js';
-import { countChanges, type Demand, demands, type PlanInForce, readPlan } from './store.js';
+import { countChanges, type Demand, demands, type PlanInForce, readPlan, teamOfSource } from './store.js';
 
 export interface PoolSnapshot {
   state: PoolState;
+  /** The pool under the caps of each team that has a demand or a node here. */
+  teams: Map<string, PoolState>;
   /** The live ones, oldest first. None are read where nothing could come of them. */
   nodes: Node[];
   /** By the id of their node. */
@@ -43,17 +45,22 @@ export interface Snapshot {
 
 const BOOTS_MEASURED = 15;
 
-async function readPool(db: Db, state: PoolState, isWanted: boolean): Promise<PoolSnapshot> {
+async function readPool(db: Db, state: PoolState, wanted: readonly Demand[]): Promise<PoolSnapshot> {
   const { pool, row, places, counts } = state;
   const { name } = pool;
   const moves = await readMoves(db, name);
-  const matters = !pool.owner && (isWanted || pool.consolidate || row.planned + places.demand + moves.length > 0);
+  const matters =
+    !pool.owner && (wanted.length > 0 || pool.consolidate || row.planned + places.demand + moves.length > 0);
   const nodes = matters ? (await liveNodesOfPool(db, { pool: name })).reverse() : [];
   const draining = matters && counts.leaving ? await reclaimableNodes(db, { pool: name, limit: EVERY_ROW }) : [];
   const boots = matters ? await latestBoots(db, { pool: name, limit: BOOTS_MEASURED }) : [];
   const times = boots.map(({ registeredAt, launchedAt }) => Math.max(0, (registeredAt ?? 0) - (launchedAt ?? 0)));
+  const teams = new Map([['', state]]);
+  for (const team of [...wanted.map(({ source }) => teamOfSource(source)), ...nodes.map((node) => node.team)])
+    if (!teams.has(team)) teams.set(team, await forTeam(db, state, team));
   return {
     state,
+    teams,
     nodes,
     claims: await claimsOn(db, nodes),
     reclaimable: new Set(draining.flatMap((node) => (hasWork(node) ? [] : node.id))),
@@ -78,8 +85,8 @@ export async function readSnapshot(
   const all = amend((await demands.list(db)).map(({ value }) => value));
   const pools: PoolSnapshot[] = [];
   for (const pool of config.pools.values()) {
-    const isWanted = all.some((demand) => demand.tasks.length > 0 && (demand.pools?.includes(pool.name) ?? true));
-    pools.push(await readPool(db, await readPoolState(db, config, pool, now), isWanted));
+    const wanted = all.filter((demand) => demand.tasks.length > 0 && (demand.pools?.includes(pool.name) ?? true));
+    pools.push(await readPool(db, await readPoolState(db, config, pool, now), wanted));
   }
   return {
     now,

@@ -3,13 +3,13 @@ import type { Db } from '../../ledger/sql.js';
 import type { Task } from '../../model/planner/types.js';
 
 /** As its caller gave it, with `cpu` in whole CPUs. */
-export type DemandTask = Omit<Task, 'source' | 'key' | 'pools'>;
+export type DemandTask = Omit<Task, 'source' | 'key' | 'pools' | 'team'>;
 
 /** A number of nodes for each `pool/market`. */
 type NodeCounts = Record<string, number>;
 
 export interface Demand {
-  /** The name that its caller gave. Where a token for other pools had that name, a line with its scope follows. */
+  /** See `sourceKey`. */
   source: string;
   actor: string;
   pools?: readonly string[];
@@ -52,11 +52,22 @@ const ONLY = 'all';
 const plans = records<PlanInForce>('demand-plan');
 const counters = records<number>('demand-changes');
 
-/** The source of the order that holds a replacement until it takes its node's place. No caller can have this name. */
-export const CONSOLIDATION = 'consolidate\n';
+/** A source is known by the name that its caller gave, a `scope` where a token for other pools had that name, and its team. */
+export function sourceKey(name: string, team = '', scope = ''): string {
+  return team ? `${name}\n${scope}\n${team}` : scope ? `${name}\n${scope}` : name;
+}
 
 export function nameOfSource(source: string): string {
   return source.split('\n')[0] as string;
+}
+
+export function teamOfSource(source: string): string {
+  return source.split('\n')[2] ?? '';
+}
+
+/** The source of the order that holds a replacement until it takes its node's place. No caller has this scope. */
+export function consolidationOf(team: string): string {
+  return sourceKey('consolidate', team, 'moves');
 }
 
 export const demands = records<Demand>('demand');

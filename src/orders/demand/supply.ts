@@ -1,6 +1,7 @@
 // The pools' offerings, nodes and caps, as the planner takes them.
 import { poolObstacle } from '../../fleet/obstacles.js';
 import { productOf } from '../../fleet/offerings.js';
+import { optionsLike } from '../../fleet/options.js';
 import type { Option, PoolState } from '../../fleet/pool-state.js';
 import type { Claim } from '../../ledger/claims.js';
 import { covers, roomFor, type Usage, usageOf, used } from '../../model/caps.js';
@@ -27,8 +28,8 @@ export interface PoolNode extends PlanNode {
 }
 
 export interface PoolSupply extends PoolSnapshot {
-  /** Made on first use, since most plans buy nothing. */
-  offerings(): PoolOffering[];
+  /** As a team would buy them. Made on first use, since most plans buy nothing. */
+  offerings(team: string): PoolOffering[];
   /** Those that can take tasks. */
   usable: PoolNode[];
 }
@@ -36,7 +37,11 @@ export interface PoolSupply extends PoolSnapshot {
 /** A benched offering ranks after every entry of the pool. */
 const RANKS_PER_TIER = 1e6;
 
-function supplyOf({ state: { pool }, boot }: PoolSnapshot, thing: Size & Pick<Node, 'market'>, disk?: number): Supply {
+function supplyOf(
+  { state: { pool }, boot }: PoolSnapshot,
+  thing: Size & Pick<Option, 'market' | 'team'>,
+  disk?: number,
+): Supply {
   const { reserved } = pool;
   const capacity: Resources = {
     cpu: Math.max(0, (thing.cpus ?? 0) - Math.ceil(reserved.cpu * 1000 - 1e-6)),
@@ -44,7 +49,8 @@ function supplyOf({ state: { pool }, boot }: PoolSnapshot, thing: Size & Pick<No
     disk: disk === undefined ? UNKNOWN_DISK : Math.max(0, disk - reserved.disk),
     gpu: thing.gpus ?? 0,
   };
-  return { pool: pool.name, market: thing.market, labels: pool.labels, capacity, price: thing.cost ?? undefined, boot };
+  const { market, team, cost } = thing;
+  return { pool: pool.name, team, market, labels: pool.labels, capacity, price: cost ?? undefined, boot };
 }
 
 function whyClosed({ pool, caps, usage }: PoolState, option: Option): string | undefined {
@@ -63,8 +69,9 @@ function whyPoolStalled(state: PoolState): string | undefined {
   return code && (code === 'paused' ? 'it is paused' : 'its nodes keep failing to boot');
 }
 
-function offeringsOf(snapshot: PoolSnapshot, stalled: string | undefined): PoolOffering[] {
-  const { state } = snapshot;
+function offeringsOf(snapshot: PoolSnapshot, team: string, stalled: string | undefined): PoolOffering[] {
+  const state = snapshot.teams.get(team);
+  if (!state) return [];
   return state.options.map((option) => {
     const each = usageOf(option, 1);
     const caps = state.caps.filter((cap) => covers(cap.scope, option));
@@ -115,19 +122,19 @@ function keptAtUpgrade(node: Node, started: ReadonlySet<Node>): number {
   return started.has(node) || (node.orderKind === 'demand' && node.phase !== 'leaving') ? Infinity : 0;
 }
 
-const byProduct = new WeakMap<readonly Option[], Map<string, Option[]>>();
-
 function supplyOfPool(snapshot: Snapshot, pool: PoolSnapshot, mayHaveStarted: (key: string) => boolean): PoolSupply {
   const { state, nodes, claims, reclaimable, boot } = pool;
   const { now } = state;
   const poolStalled = whyPoolStalled(state);
-  const options = byProduct.get(state.options) ?? groupBy(state.options, productOf);
-  byProduct.set(state.options, options);
-  let offerings: PoolOffering[] | undefined;
+  const offerings = new Map<string, PoolOffering[]>();
   const opened = startedBeforeUpgrade(snapshot, nodes);
   const supply: PoolSupply = {
     ...pool,
-    offerings: () => (offerings ??= offeringsOf(pool, poolStalled)),
+    offerings(team) {
+      const own = offerings.get(team) ?? offeringsOf(pool, team, poolStalled);
+      offerings.set(team, own);
+      return own;
+    },
     usable: [],
   };
   let mayReturn = state.pool.maxNodes - serving(state.counts);
@@ -135,7 +142,7 @@ function supplyOfPool(snapshot: Snapshot, pool: PoolSnapshot, mayHaveStarted: (k
   for (const node of nodes) {
     const isPending = stateOf(node) === 'pending';
     if (!isPending && stateOf(node) !== 'registered' && !(reclaimable.has(node.id) && mayReturn-- > 0)) continue;
-    const alike = options.get(productOf(node)) ?? [];
+    const alike = optionsLike(state.options, node);
     const option =
       alike.find((each) => each.cpus === node.cpus && isAtLeast(each, node)) ??
       alike.find((each) => isAtLeast(each, node));
@@ -144,7 +151,8 @@ function supplyOfPool(snapshot: Snapshot, pool: PoolSnapshot, mayHaveStarted: (k
     const known = option ?? alike[0];
     const [cpus, memory] = [node.cpus ?? known?.cpus ?? null, node.memory ?? known?.memory ?? null];
     if (cpus === null || memory === null) continue;
-    const size = { cpus, memory, gpus: node.gpus ?? known?.gpus ?? null, cost: node.cost, market: node.market };
+    const { cost, market, team } = node;
+    const size = { cpus, memory, gpus: node.gpus ?? known?.gpus ?? null, cost, market, team };
     const own = claims.get(node.id) ?? [];
     const isBusy = hasWork(node);
     supply.usable.push(
@@ -178,7 +186,7 @@ export function suppliesOf(snapshot: Snapshot, { tasks, called }: Lists): PoolSu
 /** What is left under each cap, by its path, after `changes`. */
 export function roomOf(supplies: readonly PoolSupply[], changes: readonly Usage[]): Record<string, number> {
   const room: Record<string, number> = {};
-  for (const { state } of supplies)
+  for (const state of supplies.flatMap(({ teams }) => [...teams.values()]))
     for (const cap of state.caps) room[cap.path] ??= cap.limit - used(cap, state.usage) - used(cap, changes);
   return room;
 }

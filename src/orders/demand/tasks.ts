@@ -4,10 +4,11 @@ import type { Node } from '../../model/node.js';
 import { ruleOf } from '../../model/planner/problem.js';
 import type { Load, Task } from '../../model/planner/types.js';
 import type { Snapshot } from './snapshot.js';
-import type { DemandTask, Seen } from './store.js';
+import { type DemandTask, type Seen, teamOfSource } from './store.js';
 
 export interface ListedTask extends Task {
   actor: string;
+  team: string;
   /** Its index in its source's list. */
   entry: number;
 }
@@ -43,6 +44,7 @@ export function listsOf({ demands, inForce, pools: snapshots }: Snapshot): Lists
   const lists: Lists = { tasks: [], seen: [], called: new Set() };
   for (const { source, actor, pools, tasks, call } of demands) {
     const before = inForce.seen?.find((seen) => seen.source === source && seen.call === call);
+    const team = teamOfSource(source);
     const started = new Set(before?.started);
     const gangs = new Map<string, number>();
     for (const [entry, task] of tasks.entries()) {
@@ -55,7 +57,7 @@ export function listsOf({ demands, inForce, pools: snapshots }: Snapshot): Lists
       lists.tasks.push({
         source, actor, entry, key, id,
         count, cpu, memory, disk, gpu, duration,
-        labels, preemptible, gang, running, pools,
+        labels, preemptible, gang, running, pools, team,
       });
     }
     lists.seen.push({ source, call, started: [...started] });

@@ -13,6 +13,8 @@ import {
   type DemandTask,
   demands,
   nameOfSource,
+  sourceKey,
+  teamOfSource,
   writeDemand,
 } from '../../orders/demand/store.js';
 import type { Caller } from '../muster.js';
@@ -29,22 +31,23 @@ export interface DemandRequest {
 const DEFAULT_TTL_MS = 300_000;
 
 /**
- * The demands of this name that a caller's list replaces: its own, and those for none but its pools. Tokens for other
+ * Its team's demands of this name that a caller's list replaces: its own, and those for none but its pools. Tokens for other
  * pools keep theirs, so `source` is the key under which its list is stored beside them.
  */
 async function findDemands(
   db: Db,
-  { name: actor, pools }: Caller,
+  { name: actor, pools, team = '' }: Caller,
   name: string,
 ): Promise<{ source: string; replaced: Demand[] }> {
   const named = (await demands.list(db))
     .map(({ value }) => value)
-    .filter(({ source }) => nameOfSource(source) === name);
+    .filter(({ source }) => nameOfSource(source) === name && teamOfSource(source) === team);
   const replaced = named.filter(
     (demand) => !pools || demand.actor === actor || demand.pools?.every((pool) => pools.includes(pool)),
   );
-  const scoped = `${name}\n${sha256(canonicalJson([actor, pools])).slice(0, 12)}`;
-  return { source: replaced[0]?.source ?? (named.some(({ source }) => source === name) ? scoped : name), replaced };
+  const plain = sourceKey(name, team);
+  const scoped = sourceKey(name, team, sha256(canonicalJson([actor, pools])).slice(0, 12));
+  return { source: replaced[0]?.source ?? (named.some(({ source }) => source === plain) ? scoped : plain), replaced };
 }
 
 async function renew(
@@ -114,7 +117,8 @@ export async function setDemand(core: Core, caller: Caller, request: DemandReque
     if (!changed) return demand.source;
     const waiting = sumOf(tasks, ({ count, running }) => (running ? 0 : count));
     const message = `Tasks of ${source} that need a node: ${waiting}`;
-    await appendEvent(tx, { type: 'demand.set', actor: caller.name, message, details: { source, tasks: waiting } });
+    const { name: actor, team } = caller;
+    await appendEvent(tx, { type: 'demand.set', actor, team, message, details: { source, tasks: waiting } });
     return demand.source;
   });
   return answer(core, key, await replan(core, (fn) => core.ledger.write(fn)));

@@ -1,9 +1,8 @@
 import type { z } from 'zod';
-import { mayUse, poolFor } from '../../access/scope.js';
 import { MusterError } from '../../model/errors.js';
 import { parseDuration, parseSize } from '../../model/units.js';
 import type { DemandTask } from '../../orders/demand/store.js';
-import { type Handlers, reading } from '../context.js';
+import type { Handlers } from '../context.js';
 import type { taskInput } from '../operations/planning.js';
 import { setDemand } from './demand.js';
 

@@ -1,0 +1,53 @@
+// A floor's nodes belong to no team. One that is idle can become a team's, and the floor then gets another.
+import type { PoolState } from '../../fleet/pool-state.js';
+import { addUsage, type Cap, roomFor, type Usage } from '../../model/caps.js';
+import { hasWork, isUnique, type Node } from '../../model/node.js';
+import { mayRunOn } from '../../model/planner/problem.js';
+import { fits } from '../../model/planner/resources.js';
+import type { Plan } from '../../model/planner/types.js';
+import type { PoolNode, PoolSupply } from './supply.js';
+import type { ListedTask } from './tasks.js';
+
+export function isTeamCap({ scope }: Cap): boolean {
+  return scope.startsWith('team:');
+}
+
+/** The gate for a hand-over. It adds the node to `taken`, where it counts against nothing but its new team's caps. */
+export function admitFromFloor({ caps, usage }: PoolState, node: Node, team: string, taken: Usage[]): boolean {
+  if (node.orderKind !== 'floor' || node.phase !== 'idle' || hasWork(node) || isUnique(node)) return false;
+  if (roomFor(caps.filter(isTeamCap), [...usage, ...taken], { ...node, team }).nodes < 1) return false;
+  addUsage(taken, { ...node, team }, 1);
+  addUsage(taken, node, -1);
+  return true;
+}
+
+/** The floor's nodes that `plan` has no use for, each as that of a team whose tasks would otherwise wait. By id. */
+export function offerFloor(
+  supplies: readonly PoolSupply[],
+  tasks: readonly ListedTask[],
+  { loads, purchases, unplaced }: Plan,
+  taken: Usage[],
+): Map<string, PoolNode> {
+  const waiting = [
+    ...unplaced,
+    ...purchases.flatMap(({ load, nodes }) => [...load].map(([task, count]) => ({ task, count: count * nodes }))),
+  ]
+    .map(({ task, count }) => ({ task: tasks[task] as ListedTask, count }))
+    .filter(({ task }) => task.team && !task.running);
+  const offers = new Map<string, PoolNode>();
+  for (const { usable, teams, moves } of waiting.length > 0 ? supplies : []) {
+    const isFree = ({ id, node }: PoolNode): boolean =>
+      node.orderKind === 'floor' && !loads.has(id) && !moves.some(({ rooms }) => rooms.some(({ to }) => to === id));
+    for (const each of usable.filter(isFree)) {
+      const taker = waiting.find(({ task, count }) => {
+        const state = teams.get(task.team);
+        const suits = count > 0 && fits(task, each.capacity) && mayRunOn(task, { ...each, team: task.team });
+        return suits && state && admitFromFloor(state, each.node, task.team, taken);
+      });
+      if (!taker) continue;
+      taker.count--;
+      offers.set(each.id, { ...each, team: taker.task.team });
+    }
+  }
+  return offers;
+}
