@@ -76,7 +76,7 @@ export function optionsOf(pool: Pool, priced: readonly Priced[], conditions: Con
 const byTeam = new WeakMap<readonly Option[], Map<string, Option[]>>();
 
 /** The same options, bought for a team. The list is kept, since others index it. */
-export function optionsFor(options: readonly Option[], team: string): Option[] {
+export function boughtFor(options: readonly Option[], team: string): Option[] {
   const lists = byTeam.get(options) ?? new Map<string, Option[]>();
   const list = lists.get(team) ?? options.map((option) => ({ ...option, team }));
   byTeam.set(options, lists.set(team, list));

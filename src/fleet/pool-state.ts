@@ -15,7 +15,7 @@ import { capOf, readBudget } from './budgets.js';
 import { capsOf, capsOfTeam } from './gate.js';
 import type { Conditions } from './obstacles.js';
 import { readPriced } from './offerings.js';
-import { type Option, optionsFor, optionsOf } from './options.js';
+import { boughtFor, type Option, optionsOf } from './options.js';
 import { Pauses } from './pauses.js';
 import { type PoolInForce, poolInForce, withoutFloors } from './timetables.js';
 
@@ -81,7 +81,7 @@ export async function forTeam(db: Db, state: PoolState, team: string | undefined
   return {
     ...state,
     caps: [...caps, ...capsOfTeam(config, team), ...(await budgetCaps(db, config, team, now))],
-    options: optionsFor(options, team),
+    options: boughtFor(options, team),
   };
 }
 

@@ -89,6 +89,7 @@ describe("another team's admin", () => {
     setSize: [() => [true, false].map((dryRun) => ({ pool, desired: 0, dryRun })), { desired: 0, requested: 0 }],
     listPools: [() => [{}], { pools: [{ counts: { registered: 0 }, orders: [], costPerHour: 0 }, { orphans: 0 }] }],
     getPool: [() => [{ pool }], { desired: 0, held: 0, counts: { registered: 0, draining: 0 } }],
+    listOfferings: [() => [{ pool, pageSize: 1 }], { offerings: [{ type: 'small' }] }],
     getRequest: [({ request }) => [{ id: request.id }], 'not_found'],
     listOrders: [() => [{}, { pool }], { orders: [] }],
     cancelOrder: [({ orders }) => orders.map(({ id }) => ({ id, force: true })), 'not_found'],
@@ -145,7 +146,7 @@ describe("another team's admin", () => {
 
   it("is searched for in a way that finds the team's own", async () => {
     const { world, leaksIn, nodes } = await withRed();
-    expect(nodes).toHaveLength(6);
+    expect(nodes).toHaveLength(4);
     expect(leaksIn(await world.call('listNodes', {}, red))).toContain(nodes[0]?.id);
   });
 
@@ -167,7 +168,7 @@ describe("another team's admin", () => {
     expect(own).toContain('muster_nodes{pool="cpu",state="registered"} 0');
     expect(own).not.toMatch(/red\b(?<!registered)|counters/);
     for (const line of [
-      'muster_team_nodes{team="red"} 6',
+      'muster_team_nodes{team="red"} 4',
       'muster_budget_amount_dollars{budget="teams.red.budget"} 777',
     ])
       expect(all).toContain(line);

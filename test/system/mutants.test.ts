@@ -127,6 +127,30 @@ const MUTANTS: [string, string, string, string, RegExp, string?][] = [
     'undefined',
     /Oracle:/,
   ],
+  [
+    "a team's CPUs are not capped",
+    'fleet/gate.ts',
+    'return capsUnder(path, scope, limits);',
+    'return capsUnder(path, scope, { ...limits, maxCpus: undefined });',
+    /Promise 1: teams/,
+    '--teams',
+  ],
+  [
+    'a budget keeps nothing in reserve',
+    'fleet/budgets.ts',
+    'budget.amount - (budget.rate * budget.reserve) / HOUR_MS',
+    'budget.amount',
+    /Promise 9:/,
+    '--teams',
+  ],
+  [
+    'a charge ends half a minute early',
+    'ledger/charges.ts',
+    'const edges = await close(tx, ended, tx.now);',
+    'const edges = await close(tx, ended, tx.now - 30_000);',
+    /Chargeback:/,
+    '--teams',
+  ],
 ];
 
 /** Where the search starts for the mutants that few seeds catch. If that seed no longer does, it only takes longer. */

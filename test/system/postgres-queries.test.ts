@@ -63,7 +63,7 @@ async function mirror(sqlite: Driver): Promise<Driver> {
   let sequencesDiffer = true;
 
   async function alignSequences(first: Query, second: Query) {
-    for (const table of ['nodes', 'events', 'instances', 'orders']) {
+    for (const table of ['nodes', 'events', 'instances', 'orders', 'charges']) {
       const [row] = await first<{ seq: number }>('select seq from sqlite_sequence where name = ?', [table]);
       await second("select setval(pg_get_serial_sequence($1, 'seq'), $2, false)", [table, (row?.seq ?? 0) + 1]);
     }
@@ -134,7 +134,7 @@ it('both databases give the same answers through the life of a cluster', async (
   expect((await world.call('listAudit', { filter })).events).toHaveLength(1);
   await world.call('listNodeEvents', { id: 'B' });
   await world.call('listOrphans', {});
-  await world.call('getCost', {});
+  await world.call('getCost', { by: 'team,annotation:job' });
   await world.call('getHistory', {});
   await world.call('pause', { pool: 'cpu' });
   await world.call('resume', {});

@@ -1,3 +1,4 @@
+import type { Command } from 'commander';
 import type { BudgetView, Output } from '../../client/index.js';
 import { describeBudget } from '../../client/money.js';
 import type { CommandGroup } from '../context.js';
@@ -24,11 +25,12 @@ export const moneyCommands: CommandGroup = (program, context) => {
   program
     .command('cost')
     .description('add up spend at booked prices, by pool, cloud and requester or by what you choose')
-    .option('--since <period>', 'today, month, or a duration (default: 24h)')
+    .option('--since <period>', 'today, month, or a duration', '24h')
     .option('--from <time>', 'a month, a date or a time, such as 2030-01 or 2030-01-31')
     .option('--to <time>', 'the first moment that is left out (default: now)')
     .option('--by <list>', 'some of team, requester, pool, cloud, provisioner and annotation:KEY', commaList)
-    .action(async (options: CostOptions) => {
+    .action(async (options: CostOptions, command: Command) => {
+      if (options.from && command.getOptionValueSource('since') === 'default') options.since = undefined;
       const by = options.by ?? (context.format === 'csv' ? ['team', 'requester', 'pool', 'cloud'] : undefined);
       const cost = await (await context.client()).getCost({ ...options, by: by?.join() });
       if (context.format === 'csv')
