@@ -11,7 +11,7 @@ import { listNodeRows as listNodes } from '../../src/ledger/nodes.js';
 import { checkDatabase, type OpenOptions, openLedger } from '../../src/ledger/open.js';
 import { insertOrders } from '../../src/ledger/orders.js';
 import { records } from '../../src/ledger/records.js';
-import { readUsage, readUsage } from '../../src/ledger/usage.js';
+import { readUsage } from '../../src/ledger/usage.js';
 import { inPhase, type Node, type Slot } from '../../src/model/node.js';
 import { step } from '../../src/model/node-step.js';
 import { UNKNOWN_SIZE } from '../../src/model/offering.js';
