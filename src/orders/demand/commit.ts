@@ -128,7 +128,11 @@ class PoolCommit {
       this.proposal.loads.delete(id);
     const changes = serving.map((node): Change => {
       const { tasks, onDemandOnly } = byId.get(node.id) as NodeUpdate;
-      return { node, event: { type: 'plan', tasks, onDemandOnly } };
+      if (!onDemandOnly || node.market !== 'spot') return { node, event: { type: 'plan', tasks, onDemandOnly } };
+      // It has fallen back to spot since the plan was made, so its tasks need another.
+      this.proposal.loads.delete(node.id);
+      tx.wake('plan');
+      return { node, event: { type: 'plan', tasks: null, onDemandOnly: false } };
     });
     const orders = new Map<string, Order>();
     const matches = [];
