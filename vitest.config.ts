@@ -11,7 +11,7 @@ export default defineConfig({
     maxWorkers: 4,
     // Loading the service and the SDKs anew for each file costs more than most files' tests. So none may mock a module.
     isolate: false,
-    sequence: { sequencer: slowestFirst('simulation', 'burst', 'clouds', 'clouds-process', 'drift') },
+    sequence: { sequencer: slowestFirst('simulation', 'scenarios', 'burst', 'clouds', 'clouds-process', 'drift') },
     testTimeout: 120_000,
     hookTimeout: 120_000,
   },

@@ -60,9 +60,9 @@ function retirement(pool: Pool, departure: Departure): Change {
   return { node, event, places, note: isNews || isForced ? { actor } : undefined };
 }
 
-/** Whether Muster, by itself, would be deleting a node only because a restore made it forget the node's work. */
+/** Whether Muster has picked this node, and would be deleting it only because a restore made it forget the node's work. */
 async function isInDoubt(tx: Tx, { node, reason, force }: Departure, retired: Node): Promise<boolean> {
-  const certain = force || REASONS[reason].asked || reason === 'boot_failed' || reason === 'launch_failed';
+  const certain = force || ['deleted', 'forgotten', 'boot_failed', 'launch_failed'].includes(reason);
   return !certain && retired.phase === 'terminating' && bootingAtBackup(tx, node);
 }
 

@@ -111,7 +111,7 @@ describe('the client', () => {
 describe('the command line', () => {
   it('lists orders', async () => {
     const { run, order } = await start();
-    const row = `${order.id} +cpu +scale +2 +admin +- +${order.expiresAt}`;
+    const row = `${order.id} +cpu +scale +2 +admin +- +- +${order.expiresAt}`;
     expect((await run('orders list --pool cpu')).stdout).toMatch(new RegExp(`^ID .* EXPIRES\\n${row}\\n$`));
   });
 

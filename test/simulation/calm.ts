@@ -199,7 +199,8 @@ const setSize: Move = async (calm) => {
   const { stage, book } = calm;
   const desired = stage.dice.int(0, 5);
   const places = Math.max(desired, book.minNodes);
-  const shrinks = places < book.scaled + book.base;
+  // A size below `minNodes` takes callers' places too, though the floor then keeps their nodes.
+  const shrinks = desired < book.scaled + book.base;
   await tell(stage, calm.caller, 'setSize', { pool: POOL, desired });
   if (shrinks) {
     // Muster picks the nodes, and so whose places go. Only their number is owed.

@@ -215,6 +215,8 @@ export class Promises {
     this.#hasRecovered(`${instance.id} was deleted`);
     const node = this.#slots.find((slot) => slot.instanceId === instance.id);
     if (!node || instance.state !== 'running' || this.forced.has(node.id) || this.mayEndWork(node)) return;
+    // The backup shows it as booting, and a caller has named it.
+    if (node.reason === 'deleted' && this.#booting.has(node.launchId)) return;
     const busy = this.claims.get(node.id)?.size || this.world.agents.get(instance.id)?.busy;
     if (!busy) return;
     assert(this.timers.hasRunOut(node), `Promise 7: ${node.id} has work, and was deleted as ${node.reason}`);

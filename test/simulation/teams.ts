@@ -15,6 +15,8 @@ const TEAMS = ['red', 'green', 'blue'];
 const ZONES: Document = { 'Atlantic/Cape_Verde': 1, 'America/Noronha': 2 };
 /** After a crash or a cloud's fault, Muster may learn of a launch or a deletion this late. */
 const LATE_MS = 4 * MINUTE;
+/** A VM that vanishes between two listings is charged until its agent has been silent for `unhealthyAfter`. */
+const VANISHED_MS = 11 * MINUTE;
 
 export function teamsWorld(seed: number, dice: Dice): WorldOptions {
   const budget = (most: number) => ({
@@ -54,48 +56,68 @@ export function teamsWorld(seed: number, dice: Dice): WorldOptions {
   };
 }
 
-/** One VM, as its cloud bills it: from when it was made until its deletion began. */
+/** One VM, as its cloud bills it: from when it was made until its deletion began. A change of team splits it in two. */
 interface Bill {
   instance: ModelInstance;
   team: string;
+  start: number;
   end(): number;
 }
 
 function owed(bills: Bill[], from: number, to: number, slackOf = (_: Bill) => [0, 0]) {
   return bills.reduce((sum, bill) => {
     const [early, late] = slackOf(bill);
-    const span = Math.min(to, bill.end() + late) - Math.max(from, bill.instance.createdAt - early);
+    const span = Math.min(to, bill.end() + late) - Math.max(from, bill.start - early);
     return sum + (Math.max(0, span) * OFFERS[bill.instance.type].costPerHour) / HOUR;
   }, 0);
 }
 
-function keepBills({ world, promises }: Stage) {
+function keepBills({ world, promises, count }: Stage) {
   const bills: Bill[] = [];
+  const current = new Map<string, Bill>();
+  // Each team's caller has the team's name.
+  const teamOf = (requester: unknown) => TEAMS.find((team) => team === requester) ?? '';
+
+  function open(bill: Bill) {
+    const { team } = bill;
+    bills.push(bill);
+    current.set(bill.instance.id, bill);
+    const own = [...current.values()].filter((each) => each.team === team && each.instance.state !== 'gone');
+    const sum = (part: string) => own.reduce((total, { instance }) => total + OFFERS[instance.type][part], 0);
+    const used = { maxNodes: own.length, maxCpus: sum('cpu'), maxGpus: sum('gpu'), maxCostPerHour: sum('costPerHour') };
+    for (const [cap, amount] of Object.entries(used)) {
+      const limit = world.config.teams[team]?.[cap] ?? amount;
+      if (amount > limit) world.fail(new Error(`Promise 1: teams.${team}.${cap} is ${limit}, and ${amount} run`));
+    }
+  }
+
   const holders = world.sqlite.prepare('select requester from nodes where "launchId" = ?').pluck();
   for (const { model } of Object.values(world.clouds)) {
     model.onLaunch((instance) => {
-      // Each team's caller has the team's name.
-      const teams = new Set(
-        holders.all(instance.tags['muster-launch']).map((name) => TEAMS.find((team) => team === name)),
-      );
+      const teams = new Set(holders.all(instance.tags['muster-launch']).map(teamOf));
       const [team = ''] = teams;
       const end = () => (instance.goneAt ? instance.goneAt - model.behaviour.deleteMs : world.clock.now());
-      bills.push({ instance, team, end });
-      const own = bills.filter((bill) => bill.team === team && bill.instance.state !== 'gone');
-      const sum = (part: string) => own.reduce((total, bill) => total + OFFERS[bill.instance.type][part], 0);
-      const used = {
-        maxNodes: own.length,
-        maxCpus: sum('cpu'),
-        maxGpus: sum('gpu'),
-        maxCostPerHour: sum('costPerHour'),
-      };
-      for (const [cap, amount] of Object.entries(used)) {
-        const limit = world.config.teams[team]?.[cap] ?? amount;
-        if (amount > limit) world.fail(new Error(`Promise 1: teams.${team}.${cap} is ${limit}, and ${amount} run`));
-      }
+      open({ instance, team, start: instance.createdAt, end });
       if (teams.size > 1) world.fail(new Error(`Teams: ${[...teams]} share a launch`));
     });
   }
+
+  const running = world.sqlite
+    .prepare('select instances.id, requester from nodes join instances on key = nodes.id where "endedAt" is null')
+    .raw();
+  const { onCommit } = world.database;
+  world.database.onCommit = (writer) => {
+    onCommit(writer);
+    for (const [id, requester] of running.all() as [string, string][]) {
+      const [bill, team, now] = [current.get(id), teamOf(requester), world.clock.now()];
+      if (!bill || bill.team === team) continue;
+      if (bill.team) world.fail(new Error(`Teams: ${id} has passed from ${bill.team} to ${team || 'the floor'}`));
+      const { end } = bill;
+      bill.end = () => Math.min(now, end());
+      open({ ...bill, team, start: now, end });
+      count('floor node taken by a team');
+    }
+  };
   promises.mayEndWork = ({ reason }) => reason === 'budget_terminate';
   return bills;
 }
@@ -118,7 +140,7 @@ function work(stage: Stage, bills: Bill[]) {
   const node = dice.pick(promises.slots.filter(({ state }) => state === 'registered'));
   const id = node?.id ?? 'none';
   const isOwn = () => {
-    const owner = bills.find(({ instance }) => instance.id === node.instanceId)?.team;
+    const owner = bills.findLast(({ instance }) => instance.id === node.instanceId)?.team;
     assert(owner === team || owner === '', `Teams: ${team} has changed a node of ${owner}`);
   };
   dice.pick([
@@ -153,9 +175,9 @@ async function checkMoney({ world, count }: Stage, bills: Bill[], crashes: numbe
   const faults = Object.values(world.clouds).flatMap(({ model }) => model.calls.filter(({ fault }) => fault));
   const upsets = [...crashes, ...faults.map(({ at }) => at)];
   const slackAt = (time: number) => (upsets.some((at) => Math.abs(at - time) < LATE_MS) ? LATE_MS : 2 * SECOND);
-  const slackOf = ({ instance, end }: Bill) => [
-    slackAt(instance.createdAt),
-    slackAt(end()) + (instance.preempted ? LATE_MS : 0),
+  const slackOf = ({ instance, start, end }: Bill) => [
+    slackAt(start),
+    slackAt(end()) + (instance.preempted ? VANISHED_MS : 0),
   ];
 
   for (const [from, to] of months) {

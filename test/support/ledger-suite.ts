@@ -56,7 +56,7 @@ export function nodeNamed(name: string, more: Partial<Slot> = {}) {
       replacement: false,
       message: null,
     },
-    ...{ orderId: `order-${name}`, orderKind: 'scale', requester: 'test', standsFor: null },
+    ...{ orderId: `order-${name}`, orderKind: 'scale', requester: 'test', team: '', standsFor: null },
     ...{ provisioner: 'a', type: 'small', market: 'spot', ...UNKNOWN_SIZE, since: null, createdAt: Date.now() },
     ...more,
   };
@@ -65,8 +65,8 @@ export function nodeNamed(name: string, more: Partial<Slot> = {}) {
 
 /** Each with an order of its own. */
 export async function insertNodes(tx: Tx, nodes: Node[]) {
-  const orderOf = ({ orderId: id, pool, requester }: Node) =>
-    newOrder({ id, kind: 'scale', pool, source: null, requester }, tx.now);
+  const orderOf = ({ orderId: id, pool, requester, team }: Node) =>
+    newOrder({ id, kind: 'scale', pool, source: null, requester, team }, tx.now);
   await insertOrders(
     tx,
     nodes.map((node) => ({ ...orderOf(node), count: 1, filled: 1 })),
@@ -170,7 +170,9 @@ export function ledgerSuite(newDatabase: () => Promise<string>) {
       .map((node) => step(node, { type: 'launch', launchId: 'l1', booking: node, hooks: NO_HOOKS }, 0))
       .map((node) => step(node, { type: 'accept' }, 2 ** 41));
     await ledger.write((tx) => insertNodes(tx, big));
-    expect(await ledger.read((db) => readUsage(db))).toContainEqual(expect.objectContaining({ nodes: 2, cost: 2 ** 51 }));
+    expect(await ledger.read((db) => readUsage(db))).toContainEqual(
+      expect.objectContaining({ nodes: 2, cost: 2 ** 51 }),
+    );
     expect(await ledger.read((db) => db.query('select sum(cost) as cost from nodes'))).toEqual([{ cost: 2 ** 51 }]);
   });
 

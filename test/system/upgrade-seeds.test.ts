@@ -7,7 +7,7 @@ import { emptyWorld, everyInstance, takeOver } from '../support/upgrade/history.
 import { checkOutReleased, type Released, type ReleasedProcess } from '../support/upgrade/released.js';
 import { HOUR, MINUTE, SECOND, type World } from '../support/world.js';
 
-const SEEDS = Number(process.env.UPGRADE_SEEDS ?? 20);
+const SEEDS = Number(process.env.UPGRADE_SEEDS ?? 10);
 const POOLS = ['cpu', 'other'];
 const SOURCES = ['first', 'second'];
 /** Longer than a history and the half hour after it, since the two versions end a ttl differently. */

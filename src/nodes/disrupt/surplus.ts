@@ -110,6 +110,8 @@ export async function surplusNodes(db: Db, state: PoolState): Promise<Departure[
     const reason = cause ?? 'surplus';
     let spareIdle = counts.idle - pool.minIdle;
     const mayGo = (node: Node): boolean => {
+      // It may have booted and taken work since the backup, which shows once its instance has been found.
+      if (state.recovering && node.phase === 'launching') return false;
       if (!REASONS[reason].asked && pauses.covers(node)) return false;
       if (reason === 'surplus' && overCap <= 0 && isPlanned(state, node)) return false;
       if (cause || overCap > 0) return true;
