@@ -2,7 +2,7 @@ import type { Config, Pool } from '../config/types.js';
 import { benchesOf, stockoutsBeside } from '../ledger/benches.js';
 import { listedProvisioners } from '../ledger/listings.js';
 import { getMeta } from '../ledger/meta.js';
-import { pendingMember } from '../ledger/nodes.js';
+import { pendingMember } from '../ledger/nodes-launching.js';
 import { placeCounts } from '../ledger/orders.js';
 import { type PoolRow, poolRow } from '../ledger/pools.js';
 import type { Db } from '../ledger/sql.js';

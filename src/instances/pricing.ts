@@ -4,7 +4,7 @@ import { readCatalogs } from '../fleet/catalogs.js';
 import { findListing, type Priced, readPriced, sizeOfSpec, specOf } from '../fleet/offerings.js';
 import { changeInstances, type InstanceChange, orphansOf } from '../ledger/instances.js';
 import type { Tx } from '../ledger/ledger.js';
-import { unpricedNodes, unpricedProducts } from '../ledger/nodes.js';
+import { unpricedNodes, unpricedProducts } from '../ledger/nodes-launching.js';
 import type { Db } from '../ledger/sql.js';
 import { isSameProduct, type Size } from '../model/offering.js';
 import { BATCH } from '../model/states.js';

@@ -3,7 +3,7 @@ import type { Config, Pool } from '../config/types.js';
 import type { Core } from '../fleet/core.js';
 import { clearFailedBoots, isYoung, strikeFor } from '../fleet/setbacks.js';
 import type { Tx } from '../ledger/ledger.js';
-import { memberWithoutInstance } from '../ledger/nodes.js';
+import { memberWithoutInstance } from '../ledger/nodes-launching.js';
 import type { Db } from '../ledger/sql.js';
 import { readUsage } from '../ledger/usage.js';
 import { groupBy } from '../model/lists.js';

@@ -1,3 +1,4 @@
+import { readFileSync } from 'node:fs';
 import type { Page } from 'playwright-core';
 import { expect, test } from 'vitest';
 import { Secret } from '../../src/config/secret.js';
@@ -48,6 +49,26 @@ test('it works behind a proxy that adds a path', async () => {
   await page.goto(site.codes.link(`${site.url}/muster`, new Secret(site.token)));
   await region(page, 'cpu').waitFor();
   await textOf(page.getByRole('status', { name: 'Connection' })).toBe('Live');
+});
+
+test("a team's budget shows when it runs out, and its costs can be downloaded", async () => {
+  const site = await startSite({ teams: { red: { maxNodes: 4, budget: { amount: 5, per: 'month' } }, blue: {} } });
+  const { token } = await site.api('POST', '/tokens', { name: 'red-ci', role: 'scheduler', team: 'red' });
+  await site.api('POST', '/pools/cpu/scale', { count: 2 }, token);
+  const page = await site.open();
+  const teams = page.getByRole('table', { name: 'Teams' });
+  await textOf(teams).toMatch(/red.*left of \$5\.00 a month\. At this rate it .*2 of 4 nodes/s);
+
+  await page.getByRole('link', { name: 'Costs' }).first().click();
+  for (const period of ['This month', 'Today']) {
+    await page.getByLabel('Period').selectOption({ label: period });
+    await textOf(page.getByRole('table', { name: 'Costs' })).toMatch(/red\s+cpu/);
+  }
+  const [download] = await Promise.all([
+    page.waitForEvent('download'),
+    page.getByRole('button', { name: /CSV/ }).click(),
+  ]);
+  expect(readFileSync(await download.path(), 'utf8')).toMatch(/^\uFEFFfrom,to,team,pool,nodeHours,spent\n.*,red,cpu,/);
 });
 
 test('scaling shows a dry run first, and the overview follows with caps, cost and spend', async () => {

@@ -75,7 +75,7 @@ const MUTANTS: [string, string, string, string, RegExp, string?][] = [
   ['a drain ignores claims', 'model/node.ts', "if (claims) return 'claims';", '', /Promise 7:/],
   ['a drain trusts an old idle report', 'model/node.ts', 'agent.busy || !node.drain.idle', 'agent.busy', /Promise 7:/],
   ['a drain times out early', 'nodes/drain.ts', '(node.since ?? now) + timeout,', 'node.since ?? now,', /Promise 7:/],
-  ['GPUs are not capped', 'fleet/gate.ts', "'gpus', maxGpus)", "'gpus', undefined)", /Promise 1: \S+maxGpus/],
+  ['GPUs are not capped', 'fleet/gate.ts', "maxGpus: 'gpus', ", '', /Promise 1: \S+maxGpus/],
   [
     'fallback passes no money cap',
     'instances/launch/decide.ts',
@@ -155,11 +155,16 @@ const MUTANTS: [string, string, string, string, RegExp, string?][] = [
 
 /** Where the search starts for the mutants that few seeds catch. If that seed no longer does, it only takes longer. */
 const FIRST_SEEDS: Record<string, number> = {
-  'an answer comes before the commit': 156,
-  'a drain trusts an old idle report': 143,
+  'a drain trusts an old idle report': 55,
   'a drain times out early': 67,
-  'fallback passes no money cap': 433,
-  'any node falls back to spot': 238,
+  'fallback passes no money cap': 104,
+  'any node falls back to spot': 22,
+  'young nodes are rolled': 12,
+  'a roll ignores its budget': 12,
+  "another ledger's instances are swept": 14,
+  'there is no fencing': 32,
+  'a launch does not pass the gate again': 71,
+  'deleting a lost node gives no place back': 13,
 };
 
 /** The simulation as one file, with one piece of the source replaced. */

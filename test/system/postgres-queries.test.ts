@@ -116,8 +116,11 @@ it('PostgreSQL accepts every query of fixed shape', async () => {
 it('both databases give the same answers through the life of a cluster', async () => {
   const machines = [{ provisioner: 'a', type: 'small', cpu: 2, memory: '4Gi', costPerHour: 0.1 }];
   const pools = { cpu: { maxNodes: 6, machines, registerOn: 'running', busyFrom: 'claims' }, spare: { maxNodes: 1 } };
-  const world = await createWorld({ config: { pools }, clouds: { a: { bootMs: 0, deleteMs: 0, callMs: 10 } } });
+  const teams = { red: { maxNodes: 2, budget: { amount: 100 } } };
+  const world = await createWorld({ config: { pools, teams }, clouds: { a: { bootMs: 0, deleteMs: 0, callMs: 10 } } });
   world.onAgent = (agent) => (agent.silent = true);
+  const red = { name: 'red-ci', role: 'scheduler', team: 'red' } as const;
+  await world.call('scale', { pool: 'cpu', count: 1 }, red);
   await world.grow('cpu', 3, { names: ['B', 'a-2', 'a1'], gang: true, ttl: '1h', idempotencyKey: 'once' });
   await world.call('claimNode', { id: 'B', claim: 'job', ttl: '1h' });
   await world.call('putDemand', { source: 'queue', tasks: [{ count: 1, cpu: 1, memory: '1Gi' }] });
@@ -130,11 +133,13 @@ it('both databases give the same answers through the life of a cluster', async (
     expect((await world.call('listNodes', { ...query, pageToken })).nodes).not.toEqual([]);
   }
   expect(await world.nodes({ search: 'A-2' })).toHaveLength(1);
-  const filter = 'type=scale.* type!=node.* actor!=muster pool=cpu time>2h';
+  const filter = 'type=scale.* type!=node.* actor!=muster actor!=red-ci pool=cpu time>2h';
   expect((await world.call('listAudit', { filter })).events).toHaveLength(1);
   await world.call('listNodeEvents', { id: 'B' });
   await world.call('listOrphans', {});
   await world.call('getCost', { by: 'team,annotation:job' });
+  await world.call('getHistory', {}, red);
+  await world.call('listTeams', {});
   await world.call('getHistory', {});
   await world.call('pause', { pool: 'cpu' });
   await world.call('resume', {});

@@ -7,14 +7,14 @@ import { productOf } from '../../fleet/offerings.js';
 import { byPromise, type Choice, choicesOf, optionsLike } from '../../fleet/options.js';
 import { forTeam, type Option, type PoolState, readPoolState } from '../../fleet/pool-state.js';
 import { shortlistOf, spread } from '../../fleet/spread.js';
+import { nodesOfOrders } from '../../ledger/nodes.js';
 import {
   gangsLaunching,
-  nodesOfOrders,
   type Queue,
   waitingNodes,
   waitingNotSaying,
   waitingWithBooking,
-} from '../../ledger/nodes.js';
+} from '../../ledger/nodes-launching.js';
 import { type Db, EVERY_ROW } from '../../ledger/sql.js';
 import { type Allocation, allocate, covers, type Room, usageOf, used } from '../../model/caps.js';
 import type { Node } from '../../model/node.js';

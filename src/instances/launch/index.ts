@@ -1,7 +1,7 @@
 import type { Provider } from '../../clouds/provider.js';
 import type { Lease } from '../../fleet/lease.js';
 import { openLaunches } from '../../ledger/launches.js';
-import { type Queue, queuesOf } from '../../ledger/nodes.js';
+import { type Queue, queuesOf } from '../../ledger/nodes-launching.js';
 import { logFailure, NEVER, type Reconciler } from '../../runtime/loop.js';
 import { type Account, accountOf } from '../provisioner.js';
 import { attemptFirst, follow } from './attempt.js';

@@ -6,7 +6,7 @@ import { putBench } from '../../ledger/benches.js';
 import { insertLaunch } from '../../ledger/launches.js';
 import type { Tx } from '../../ledger/ledger.js';
 import { getMeta } from '../../ledger/meta.js';
-import type { Queue } from '../../ledger/nodes.js';
+import type { Queue } from '../../ledger/nodes-launching.js';
 import type { Launch } from '../../ledger/schema.js';
 import { messageOf } from '../../model/errors.js';
 import { sha256 } from '../../model/hash.js';

@@ -1,7 +1,8 @@
 import type { Instance as CloudInstance, Missing } from '../../clouds/provider.js';
 import { liveInstances } from '../../ledger/instances.js';
 import { openLaunches } from '../../ledger/launches.js';
-import { longestIn, nodesById } from '../../ledger/nodes.js';
+import { nodesById } from '../../ledger/nodes.js';
+import { longestIn } from '../../ledger/nodes-due.js';
 import { type Db, EVERY_ROW } from '../../ledger/sql.js';
 import type { Instance } from '../../model/instance.js';
 import { addressesOf, isAlive } from '../launch/outcome.js';

@@ -8,7 +8,7 @@ import { lift, strike } from '../../fleet/setbacks.js';
 import { openLaunches } from '../../ledger/launches.js';
 import type { Tx } from '../../ledger/ledger.js';
 import { listedProvisioners, markListed } from '../../ledger/listings.js';
-import { newestBoot } from '../../ledger/nodes.js';
+import { newestBoot } from '../../ledger/nodes-launching.js';
 import type { Db } from '../../ledger/sql.js';
 import { MusterError } from '../../model/errors.js';
 import { groupBy, inSlices } from '../../model/lists.js';

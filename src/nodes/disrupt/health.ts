@@ -1,5 +1,5 @@
 import { splitDue } from '../../fleet/lease.js';
-import { quietNodes, uncheckedNodes } from '../../ledger/nodes.js';
+import { quietNodes, uncheckedNodes } from '../../ledger/nodes-due.js';
 import type { ProblemText } from '../../ledger/problems.js';
 import { awaitedBy, type Node } from '../../model/node.js';
 import { BATCH } from '../../model/states.js';

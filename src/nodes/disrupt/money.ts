@@ -1,7 +1,7 @@
 import type { Config, Pool } from '../../config/types.js';
 import type { BudgetState } from '../../fleet/budgets.js';
 import { Pauses } from '../../fleet/pauses.js';
-import { nodesToStop } from '../../ledger/nodes.js';
+import { nodesToStop } from '../../ledger/nodes-due.js';
 import type { Db } from '../../ledger/sql.js';
 import { readUsage } from '../../ledger/usage.js';
 import { covers } from '../../model/caps.js';

@@ -1,6 +1,6 @@
 import { afterCatchUp, splitDue } from '../../fleet/lease.js';
 import type { PoolState } from '../../fleet/pool-state.js';
-import { longestIdle, longestIn } from '../../ledger/nodes.js';
+import { longestIdle, longestIn } from '../../ledger/nodes-due.js';
 import { ordersById } from '../../ledger/orders.js';
 import { allProblems } from '../../ledger/problems.js';
 import { type Node, serving } from '../../model/node.js';

@@ -1,6 +1,6 @@
 import type { Lease } from '../../fleet/lease.js';
 import type { PoolState } from '../../fleet/pool-state.js';
-import type { Timed } from '../../ledger/nodes.js';
+import type { Timed } from '../../ledger/nodes-due.js';
 import type { ProblemText } from '../../ledger/problems.js';
 import type { Db } from '../../ledger/sql.js';
 import { BATCH } from '../../model/states.js';

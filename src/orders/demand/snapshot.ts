@@ -4,7 +4,8 @@ import { forTeam, type PoolState, readPoolState } from '../../fleet/pool-state.j
 import { type Claim, claimsOn } from '../../ledger/claims.js';
 import { getMeta } from '../../ledger/meta.js';
 import { type Move, readMoves } from '../../ledger/moves.js';
-import { latestBoots, liveNodesOfPool, reclaimableNodes } from '../../ledger/nodes.js';
+import { liveNodesOfPool, reclaimableNodes } from '../../ledger/nodes.js';
+import { latestBoots } from '../../ledger/nodes-launching.js';
 import { openOrders } from '../../ledger/orders.js';
 import { type Db, EVERY_ROW } from '../../ledger/sql.js';
 import { hasWork, type Node } from '../../model/node.js';

@@ -4,7 +4,7 @@ import type { Config } from '../../config/types.js';
 import type { Core } from '../../fleet/core.js';
 import { pageOfSpend, type Spend } from '../../ledger/charges.js';
 import { currentSample, SAMPLE_EVERY_MS, type Sample, sampleAt } from '../../ledger/history.js';
-import { livePrices } from '../../ledger/nodes.js';
+import { livePrices } from '../../ledger/nodes-due.js';
 import { annotationsOf } from '../../ledger/requests.js';
 import { MusterError } from '../../model/errors.js';
 import { groupBy, sumOf } from '../../model/lists.js';

@@ -55,6 +55,17 @@ export function upgradeSuite(handOver: () => Promise<Handover>, { restored = fal
       expect(capsOf(atOnce.pools)).toEqual(capsOf(before.pools));
     });
 
+    it('what the nodes have cost so far is carried over', async () => {
+      const nodes = before.nodes.filter(({ pool, launchedAt }) => pool === 'work' && launchedAt);
+      const to = Math.max(...before.nodes.map(({ createdAt }) => Date.parse(createdAt)));
+      const hoursOf = ({ launchedAt, endedAt }: NodeView) =>
+        Math.max(0, Math.min(to, endedAt ? Date.parse(endedAt) : to) - Date.parse(launchedAt as string)) / HOUR;
+      const spent = nodes.reduce((sum, node) => sum + hoursOf(node) * (node.costPerHour ?? 0), 0);
+      const { rows } = await world.call('getCost', { from: '2029-12', to: new Date(to).toISOString(), by: 'pool' });
+      expect(spent).toBeGreaterThan(0.01);
+      expect(rows?.find(({ key }) => key.pool === 'work')?.spent).toBeCloseTo(spent, 4);
+    });
+
     it('every node reads as it did, ended ones too', () => {
       expect(atOnce.nodes).toMatchObject(before.nodes.map(lastingFacts));
     });
