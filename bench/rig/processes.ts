@@ -132,6 +132,11 @@ export function bareLauncher({ url, env }: Account): (count: number) => Promise<
         SubnetId: 'subnet-0a',
         MinCount: 1,
         MaxCount: count,
+        // The documented policy refuses what lacks this tag.
+        TagSpecifications: (['instance', 'volume', 'network-interface'] as const).map((ResourceType) => ({
+          ResourceType,
+          Tags: [{ Key: 'muster-cluster', Value: 'bare' }],
+        })),
       }),
     );
 }
