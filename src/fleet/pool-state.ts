@@ -30,6 +30,8 @@ export interface PoolState extends Conditions {
   /** Of every pool, where a cap is shared. */
   usage: (Usage & Pick<UsageRow, 'phase'>)[];
   counts: Counts;
+  /** Of the nodes without a team. */
+  common: Counts;
   places: Places;
   placeCounts: PlaceCount[];
   /** Set in one team's share of the pool, to which the counts and places are narrowed. */
@@ -66,6 +68,10 @@ export async function readPoolState(db: Db, config: Config, configured: Pool, no
     caps,
     usage,
     counts: countsOf(usage, pool.name),
+    common: countsOf(
+      usage.filter(({ team }) => !team),
+      pool.name,
+    ),
     places: placesOf(counted),
     placeCounts: counted,
     options: optionsOf(pool, await readPriced(db, pool), conditions),
@@ -105,7 +111,12 @@ export async function shareOf(db: Db, state: PoolState, team: string | undefined
   };
 }
 
+/** The places that `minIdle` adds now. */
+export function sparesIn({ pool, places, common }: PoolState): number {
+  return sparesOf(places, pool, common.busy + common.cordoned);
+}
+
 /** The size that a pool would have without its caps. */
-export function wantedSize({ pool, places, counts }: Pick<PoolState, 'pool' | 'places' | 'counts'>): number {
-  return baseOf(places, pool.minNodes) + heldOf(places) + sparesOf(places, pool, counts.busy + counts.cordoned);
+export function wantedSize(state: PoolState): number {
+  return baseOf(state.places, state.pool.minNodes) + heldOf(state.places) + sparesIn(state);
 }

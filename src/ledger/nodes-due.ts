@@ -34,9 +34,10 @@ export const drainedNodes = nodesWhere((nodes, p: Timed) =>
 );
 
 /** Those whose order can do without them, and the plan too if it stands. With `checkedOnly`, those with a `busyCheck`. */
-export const longestIdle = nodesWhere((nodes, p: Timed & { checkedOnly: Flag; planStands: Flag }) =>
+export const longestIdle = nodesWhere((nodes, p: Timed & { checkedOnly: Flag; planStands: Flag; teamsOnly: Flag }) =>
   oldestFirst(nodes, 'idle', p)
     .where('hasBusyCheck', '>=', p.checkedOnly)
+    .where((e) => e.or([e('team', '!=', ''), e(sql.lit(0), '=', p.teamsOnly)]))
     .where((e) => e.or([e('tasks', 'is', null), e(sql.lit(0), '=', p.planStands)]))
     .where((e) => {
       const order = e.selectFrom('orders').select('orders.id').whereRef('orders.id', '=', 'nodes.orderId');

@@ -88,6 +88,8 @@ export interface Places extends Record<OrderKind, number> {
   unfilled: number;
   /** Nodes that have no place. */
   surplus: number;
+  /** Of orders without a team: the places of `scale` and `size`, and those held. Only these count toward the floors. */
+  common: { ordered: number; held: number };
 }
 
 /** The sums over a pool's orders of one kind and team. */
@@ -100,8 +102,11 @@ export interface PlaceCount {
 }
 
 export function placesOf(counts: readonly PlaceCount[]): Places {
-  const sums: Places = { scale: 0, size: 0, floor: 0, minIdle: 0, alert: 0, demand: 0, unfilled: 0, surplus: 0 };
-  for (const { kind, places, unfilled, surplus } of counts) {
+  const common = { ordered: 0, held: 0 };
+  const sums = { scale: 0, size: 0, floor: 0, minIdle: 0, alert: 0, demand: 0, unfilled: 0, surplus: 0, common };
+  for (const { kind, team, places, unfilled, surplus } of counts) {
+    if (!team && (kind === 'scale' || kind === 'size')) common.ordered += places;
+    if (!team && (kind === 'alert' || kind === 'demand')) common.held += places;
     sums[kind] += places;
     sums.unfilled += unfilled;
     sums.surplus += surplus;
@@ -110,8 +115,8 @@ export function placesOf(counts: readonly PlaceCount[]): Places {
 }
 
 /** `minNodes`, less the places that were given back while callers' orders kept the pool above it. */
-export function floorOf({ floor, scale, size }: Places, minNodes: number): number {
-  return Math.min(minNodes, Math.max(floor, minNodes - scale - size));
+export function floorOf({ floor, common }: Places, minNodes: number): number {
+  return Math.min(minNodes, Math.max(floor, minNodes - common.ordered));
 }
 
 /** What callers and `minNodes` ask for between them. */
@@ -125,5 +130,6 @@ export function heldOf({ alert, demand }: Places): number {
 
 /** The places that `minIdle` adds, where the other orders leave too few nodes above those in use. */
 export function sparesOf(places: Places, pool: { minNodes: number; minIdle: number }, inUse: number): number {
-  return pool.minIdle > 0 ? Math.max(0, inUse + pool.minIdle - baseOf(places, pool.minNodes) - heldOf(places)) : 0;
+  const others = floorOf(places, pool.minNodes) + places.common.ordered + places.common.held;
+  return pool.minIdle > 0 ? Math.max(0, inUse + pool.minIdle - others) : 0;
 }

@@ -2,7 +2,7 @@
 import type { Config, Pool } from '../config/types.js';
 import type { Core } from '../fleet/core.js';
 import { afterCatchUp, applyRules, forEachPool, type Lease, type Rule, splitDue } from '../fleet/lease.js';
-import { type PoolState, readPoolState } from '../fleet/pool-state.js';
+import { type PoolState, readPoolState, sparesIn } from '../fleet/pool-state.js';
 import { appendEvents, type NewEvent } from '../ledger/events.js';
 import type { Tx } from '../ledger/ledger.js';
 import { amendOrders, openOrders, orderById, soonestOrders } from '../ledger/orders.js';
@@ -11,7 +11,7 @@ import { problemDiffers, setProblem } from '../ledger/problems.js';
 import type { Db } from '../ledger/sql.js';
 import { groupBy } from '../model/lists.js';
 import { hasWork, isUnique } from '../model/node.js';
-import { floorOf, type Order, sparesOf } from '../model/order.js';
+import { floorOf, type Order } from '../model/order.js';
 import { BATCH } from '../model/states.js';
 import { failBoot } from '../nodes/boot.js';
 import { claimExpiry } from '../nodes/claims.js';
@@ -28,9 +28,10 @@ import { addNodes, type Match, matchPlace, pass, passSurplus, unfilledPlaces, ty
 import { floorKey, logHold, minIdleKey, setOrder, sizeKey, standingOrder } from './standing.js';
 
 /** The two orders that follow from the configuration. */
-function followFloors(random: Random, { pool, places, counts }: PoolState): Work | undefined {
+function followFloors(random: Random, state: PoolState): Work | undefined {
+  const { pool, places } = state;
   const floor = floorOf(places, pool.minNodes);
-  const spares = sparesOf(places, pool, counts.busy + counts.cordoned);
+  const spares = sparesIn(state);
   if (floor === places.floor && spares === places.minIdle) return undefined;
   const act = async (tx: Tx): Promise<void> => {
     await setOrder(tx, random, floorKey(pool.name), { count: floor });

@@ -27,7 +27,7 @@ import { addClaim, removeClaim } from '../nodes/claims.js';
 import { deleteNodes } from '../nodes/delete.js';
 import { retire, undraining } from '../nodes/drain.js';
 import type { Scale } from '../orders/admit.js';
-import { demands, writeDemand } from '../orders/demand/store.js';
+import { type Demand, demands, nameOfSource, writeDemand } from '../orders/demand/store.js';
 import { type Alert, setAlert } from '../orders/standing.js';
 import type { Cancel, Clock } from '../runtime/clock.js';
 import type { Log } from '../runtime/log.js';
@@ -181,16 +181,23 @@ export class Edit extends View {
     return setAlert(this.tx, this.core.random, alert, actor);
   }
 
+  /** An integration's demands, whatever their team. Its source is also its name as a caller. */
+  private async demandsOf(name: string): Promise<Demand[]> {
+    const all = (await demands.list(this.tx)).map(({ value }) => value);
+    return all.filter(({ source, actor }) => nameOfSource(source) === name && actor === name);
+  }
+
   /** Moves a demand's deadline toward `latest`, by at most its ttl, and leaves its list as it is. */
-  async extendDemand(source: string, latest: number): Promise<void> {
-    const demand = (await demands.get(this.tx, source))?.value;
-    const expiresAt = Math.min(this.now + (demand?.ttl ?? 0), latest);
-    if (demand && expiresAt > demand.expiresAt) await writeDemand(this.tx, source, { ...demand, expiresAt });
+  async extendDemand(name: string, latest: number): Promise<void> {
+    for (const demand of await this.demandsOf(name)) {
+      const expiresAt = Math.min(this.now + demand.ttl, latest);
+      if (expiresAt > demand.expiresAt) await writeDemand(this.tx, demand.source, { ...demand, expiresAt });
+    }
     this.tx.wake('demand');
   }
 
-  async endDemand(source: string): Promise<void> {
-    await writeDemand(this.tx, source, undefined);
+  async endDemand(name: string): Promise<void> {
+    for (const { source } of await this.demandsOf(name)) await writeDemand(this.tx, source, undefined);
     this.tx.wake('demand');
   }
 

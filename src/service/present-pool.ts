@@ -2,7 +2,7 @@ import { admit, ceilingOf, describeLimit, headroomOf, inUserUnits, unfilledByTea
 import { brakeOf, roomToLaunch } from '../fleet/obstacles.js';
 import { LACK_REMEDIES, readExpansion } from '../fleet/offerings.js';
 import { foremostOf } from '../fleet/options.js';
-import { forTeam, type PoolState, wantedSize } from '../fleet/pool-state.js';
+import { forTeam, type PoolState, sparesIn, wantedSize } from '../fleet/pool-state.js';
 import { openOrders } from '../ledger/orders.js';
 import { allProblems } from '../ledger/problems.js';
 import type { Db } from '../ledger/sql.js';
@@ -10,7 +10,7 @@ import { type Cap, covers, roomFor, type Usage, uncounted, used } from '../model
 import { groupBy, sumOf } from '../model/lists.js';
 import { pending } from '../model/node.js';
 import { type Bench, benchCovers, entryOf, isBraking } from '../model/offering.js';
-import { floorOf, heldOf, sparesOf, stands } from '../model/order.js';
+import { floorOf, heldOf, stands } from '../model/order.js';
 import { BATCH } from '../model/states.js';
 import { fromMicros } from '../model/units.js';
 import { nameOfSource } from '../orders/demand/store.js';
@@ -32,6 +32,9 @@ function benchProblems(state: PoolState): ProblemView[] {
   const { benches, options, now } = state;
   const brake = brakeOf(state);
   const offerings = benches.length ? options.flatMap((option) => option.offerings) : [];
+  // What went wrong on a node may be another team's business.
+  const textOf = ({ setback, message }: Bench): string =>
+    state.team && setback !== 'refusal' ? 'A node failed to boot, or was lost early' : message;
   // One failed boot matters only where it sends nodes elsewhere, and a spot node's loss is nothing unusual.
   const isWorthShowing = (bench: Bench): boolean =>
     bench.setback === 'refusal'
@@ -45,14 +48,14 @@ function benchProblems(state: PoolState): ProblemView[] {
   const problems = worthShowing
     .filter((bench) => !older.includes(bench))
     .flatMap((bench): ProblemView | [] => {
-      const { code, message, remedy } = bench;
+      const { code, remedy } = bench;
       const offering = offerings.find(({ id }) => benchCovers(bench, id));
-      return offering ? { code, message, remedy, provisioner: offering.provisioner } : [];
+      return offering ? { code, message: textOf(bench), remedy, provisioner: offering.provisioner } : [];
     });
   if (!brake) return problems;
   const remedy = `Fix the cause and reload, or run \`muster resume\`. A single node is tried from ${timestamp(brake.retryAt)}.`;
   return [
-    { code: 'boot_failures', message: `Launches are paused, since nodes keep failing. ${brake.message}`, remedy },
+    { code: 'boot_failures', message: `Launches are paused, since nodes keep failing. ${textOf(brake)}`, remedy },
     ...problems,
   ];
 }
@@ -96,8 +99,8 @@ async function problemsOf(db: Db, state: PoolState): Promise<ProblemView[]> {
   }
   for (const { scope, ...problem } of await allProblems(db)) {
     const option = options.find((candidate) => covers(scope, candidate));
-    // A pool's own problems name the nodes of every team.
-    if (option && !(state.team && scope.startsWith('pool:')))
+    // The others name the nodes and tasks of every team.
+    if (option && (!state.team || scope.startsWith('provisioner:')))
       problems.push({ ...problem, provisioner: scope.startsWith('provisioner:') ? option.provisioner : undefined });
   }
   for (const problem of [...(await lackProblems(db, state)), ...benchProblems(state)])
@@ -117,10 +120,11 @@ async function problemsOf(db: Db, state: PoolState): Promise<ProblemView[]> {
   return problems;
 }
 
-async function holdersOf(db: Db, { pool, places, counts, row, team }: PoolState): Promise<PoolView['orders']> {
+async function holdersOf(db: Db, state: PoolState): Promise<PoolView['orders']> {
+  const { pool, places, row, team } = state;
   const sums: PoolView['orders'] = [
     { kind: 'floor', source: 'minNodes', count: floorOf(places, pool.minNodes) },
-    { kind: 'floor', source: 'minIdle', count: sparesOf(places, pool, counts.busy + counts.cordoned) },
+    { kind: 'floor', source: 'minIdle', count: sparesIn(state) },
     { kind: presentKind('scale', pool), count: places.scale },
     { kind: 'size', count: places.size },
   ];

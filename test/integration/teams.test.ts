@@ -275,8 +275,47 @@ describe('sharing a pool', () => {
     expect(world.model.all).toHaveLength(instances);
   });
 
-  it("gives a team's demand an idle node of the floor, which gets a new one", async () => {
-    const world = await start({}, { minNodes: 1 });
+  it('lets no floor keep the idle nodes of a team, or stand on them', async () => {
+    const world = await start({}, { minNodes: 2, idleTimeout: '10m' });
+    await world.run(20 * MINUTE);
+    await world.call('scale', { pool: 'cpu', count: 2 }, red);
+    await world.run(5 * MINUTE);
+    expect(await teamsOfNodes(world)).toEqual(['none', 'none', 'red', 'red']);
+    await world.run(15 * MINUTE);
+    expect(await teamsOfNodes(world)).toEqual(['none', 'none']);
+    await world.call('scale', { pool: 'cpu', count: 2 }, red);
+    await world.reload(({ pools }) => (pools.cpu.minNodes = 3));
+    await world.run(MINUTE);
+    expect(await teamsOfNodes(world)).toEqual(['none', 'none', 'none', 'red', 'red']);
+  });
+
+  it("gives a floor its room back once a team's demand has ended", async () => {
+    const world = await start({}, { minNodes: 1, maxNodes: 1, idleTimeout: '10m' });
+    await world.run(MINUTE);
+    await world.call('putDemand', { source: 'queue', tasks: tasks(1), ttl: '5m' }, red);
+    expect(await teamsOfNodes(world)).toEqual(['red']);
+    await world.run(30 * MINUTE);
+    expect(await teamsOfNodes(world)).toEqual(['none']);
+  });
+
+  it.each([
+    [
+      'costs more than a new one',
+      { busyFrom: 'claims', machines: [{ provisioner: 'a', type: 'small', costPerHour: 30 }] },
+    ],
+    ['may be at work', { busyFrom: undefined }],
+  ])('leaves the floor a node that %s', async (_, pool) => {
+    const world = await start({}, { minNodes: 1, ...pool });
+    await world.run(MINUTE);
+    const [warm] = await world.nodes();
+    await world.call('putDemand', { source: 'queue', tasks: tasks(1) }, red);
+    await world.run(MINUTE);
+    expect((await world.node(warm?.id as string)).team).toBeUndefined();
+    expect(await teamsOfNodes(world)).toEqual(['none', 'red']);
+  });
+
+  it.each(['minNodes', 'minIdle'])("gives a team's demand an idle node of %s, which gets a new one", async (floor) => {
+    const world = await start({}, { [floor]: 1 });
     await world.run(MINUTE);
     const [warm] = await world.nodes();
     await world.call('putDemand', { source: 'queue', tasks: tasks(1) }, red);

@@ -37,6 +37,7 @@ async function start(options: FakeTesOptions = {}, settings: Document = {}) {
     clouds: { a: { offers: OFFERS } },
     env: { TOKEN },
     config: {
+      ...(settings.team && { teams: { red: {}, blue: {} } }),
       bootstrap: { busyCheck: 'pgrep funnel-worker' },
       tes: { funnel: { url: fake.url, auth: { token: { env: 'TOKEN' } }, poll: '30s', pageSize: 7, ...settings } },
       pools: { small: pool('small'), large: pool('large') },
@@ -136,6 +137,17 @@ test.each([true, false])('only tasks with the tags count (the server filters: %s
     fake.submit(1, { tags, resources: { cpu_cores: 4 } });
   }
   expect(await sizesAfter(2)).toEqual([1, 0]);
+});
+
+test("a team's server keeps its demand through an outage, of which other teams learn nothing", async () => {
+  const { fake, world, sizesAfter, problems } = await start({}, { keepFor: '30m', team: 'red' });
+  fake.submit(12, { resources: { cpu_cores: 1 } });
+  expect(await sizesAfter(2)).toEqual([3, 0]);
+  fake.intercept = () => [503, {}];
+  expect(await sizesAfter(20)).toEqual([3, 0]);
+  expect(await problems()).toHaveLength(1);
+  const blue = { name: 'blue-ci', role: 'admin', team: 'blue' } as const;
+  expect((await world.call('getPool', { pool: 'small' }, blue)).problems).toEqual([]);
 });
 
 test('a failed poll keeps the last demand, across a restart, until keepFor is over', async () => {

@@ -38,7 +38,8 @@ export function teamsWorld(seed: number, dice: Dice): WorldOptions {
     maxNodes: dice.int(3, 10),
     busyFrom: 'claims',
     machines: ['a', 'b'].map((provisioner) => ({ provisioner, type })),
-    ...dice.pick([{}, { idleTimeout: '10m' }, { minNodes: 1 }]),
+    ...dice.pick([{}, { idleTimeout: '10m' }, { minNodes: 1 }, { minNodes: 1, idleTimeout: '10m' }, { minIdle: 1 }]),
+    consolidate: dice.chance(0.3),
   });
   return {
     seed,

@@ -49,7 +49,12 @@ export async function findOutgrown(
 }
 
 /** One event for each task, across restarts, and a problem for as long as any waits. */
-export async function reportOutgrown(host: LeasedHost, source: string, outgrown: readonly Outgrown[]): Promise<void> {
+export async function reportOutgrown(
+  host: LeasedHost,
+  source: string,
+  outgrown: readonly Outgrown[],
+  team?: string,
+): Promise<void> {
   const known = new Set((await host.read((view) => reported.get(view, source)))?.value);
   const still = outgrown.filter(({ id }) => known.has(id));
   const fresh = outgrown.filter(({ id }) => !known.has(id)).slice(0, MOST_EVENTS);
@@ -58,7 +63,7 @@ export async function reportOutgrown(host: LeasedHost, source: string, outgrown:
     await host.write(async (edit) => {
       await (ids.length ? reported.put(edit, source, ids) : reported.delete(edit, source));
       for (const { message } of fresh)
-        await edit.log({ type: 'task.outgrown', actor: source, message, details: { source } });
+        await edit.log({ type: 'task.outgrown', actor: source, team, message, details: { source } });
     });
   }
   const [first] = outgrown.map(({ message }) => message).sort();

@@ -66,7 +66,7 @@ async function poll(
   const caller = { name: source, role: 'scheduler', pools, team: server.team } as const;
   const { unplaced } = await host.setDemand(caller, { source, ttl, tasks: groups.map(({ demand }) => demand) });
   await host.report('all', failureCode(source), undefined);
-  await reportOutgrown(host, source, await findOutgrown(host, pools, groups, unplaced));
+  await reportOutgrown(host, source, await findOutgrown(host, pools, groups, unplaced), server.team);
 }
 
 /** Ends what is left of servers that are no longer configured. */

@@ -3,7 +3,7 @@ import { sumOf } from '../lists.js';
 import { join } from './join.js';
 import { costRatio, trustInRoom, worthOfRoom } from './lifetime.js';
 import { accepts, allowedBy, type Item, isEmpty, type Packing } from './packing.js';
-import { type Listing, mayRunOn, preferred, type Shape } from './problem.js';
+import { type Listing, mayRunOn, ownerOf, preferred, type Shape } from './problem.js';
 import { copyOf, fits, type Resources, shareOf, take, timesIn } from './resources.js';
 import type { Steps, Supply } from './types.js';
 
@@ -147,7 +147,7 @@ function holds({ offering }: Listing, { items, used }: Pick<Trial, 'items' | 'us
 /** A somewhat dearer node is the better buy if tasks like those that run now could use its spare room. */
 function withHeadroom({ packing, lead }: Search, trial: Trial, listings: readonly Listing[]): Listing {
   const { pool, boot } = trial.listing.offering;
-  const samples = packing.problem.samples.get(pool) ?? [];
+  const samples = packing.problem.samples.get(ownerOf(trial.listing.offering)) ?? [];
   const trust = lead.weighed ? trustInRoom(samples.length, packing.bought.length, lead.sample.duration, boot) : 0;
   let best = trial.listing;
   let bestCost = Infinity;

@@ -55,7 +55,7 @@ export interface Problem extends PlanInput {
   shapeOf: Shape[];
   /** Cheapest first. */
   listings: Listing[];
-  /** By pool: its running work, as a guide to what comes next. */
+  /** By `ownerOf`: the running work, as a guide to what comes next. */
   samples: Map<string, Sample[]>;
   effort: Effort;
 }
@@ -95,8 +95,8 @@ export function listingsOf(offerings: readonly PlanOffering[]): Listing[] {
     .sort((a, b) => a.cost - b.cost);
   const rivals = new Map<string, Listing[]>();
   return all.filter((listing) => {
-    const { pool, team, market, rank, closed, stalled, capacity, charges } = listing.offering;
-    const key = `${pool} ${team} ${market} ${rank} ${!closed} ${!stalled}`;
+    const { market, rank, closed, stalled, capacity, charges } = listing.offering;
+    const key = `${ownerOf(listing.offering)} ${market} ${rank} ${!closed} ${!stalled}`;
     const kept = rivals.get(key) ?? [];
     const beats = (rival: Listing): boolean =>
       fits(capacity, rival.offering.capacity) &&
@@ -125,14 +125,19 @@ export function worthOf(size: Resources, listings: readonly Listing[]): number {
   return worth === Infinity ? 0 : worth;
 }
 
+/** Tasks can share a node only within one pool and team. */
+export function ownerOf({ pool, team = '' }: Supply): string {
+  return `${pool} ${team}`;
+}
+
 function samplesOf({ nodes }: PlanInput, listings: readonly Listing[]): Problem['samples'] {
   const samples: Problem['samples'] = new Map();
-  for (const [pool, own] of groupBy(nodes, (node) => node.pool)) {
+  for (const [owner, own] of groupBy(nodes, ownerOf)) {
     const work = own.flatMap((node) => node.work);
     const stride = Math.ceil(work.length / MOST_SAMPLES);
-    const sold = listings.filter(({ offering }) => offering.pool === pool && !offering.closed);
+    const sold = listings.filter(({ offering }) => ownerOf(offering) === owner && !offering.closed);
     samples.set(
-      pool,
+      owner,
       work.filter((_, at) => at % stride === 0).map((size) => ({ ...copyOf(size), worth: worthOf(size, sold) })),
     );
   }

@@ -108,7 +108,7 @@ export async function surplusNodes(db: Db, state: PoolState): Promise<Departure[
   for await (const surplus of surplusesOf(db, state, mayShed)) {
     const { cause, causedBy } = surplus;
     const reason = cause ?? 'surplus';
-    let spareIdle = counts.idle - pool.minIdle;
+    let spareIdle = state.common.idle - pool.minIdle;
     const mayGo = (node: Node): boolean => {
       // It may have booted and taken work since the backup, which shows once its instance has been found.
       if (state.recovering && node.phase === 'launching') return false;
@@ -118,7 +118,7 @@ export async function surplusNodes(db: Db, state: PoolState): Promise<Departure[
       if (isPatient) return node.phase === 'waiting';
       // A spare that has found work goes once it is idle again. Warm spares stay until the cold ones are up.
       if (node.orderKind === 'minIdle' && pool.minIdle > 0 && hasWork(node)) return false;
-      return node.phase !== 'idle' || spareIdle-- > 0;
+      return node.phase !== 'idle' || node.team !== '' || spareIdle-- > 0;
     };
     const going = (await cheapestWayOut(db, state, surplus)).filter(mayGo);
     if (going.length) return going.map((node) => ({ node, reason, actor: causedBy ?? undefined, place: 'none' }));

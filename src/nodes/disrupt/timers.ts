@@ -4,7 +4,7 @@ import { longestIdle, longestIn } from '../../ledger/nodes-due.js';
 import { ordersById } from '../../ledger/orders.js';
 import { allProblems } from '../../ledger/problems.js';
 import { type Node, serving } from '../../model/node.js';
-import { givesPlacesBack, heldOf } from '../../model/order.js';
+import { givesPlacesBack } from '../../model/order.js';
 import { BATCH } from '../../model/states.js';
 import { formatDuration } from '../../model/units.js';
 import { NEVER } from '../../runtime/loop.js';
@@ -22,15 +22,21 @@ async function dueAmong(
 }
 
 export const idleNodes: Disruption = async (db, state, lease) => {
-  const { config, pool, counts, places, row, now } = state;
+  const { config, pool, counts, common, places, row, now } = state;
   const { idleTimeout, minNodes, minIdle } = pool;
-  const least = Math.max(minNodes + heldOf(places), minIdle && counts.busy + counts.cordoned + minIdle, row.planned);
-  const spare = serving(counts) - least;
-  if (idleTimeout === undefined || pool.owner || spare <= 0) return {};
+  const least = Math.max(minNodes + places.common.held, minIdle && common.busy + common.cordoned + minIdle);
+  // A team pays for its nodes, so no floor keeps them.
+  const spare = Math.max(0, Math.min(serving(common) - least, serving(counts) - row.planned));
+  if (idleTimeout === undefined || pool.owner || (!spare && counts.idle === common.idle)) return {};
 
   // Without `busyFrom`, "not busy" means nothing for a node that is older than the pool's `busyCheck`.
   const oldest = (limit: number): Promise<Node[]> =>
-    longestIdle(db, { ...timed(state, limit), checkedOnly: pool.busyFrom ? 0 : 1, planStands: row.planned ? 1 : 0 });
+    longestIdle(db, {
+      ...timed(state, limit),
+      checkedOnly: pool.busyFrom ? 0 : 1,
+      planStands: row.planned ? 1 : 0,
+      teamsOnly: spare ? 0 : 1,
+    });
   const { due, next } = await dueAmong(
     oldest,
     (node) => afterCatchUp(lease, config, (node.since ?? now) + idleTimeout, idleTimeout),
@@ -48,7 +54,8 @@ export const idleNodes: Disruption = async (db, state, lease) => {
   }
   // A surplus goes before any order is made smaller.
   departures.sort((a, b) => Number(a.place !== 'none') - Number(b.place !== 'none'));
-  return { departures: departures.slice(0, spare), next };
+  let left = spare;
+  return { departures: departures.filter(({ node }) => node.team || left-- > 0), next };
 };
 
 function howFar({ pool }: PoolState, { run }: Node): string {

@@ -1,10 +1,11 @@
-// A floor's nodes belong to no team. One that is idle can become a team's, and the floor then gets another.
+// A floor's nodes belong to no team. One that is known to be idle can become a team's, and the floor then gets another.
 import type { PoolState } from '../../fleet/pool-state.js';
 import { addUsage, type Cap, roomFor, type Usage } from '../../model/caps.js';
 import { hasWork, isUnique, type Node } from '../../model/node.js';
 import { mayRunOn } from '../../model/planner/problem.js';
 import { fits } from '../../model/planner/resources.js';
 import type { Plan } from '../../model/planner/types.js';
+import { isMovable } from '../../nodes/claims.js';
 import type { PoolNode, PoolSupply } from './supply.js';
 import type { ListedTask } from './tasks.js';
 
@@ -12,16 +13,20 @@ export function isTeamCap({ scope }: Cap): boolean {
   return scope.startsWith('team:');
 }
 
+function isOfFloor({ orderKind }: Node): boolean {
+  return orderKind === 'floor' || orderKind === 'minIdle';
+}
+
 /** The gate for a hand-over. It adds the node to `taken`, where it counts against nothing but its new team's caps. */
-export function admitFromFloor({ caps, usage }: PoolState, node: Node, team: string, taken: Usage[]): boolean {
-  if (node.orderKind !== 'floor' || node.phase !== 'idle' || hasWork(node) || isUnique(node)) return false;
+export function admitFromFloor({ pool, caps, usage }: PoolState, node: Node, team: string, taken: Usage[]): boolean {
+  if (!isOfFloor(node) || !isMovable(pool, node, []) || hasWork(node) || isUnique(node)) return false;
   if (roomFor(caps.filter(isTeamCap), [...usage, ...taken], { ...node, team }).nodes < 1) return false;
   addUsage(taken, { ...node, team }, 1);
   addUsage(taken, node, -1);
   return true;
 }
 
-/** The floor's nodes that `plan` has no use for, each as that of a team whose tasks would otherwise wait. By id. */
+/** The floor's nodes that `plan` has no use for, each as that of a team whose tasks would otherwise wait, or pay as much. By id. */
 export function offerFloor(
   supplies: readonly PoolSupply[],
   tasks: readonly ListedTask[],
@@ -29,20 +34,24 @@ export function offerFloor(
   taken: Usage[],
 ): Map<string, PoolNode> {
   const waiting = [
-    ...unplaced,
-    ...purchases.flatMap(({ load, nodes }) => [...load].map(([task, count]) => ({ task, count: count * nodes }))),
+    ...unplaced.flatMap(({ task, count }) => (tasks[task]?.gang ? [] : { task, count, price: Infinity })),
+    ...purchases.flatMap(({ load, nodes, offering: { price = Infinity } }) =>
+      [...load].map(([task, count]) => ({ task, count: count * nodes, price })),
+    ),
   ]
-    .map(({ task, count }) => ({ task: tasks[task] as ListedTask, count }))
+    .map((each) => ({ ...each, task: tasks[each.task] as ListedTask }))
     .filter(({ task }) => task.team && !task.running);
   const offers = new Map<string, PoolNode>();
   for (const { usable, teams, moves } of waiting.length > 0 ? supplies : []) {
     const isFree = ({ id, node }: PoolNode): boolean =>
-      node.orderKind === 'floor' && !loads.has(id) && !moves.some(({ rooms }) => rooms.some(({ to }) => to === id));
+      isOfFloor(node) && !loads.has(id) && !moves.some(({ rooms }) => rooms.some(({ to }) => to === id));
     for (const each of usable.filter(isFree)) {
-      const taker = waiting.find(({ task, count }) => {
+      const taker = waiting.find(({ task, count, price }) => {
         const state = teams.get(task.team);
         const suits = count > 0 && fits(task, each.capacity) && mayRunOn(task, { ...each, team: task.team });
-        return suits && state && admitFromFloor(state, each.node, task.team, taken);
+        return (
+          suits && (each.price ?? Infinity) <= price && state && admitFromFloor(state, each.node, task.team, taken)
+        );
       });
       if (!taker) continue;
       taker.count--;

@@ -252,13 +252,18 @@ export async function propose(clock: Clock, snapshot: Snapshot): Promise<Proposa
   });
   const supplies = parts.map(({ supply }) => supply);
   let result = await runInSlices(clock, planAround(supplies, tasks));
-  const bought: Usage[] = [];
+  const unplacedBy = (each: Plan): number =>
+    sumOf(each.unplaced, ({ task, count }) => (tasks[task]?.running ? 0 : count));
+  let bought: Usage[] = [];
   const offers = offerFloor(supplies, tasks, result, bought);
-  if (offers.size > 0) result = await runInSlices(clock, planAround(supplies, tasks, offers, bought));
+  const withFloor = offers.size > 0 && (await runInSlices(clock, planAround(supplies, tasks, offers, bought)));
+  // An offer takes room under its team's caps even if it goes unused.
+  if (withFloor && unplacedBy(withFloor) <= unplacedBy(result)) result = withFloor;
+  else bought = [];
+  const changesHands = [...offers.keys()].some((id) => result.loads.has(id));
   for (const { offering, nodes: count } of result.purchases) addUsage(bought, offering.option, count);
 
-  const unplaced = sumOf(result.unplaced, ({ task, count }) => (tasks[task]?.running ? 0 : count));
-  const next: PlanInForce = { serial: inForce.serial, changes, pools: [], unplaced, seen };
+  const next: PlanInForce = { serial: inForce.serial, changes, pools: [], unplaced: unplacedBy(result), seen };
   const proposal: Proposal = { snapshot, tasks, plan: result, loads: new Map(result.loads), pools: [], next };
   for (const { supply, moves, held } of parts) {
     const { name: pool } = supply.state.pool;
@@ -267,7 +272,8 @@ export async function propose(clock: Clock, snapshot: Snapshot): Promise<Proposa
     const shares = shareOut(supply, held, moves, proposal);
     for (const source of purchases.flatMap(({ load }) => sourcesOf(load, tasks)))
       shares.places.set(source, shares.places.get(source) ?? 0);
-    const newMove = nextMove(supply, { held, loads: result.loads, tasks, room: roomOf(supplies, bought) });
+    const room = roomOf(supplies, bought);
+    const newMove = changesHands ? undefined : nextMove(supply, { held, loads: result.loads, tasks, room });
     const crowding = crowdingOf(supply, proposal, bought);
     proposal.pools.push({ supply, ...shares, crowding, purchases, moves, newMove });
     const planned = sumOf(own, (each) => each.nodes) + supply.usable.filter(({ id }) => result.loads.has(id)).length;
