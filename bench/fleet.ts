@@ -29,12 +29,12 @@ function seed(dir: string, live: number, past: number): string[] {
     pragma cache_size = -1000000; begin;
     with recursive n(i) as (select 1 union all select i + 1 from n where i < ${live + past}),
       made as materialized (select 'n' || lower(hex(randomblob(7))) id, i % ${every} = 0 live from n)
-    insert into nodes (id, name, pool, phase, state, rank, reason, named, gang, "onDemandOnly", "orderId", "orderKind",
+    insert into nodes (id, name, pool, phase, state, rank, reason, named, gang, "onDemandOnly", replacement, "orderId", "orderKind",
       requester, provisioner, type, market, cpus, memory, gpus, cost, "hasInstance", drifted, claims, drains,
       "hasBusyCheck", "hasOnDrain", "keyHash", boot, busy, "createdAt", "launchedAt", "registeredAt", "reportedAt", since,
       "endedAt")
     select id, 'p0-' || id, 'p0', iif(live, 'idle', 'terminated'), iif(live, 'registered', 'terminated'),
-      iif(live, ${RANK_OF_IDLE}, null), iif(live, null, 'resized'), 0, 0, 0, 'seeded', 'size',
+      iif(live, ${RANK_OF_IDLE}, null), iif(live, null, 'resized'), 0, 0, 0, 0, 'seeded', 'size',
       'bench', 'p0', '${TYPE}', 'on-demand', 2000, 4096, 0, 85000, 1, 0, 0, 0,
       0, 0, '${sha256(KEY)}', 'ready', 0, ${at}, ${at}, ${at}, ${at}, iif(live, ${at}, null),
       iif(live, null, ${at}) from made;

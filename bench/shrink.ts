@@ -138,7 +138,7 @@ async function byOne(nodes: string, large: Connection, small: Connection): Promi
   return { work, unit: 'ms', muster: median(times[0]), baseline: median(times[1]), target: { atMost: 1.5 } };
 }
 
-export async function shrink(rig: Rig): Promise<Figure[]> {
+export async function* shrink(rig: Rig): AsyncIterable<Figure> {
   const server = await startPostgres({ durable: true });
   async function onCluster<T>(use: (cluster: Cluster) => Promise<T>): Promise<T> {
     const cluster = await startCluster(rig, server);
@@ -156,13 +156,11 @@ export async function shrink(rig: Rig): Promise<Figure[]> {
     return byOne('idle nodes on SQLite', large, small).finally(() => [large.close(), small.close()]);
   }
   try {
-    return [
-      ...(await onCluster((cluster) => emptying(cluster, 'waiting'))),
-      ...(await onCluster((cluster) => emptying(cluster, 'launched'))),
-      ...(await onCluster((cluster) => losing(rig, cluster))),
-      await onCluster(waitingByOne),
-      await idleByOne(),
-    ];
+    yield* await onCluster((cluster) => emptying(cluster, 'waiting'));
+    yield* await onCluster((cluster) => emptying(cluster, 'launched'));
+    yield* await onCluster((cluster) => losing(rig, cluster));
+    yield await onCluster(waitingByOne);
+    yield await idleByOne();
   } finally {
     await server.dispose();
   }
