@@ -18,6 +18,8 @@ export const NEVER = Number.POSITIVE_INFINITY;
 
 const SHORTEST_WAIT_MS = 5;
 const REST_PER_WORK = 4;
+/** A pass that leaves more to do holds up deletions, which costs money. */
+const REST_PER_WORK_WHILE_BEHIND = 0.5;
 const LONGEST_REST_MS = 2000;
 
 /** The one retry policy: `first`, doubled for each failure before, up to `limit`. */
@@ -73,8 +75,8 @@ export class Loop {
       const due = await this.reconciler.pass();
       const ended = this.clock.elapsed();
       this.#failures = 0;
-      if (this.reconciler.background)
-        this.#restUntil = ended + Math.min(LONGEST_REST_MS, (ended - started) * REST_PER_WORK);
+      const rest = (ended - started) * (due > this.clock.now() ? REST_PER_WORK : REST_PER_WORK_WHILE_BEHIND);
+      if (this.reconciler.background) this.#restUntil = ended + Math.min(LONGEST_REST_MS, rest);
       return Math.max(SHORTEST_WAIT_MS, Math.min(due - this.clock.now(), this.backstop()));
     } catch (error) {
       if (!this.#stopped) logFailure(this.log, this.reconciler.name, error);
