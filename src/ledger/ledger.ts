@@ -63,6 +63,8 @@ type Group = [Waiting, ...Waiting[]];
 
 /** A commit holds up every other write, on every replica, so it takes no more once it has this much. */
 const WEIGHT_PER_COMMIT = 500;
+/** After so long, the writes that are left wait for the next commit, so that other replicas get the lock. */
+const LOCK_TURN_MS = 100;
 
 function takeCommit(queue: Waiting[]): Waiting[] {
   let [count, weight] = [0, 0];
@@ -126,15 +128,21 @@ export function createLedger(uncached: Driver, clock: Clock): Ledger {
   async function commit(writes: Waiting[]): Promise<void> {
     const topics = new Set<string>();
     const finishes: (() => void)[] = [];
+    const groups = [...groupsOf(writes)];
     try {
       await driver.transact(async (query) => {
-        for (const group of groupsOf(writes)) finishes.push(await apply(query, group, topics));
+        const endBy = exclusive ? Infinity : clock.elapsed() + LOCK_TURN_MS;
+        for (const group of groups) {
+          finishes.push(await apply(query, group, topics));
+          if (clock.elapsed() > endBy) break;
+        }
         if (topics.size) await driver.channel?.send(query, [...topics]);
       });
     } catch (error) {
       for (const write of writes) write.reject(error);
       return;
     }
+    queue.unshift(...groups.slice(finishes.length).flat());
     announce(topics);
     for (const finish of finishes) finish();
   }
