@@ -209,6 +209,22 @@ describe('spot', () => {
     expect(world.model.all).toEqual([]);
   });
 
+  it.each([0, 1, 2])('is no fallback for a gang when another task waits for one member (%i)', async (member) => {
+    const machines = [machine('small', 2, 0.1), machine('small', 2, 0.03, { market: 'spot' })];
+    const world = await worldOf({ mixed: small({ machines }) });
+    world.model.setStock(0, { market: 'on-demand' });
+    await world.call('scale', { pool: 'mixed', count: 3, gang: true });
+    await put(
+      world,
+      [0, 1, 2].flatMap((at) => tasks(1, { id: `task-${at}`, cpu: 2 - at / 10, preemptible: at !== member })),
+    );
+    for (let minute = 0; minute < 10; minute++) {
+      await world.run(MINUTE);
+      const gang = await world.nodes();
+      expect(gang.map(({ market }) => market)).toEqual(['on-demand', 'on-demand', 'on-demand']);
+    }
+  });
+
   it("does not stand in for on-demand when it makes up the pool's minimum", async () => {
     const world = await worldOf({ mixed: mixed({ minNodes: 2 }) });
     await world.run(2 * MINUTE);

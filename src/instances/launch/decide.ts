@@ -192,7 +192,9 @@ export async function decide(
   const { pin } = head;
   if (head.gang && !(await gangMayGo(db, head, members, pin !== null))) return IDLE;
 
-  const inMarket = optionsFor(state, head.onDemandOnly);
+  // A gang moves as one, so a task that can't run on spot keeps all its members off it.
+  const onDemandOnly = sample.some((node) => node.onDemandOnly);
+  const inMarket = optionsFor(state, onDemandOnly);
   // A replacement on any other machine might save nothing.
   const usable = head.replacement ? inMarket.filter((option) => isBookedAs(option, head)) : inMarket;
   const hasRoom = (option: Option): boolean => roomToLaunch(state, option).nodes >= sample.length;
