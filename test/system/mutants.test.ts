@@ -86,7 +86,7 @@ const MUTANTS: [string, string, string, string, RegExp, string?][] = [
   [
     'any node falls back to spot',
     'instances/launch/decide.ts',
-    'optionsFor(state, head.onDemandOnly)',
+    'optionsFor(state, onDemandOnly)',
     'optionsFor(state, false)',
     /not preemptible/,
   ],
