@@ -4,7 +4,7 @@ import { asCloudError, type ErrorClass } from '../clouds/errors.js';
 import { Limiter } from '../clouds/limiter.js';
 import type { Call, Check, Provider } from '../clouds/provider.js';
 import { stateDirOf } from '../config/state-files.js';
-import type { Config, Machine, Pool, Provisioner } from '../config/types.js';
+import type { Budget, Config, Machine, Pool, Provisioner } from '../config/types.js';
 import { type KeptRow, type Wanted, wantedOf } from '../fleet/catalogs.js';
 import { expandMachine, LACK_REMEDIES, type Priced } from '../fleet/offerings.js';
 import type { Clock } from '../runtime/clock.js';
@@ -57,8 +57,12 @@ function sampleOf({ priced: [first] }: Yield): Machine | [] {
   return { ...machine, settings: { ...settings, [zonesKey]: offerings.map(({ zone }) => zone) } };
 }
 
+function moneyCapsUnder(path: string, limits: { maxCostPerHour?: number; budget?: Budget }): string[] {
+  return (['maxCostPerHour', 'budget'] as const).flatMap((key) => (limits[key] === undefined ? [] : `${path}.${key}`));
+}
+
 /** A cap on money admits no machine whose price is unknown. */
-function checkYield({ limits }: Config, { pool, machine, priced }: Yield): Check[] {
+function checkYield({ limits, teams }: Config, { pool, machine, priced }: Yield): Check[] {
   const [{ lack, type, spec }] = priced as [Priced];
   const place = `${machine.key} in ${pool.name}`;
   if (lack)
@@ -66,15 +70,19 @@ function checkYield({ limits }: Config, { pool, machine, priced }: Yield): Check
   const types = new Set(priced.map((each) => each.type)).size;
   const detail = `${types} type(s) meet the requirement. The first, ${type}, is the one that is checked`;
   const checks: Check[] = machine.require ? [{ name: `offerings of ${place}`, ok: true, detail }] : [];
-  if (pool.maxCostPerHour === undefined && limits.maxCostPerHour === undefined) return checks;
+  const [cap] = [...moneyCapsUnder(`pools.${pool.name}`, pool), ...moneyCapsUnder('limits', limits)];
+  const teamCaps = [...teams].flatMap(([team, own]) => moneyCapsUnder(`teams.${team}`, own));
+  if (!cap && !teamCaps.length) return checks;
 
-  const cap = `${pool.maxCostPerHour === undefined ? 'limits' : `pools.${pool.name}`}.maxCostPerHour`;
   const name = `price of ${place}`;
   if (spec.costPerHour !== undefined) return [...checks, { name, ok: true, detail: `${spec.costPerHour} an hour` }];
   const remedy = machine.require
     ? "Let Muster read the cloud's prices in US dollars, or name types and set their costPerHour"
     : "Set the machine's costPerHour, or let Muster read the cloud's prices";
-  return [...checks, { name, ok: false, detail: `It has no price, so ${cap} admits none of it`, remedy }];
+  if (cap) return [...checks, { name, ok: false, detail: `It has no price, so ${cap} admits none of it`, remedy }];
+  // Other callers can still have it, and these teams may never ask for it.
+  const warning = `Warning: It has no price, so none of it is granted under ${teamCaps.join(', ')}`;
+  return [...checks, { name, ok: true, detail: warning, remedy }];
 }
 
 /** Asks the cloud about one provisioner and its machines. It only reads. */

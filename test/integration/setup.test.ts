@@ -17,7 +17,11 @@ import { startGcp } from '../fakes/gcp.js';
 import { startOci } from '../fakes/oci.js';
 import { startOvh } from '../fakes/ovh.js';
 import { folderWith, muster } from '../support/cli.js';
+import { useProxy } from '../support/proxy.js';
+import { startInProcess } from '../support/service.js';
 import { makeCa } from '../support/tls.js';
+import { waitFor } from '../support/wait.js';
+import { ADMIN } from '../support/world.js';
 
 function saved(document: string | object, files = {}) {
   const cwd = folderWith({ 'muster.yaml': typeof document === 'string' ? document : stringify(document), ...files });
@@ -142,23 +146,54 @@ describe('doctor', () => {
     expect(await tryAt({ listen: '127.0.0.1:1', publicUrl: 'https://127.0.0.1:1' })).toEqual([]);
   });
 
+  it('tries publicUrl through the proxy, which alone knows its name', async () => {
+    const proxy = await useProxy();
+    const ca = await makeCa();
+    const server = createServer(await ca.server('muster.test'), (_, response) => response.end()).listen(0, '127.0.0.1');
+    await once(server, 'listening');
+    onTestFinished(() => void server.close());
+    const { port } = server.address();
+    const keys = {
+      server: { listen: `127.0.0.1:${port}`, publicUrl: `https://muster.test:${port}` },
+      bootstrap: { caBundle: 'ca' },
+    };
+    expect(await failuresOf({ ...LOCAL, ...keys }, {}, { ca: ca.cert })).toEqual([]);
+    expect(proxy.seen).toEqual([`muster.test:${port}`]);
+  });
+
   describe('under a cap on money', () => {
-    async function failuresWithoutPrices(changes: object, machine = {}) {
+    async function withoutPrices(changes: object, machine = {}) {
       const ec2 = await startEc2();
       onTestFinished(() => ec2.close());
       ec2.denied.add('GetProducts');
       const pool = { maxNodes: 1, machines: [{ provisioner: 'here', type: ec2.type, ...machine }], ...changes.pool };
-      return failuresOf(
-        { provisioners: { here: ec2.provisioner }, pools: { cpu: pool }, limits: changes.limits },
-        ec2.env,
-      );
+      const { limits, teams } = changes;
+      return [{ provisioners: { here: ec2.provisioner }, pools: { cpu: pool }, limits, teams }, ec2.env] as const;
     }
+
+    const failuresWithoutPrices = async (changes: object, machine = {}) =>
+      failuresOf(...(await withoutPrices(changes, machine)));
 
     it.each([
       [{ pool: { maxCostPerHour: 5 } }, 'pools.cpu.maxCostPerHour'],
       [{ limits: { maxCostPerHour: 5 } }, 'limits.maxCostPerHour'],
+      [{ limits: { budget: { amount: 5 } } }, 'limits.budget'],
+      [{ limits: { budget: { amount: 5 } }, teams: { red: { maxCostPerHour: 5 } } }, 'limits.budget'],
     ])('names a machine without a price under %j', async (changes, cap) => {
       expect(await failuresWithoutPrices(changes)).toMatchObject([{ detail: expect.stringContaining(cap) }]);
+    });
+
+    it('only warns of a machine without a price that some teams can never get', async () => {
+      const teams = { red: { budget: { amount: 5 } }, green: { maxNodes: 1 }, blue: { maxCostPerHour: 5 } };
+      const [document, env] = await withoutPrices({ teams });
+      const { cwd, file } = saved(document);
+      expect((await runDoctor(file, { cwd, env })).filter(({ name }) => name.includes('price of'))).toMatchObject([
+        {
+          ok: true,
+          detail: expect.stringMatching(/^Warning: .* under teams.red.budget, teams.blue.maxCostPerHour$/),
+          remedy: expect.stringContaining('costPerHour'),
+        },
+      ]);
     });
 
     it("takes the machine's own price", async () => {
@@ -168,6 +203,33 @@ describe('doctor', () => {
     it('needs no price where there is no cap', async () => {
       expect(await failuresWithoutPrices({})).toEqual([]);
     });
+  });
+
+  it('fails once a budget is spent, and says until when', async () => {
+    const machines = [{ provisioner: 'here', type: 'process', costPerHour: 3600 }];
+    const configWith = (amount: number) => ({
+      ...LOCAL,
+      limits: { budget: { amount } },
+      pools: { cpu: { maxNodes: 1, machines } },
+    });
+    const service = await startInProcess({ config: configWith(10_000) });
+    onTestFinished(service.dispose);
+    const failures = async () =>
+      (await runDoctor(service.configFile, { cwd: service.dir, env: service.env })).filter(({ ok }) => !ok);
+    await service.request('POST', '/v1/pools/cpu/scale', { count: 1 });
+    await waitFor('some spend', async () => (await service.request('GET', '/v1/cost')).body.spent > 0);
+    expect(await failures()).toEqual([]);
+
+    service.rewriteConfig(configWith(1));
+    await service.muster.call('reloadConfig', ADMIN, {});
+    await waitFor('it to be spent', async () => (await service.request('GET', '/v1/teams')).body.budget.isSpent);
+    expect(await failures()).toMatchObject([
+      {
+        name: 'limits.budget',
+        detail: expect.stringMatching(/^\$1.00 a month, spent until \d{4}-\d\d-01 00:00 UTC/),
+        remedy: expect.stringContaining('Raise its amount'),
+      },
+    ]);
   });
 
   it('says what it did not try for lack of a secret', async () => {
