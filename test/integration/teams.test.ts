@@ -66,12 +66,12 @@ describe("another team's admin", () => {
         (await world.pool()).paused,
       ];
     };
+    // A time or a long number may hold the budget's digits by chance.
+    const holds = (text: string, secret: string) =>
+      (secret === '777' ? text.replace(/[\d.]{5,}/g, '') : text).includes(secret);
     const leaksIn = (answer: unknown, asked: unknown = '') =>
-      [...secrets, orphan.id, 'red-', '"red"', 'teams.red', '777'].filter(
-        (secret) =>
-          JSON.stringify(answer)
-            .replace(/[\d.]{5,}/g, '')
-            .includes(secret as string) && !JSON.stringify(asked).includes(secret as string),
+      ([...secrets, orphan.id, 'red-', '"red"', 'teams.red', '777'] as string[]).filter(
+        (secret) => holds(JSON.stringify(answer), secret) && !JSON.stringify(asked).includes(secret),
       );
     return { world, request, nodes, orders, orphan, state, leaksIn };
   }
@@ -147,7 +147,10 @@ describe("another team's admin", () => {
   it("is searched for in a way that finds the team's own", async () => {
     const { world, leaksIn, nodes } = await withRed();
     expect(nodes).toHaveLength(4);
-    expect(leaksIn(await world.call('listNodes', {}, red))).toContain(nodes[0]?.id);
+    expect(leaksIn(await world.call('listNodes', {}, red))).toEqual(
+      expect.arrayContaining(nodes.flatMap(({ id, name, instanceId }) => [id, name, instanceId])),
+    );
+    expect(leaksIn(await world.call('listTeams', {}, red))).toContain('777');
   });
 
   it('hears only its own events', async () => {
