@@ -1,6 +1,8 @@
-import { expect, it } from 'vitest';
+import { describe, expect, it } from 'vitest';
 import { chargebackCsv } from '../../src/client/chargeback-csv.js';
-import type { Input } from '../../src/service/operations/index.js';
+import type { Input, OperationName } from '../../src/service/operations/index.js';
+import { envOf, muster } from '../support/cli.js';
+import { startTransports } from '../support/transports.js';
 import { createWorld, type Document, HOUR, MINUTE } from '../support/world.js';
 
 const red = { name: 'ann', role: 'scheduler', team: 'red' } as const;
@@ -43,6 +45,39 @@ it('stops when the cloud accepts the deletion, however long that then takes', as
   await world.call('scale', { pool: 'cpu', count: 1, ttl: '1h' }, red);
   await world.run(2 * HOUR);
   expect(await rows({ by: 'requester' })).toEqual([row({ requester: 'ann' }, 1)]);
+});
+
+describe('a VM that vanishes after an hour', () => {
+  async function vanish(unhealthyAfter: string) {
+    const { world, rows } = await start({}, { unhealthyAfter });
+    await world.call('scale', { pool: 'cpu', count: 1 }, red);
+    await world.run(HOUR);
+    const [{ id, instanceId }] = await world.nodes();
+    // With no stock, no replacement adds to the bill.
+    world.model.setStock(0);
+    Object.assign(world.model.behaviour, { deleteMs: 0, lingerMs: 0 });
+    world.model.remove(instanceId as string);
+    await world.run(2 * HOUR);
+    const { events } = await world.call('listNodeEvents', { id });
+    const hoursUntil = (type: string) =>
+      (Date.parse(events.find((event) => event.type === type)?.time ?? '') - Date.UTC(2030, 0, 1)) / HOUR;
+    return { node: await world.node(id), hoursUntil, bill: await rows({ by: 'team' }) };
+  }
+
+  it('is charged until it was first missed, though three heartbeats pass before that is certain', async () => {
+    const { node, hoursUntil, bill } = await vanish('1h');
+    expect(node.reason).toBe('vanished');
+    expect(hoursUntil('node.missing')).toBeLessThan(1.1);
+    expect(hoursUntil('node.terminated')).toBeGreaterThan(1.25);
+    expect(bill).toEqual([row({ team: 'red' }, hoursUntil('node.missing'))]);
+  });
+
+  it('is charged until its deletion, if unhealthyAfter passes first', async () => {
+    const { node, hoursUntil, bill } = await vanish('15m');
+    expect(node.reason).toBe('unhealthy');
+    expect(hoursUntil('node.terminated')).toBeGreaterThan(hoursUntil('node.missing') + 0.1);
+    expect(bill).toEqual([row({ team: 'red' }, hoursUntil('node.terminated'))]);
+  });
 });
 
 it('charges nothing for a launch that made no instance', async () => {
@@ -103,6 +138,67 @@ it('keeps spend and its annotations after retention has removed the nodes', asyn
   await expect(world.call('getRequest', { id })).rejects.toMatchObject({ code: 'not_found' });
   const key = (grant: string) => ({ 'annotation:grant': grant, 'annotation:constructor': '' });
   expect(await rows({ by: 'annotation:grant,annotation:constructor' })).toEqual([row(key('R01'), 2), row(key(''), 1)]);
+});
+
+describe('through the real ports', () => {
+  /** One node has run from 19:01 on 31 December to 02:00, in New York. */
+  async function served() {
+    const { world } = await start({ teams: { red: { maxNodes: 3, budget: { amount: 100 } } } });
+    // A budget admits nothing until the catalog has given a price.
+    await world.run(MINUTE);
+    await world.call('scale', { pool: 'cpu', count: 1, annotations: { grant: 'R01' } }, red);
+    await world.run(7 * HOUR - MINUTE);
+    const call = (name: OperationName, _caller: unknown, input: never) => world.call(name, input);
+    const ports = await startTransports({ service: { call } });
+    const cost = async (...args: string[]) => {
+      const period = ['--from', '2029-12-31T20:00', '--to', '2030-01'];
+      const run = await muster(['cost', ...period, ...args], { env: envOf({ url: ports.url, token: 'good' }) });
+      expect(run).toMatchObject({ code: 0, stderr: '' });
+      return run.stdout.trimEnd().split('\n');
+    };
+    return { cost, grpc: ports.grpc };
+  }
+  const [FROM, TO] = ['2030-01-01T01:00:00.000Z', '2030-01-01T05:00:00.000Z'];
+
+  it('muster cost prints a period as a table, by what was asked', async () => {
+    const { cost } = await served();
+    const lines = await cost('--by', 'team,annotation:grant');
+    expect(lines.map((line) => line.split(/ {2,}/))).toEqual([
+      ['Cost per hour:', '2.00'],
+      [`Spent from ${FROM} to ${TO}:`, '8.00'],
+      [''],
+      ['TEAM', 'ANNOTATION:grant', 'NODE HOURS', 'SPENT'],
+      ['red', 'R01', '4.00', '8.00'],
+    ]);
+  });
+
+  it('muster cost writes CSV by team, requester, pool and cloud unless told otherwise', async () => {
+    const { cost } = await served();
+    expect(await cost('-o', 'csv')).toEqual([
+      'from,to,team,requester,pool,cloud,nodeHours,spent',
+      `${FROM},${TO},red,ann,cpu,sim,4.000000,8.000000`,
+    ]);
+  });
+
+  it('gRPC gives the rows and the teams', async () => {
+    const client = (await served()).grpc();
+    const asked = { from: '2029-12-31T20:00', to: '2030-01', by: 'team,annotation:grant' };
+    expect(await client.call('GetCost', asked)).toMatchObject({
+      from: FROM,
+      to: TO,
+      spent: 8,
+      rows: [row({ team: 'red', 'annotation:grant': 'R01' }, 4)],
+    });
+    expect((await client.call('ListTeams')).teams).toMatchObject([
+      {
+        name: 'red',
+        nodes: 1,
+        costPerHour: 2,
+        caps: [{ path: 'teams.red.maxNodes', limit: 3, used: 1 }],
+        budget: { amount: 100, per: 'month', spent: expect.closeTo(4, 2), periodStart: TO },
+      },
+    ]);
+  });
 });
 
 it.each([
