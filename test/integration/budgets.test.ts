@@ -1,4 +1,6 @@
 import { describe, expect, it } from 'vitest';
+import type { ApiContext } from '../../src/api/context.js';
+import { renderMetrics } from '../../src/api/http/levels.js';
 import type { Caller } from '../../src/service/muster.js';
 import { createWorld, type Document, HOUR, MINUTE } from '../support/world.js';
 
@@ -73,8 +75,8 @@ describe('the gate', () => {
 });
 
 describe('a spent budget', () => {
-  async function spend(whenSpent: string) {
-    const started = await start({ amount: 10, whenSpent });
+  async function spend(whenSpent?: string) {
+    const started = await start({ amount: 10, ...(whenSpent && { whenSpent }) });
     const { world, scale } = started;
     await scale(2);
     await world.run(MINUTE);
@@ -92,13 +94,16 @@ describe('a spent budget', () => {
     expect(billed()).toBeCloseTo(8, 1);
   });
 
-  it('with drain, lets a busy node finish, and reports the excess', async () => {
-    const { world, busy, budgetNow } = await spend('drain');
-    await world.run(119 * MINUTE);
-    expect(await world.nodes()).toMatchObject([{ id: busy.id, state: 'draining', reason: 'budget_drain' }]);
-    expect(await budgetNow()).toMatchObject({ isSpent: true, left: expect.closeTo(-2, 1) });
-    await expect(world.call('undrainNode', { id: busy.id }, red)).rejects.toMatchObject({ code: 'wrong_state' });
-  });
+  it.each(['drain', undefined])(
+    'with whenSpent %s, lets a busy node finish, and reports the excess',
+    async (whenSpent) => {
+      const { world, busy, budgetNow } = await spend(whenSpent);
+      await world.run(119 * MINUTE);
+      expect(await world.nodes()).toMatchObject([{ id: busy.id, state: 'draining', reason: 'budget_drain' }]);
+      expect(await budgetNow()).toMatchObject({ isSpent: true, left: expect.closeTo(-2, 1) });
+      await expect(world.call('undrainNode', { id: busy.id }, red)).rejects.toMatchObject({ code: 'wrong_state' });
+    },
+  );
 
   it('grants nothing, though money is left, and leaves other teams alone', async () => {
     const { world, scale } = await spend('terminate');
@@ -146,6 +151,32 @@ it('marks 50, 80 and 100%, and says when it will run out', async () => {
   expect(runsOutAt.slice(0, 16)).toBe('2030-01-01T04:45');
   await world.run(5 * HOUR);
   expect(await news()).toEqual(['budget.warning 50', 'budget.warning 80', 'budget.spent 100']);
+});
+
+it('shows in the metrics what is spent, at what rate, and until when', async () => {
+  const { world, scale } = await start({ amount: 20 });
+  const context = { muster: world.muster } as ApiContext;
+  async function scrape() {
+    const lines = (await world.settle(renderMetrics(context, red))).split('\n');
+    const level = (name: string) => lines.find((line) => line.startsWith(`muster_${name} `))?.split(' ')[1];
+    const ofBudget = (name: string) => level(`budget_${name}{budget="teams.red.budget"}`);
+    return {
+      isSpent: ofBudget('is_spent'),
+      spent: Number(ofBudget('spent_dollars')),
+      runsOutAt: ofBudget('runs_out_timestamp_seconds'),
+      rate: level('team_hourly_cost{team="red"}'),
+    };
+  }
+
+  await scale(2);
+  await scale(1, blue);
+  await world.run(HOUR);
+  const early = await scrape();
+  expect(early).toMatchObject({ isSpent: '0', spent: expect.closeTo(8, 1), rate: '8' });
+  // $18 lasts for 2 hours and 15 minutes.
+  expect(Number(early.runsOutAt)).toBeCloseTo(Date.UTC(2030, 0, 1, 2, 15) / 1000, -1);
+  await world.run(2 * HOUR);
+  expect(await scrape()).toEqual({ isSpent: '1', spent: expect.closeTo(18, 1), runsOutAt: undefined, rate: '0' });
 });
 
 it.each([
