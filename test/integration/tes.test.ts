@@ -145,6 +145,7 @@ test("a team's server keeps its demand through an outage, of which other teams l
   expect(await sizesAfter(2)).toEqual([3, 0]);
   fake.intercept = () => [503, {}];
   expect(await sizesAfter(20)).toEqual([3, 0]);
+  expect((await world.nodes()).map(({ team }) => team)).toEqual(['red', 'red', 'red']);
   expect(await problems()).toHaveLength(1);
   const blue = { name: 'blue-ci', role: 'admin', team: 'blue' } as const;
   expect((await world.call('getPool', { pool: 'small' }, blue)).problems).toEqual([]);
