@@ -182,6 +182,19 @@ describe('a claim', () => {
     expect(await types()).toEqual(['c16', 'c8']);
   });
 
+  it.each([
+    ['memory', { memory: '40Gi' }, { memory: '24Gi' }, 1],
+    ['memory', { memory: '40Gi' }, { memory: '25Gi' }, 2],
+    ['GPUs', { gpu: 3 }, { gpu: 1 }, 1],
+    ['GPUs', { gpu: 3 }, { gpu: 2 }, 2],
+  ])('takes its %s from the free room: %j and then %j need %d node(s)', async (_, claim, task, nodes) => {
+    const offers = { g16: { cpu: 16, memory: 65_536, gpu: 4, arch: 'amd64', costPerHour: 4 } } as const;
+    const { put, start, types } = await sizedWorld({ machines: [{ provisioner: 'a', type: 'g16' }] }, offers);
+    await start({ id: 'a', cpu: 1, duration: '2h', ...claim });
+    expect((await put([{ id: 'b', duration: '1h', ...task }])).assignments).toHaveLength(1);
+    expect(await types()).toHaveLength(nodes);
+  });
+
   it('without a size takes its whole node', async () => {
     const { put, start, types, world } = await sizedWorld();
     await world.call('claimNode', { id: await start({ id: 'a', cpu: 10 }), claim: 'a' });
