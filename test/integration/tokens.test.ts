@@ -121,6 +121,15 @@ describe('a request for a token', () => {
   });
 });
 
+it.each(['viewer', 'scheduler'] as const)('a %s can neither list nor revoke tokens', async (role) => {
+  const { world, issue, names } = await start();
+  await issue({ role: 'viewer' });
+  const caller = { name: 'batch', role };
+  await expect(names(caller)).rejects.toMatchObject({ code: 'forbidden' });
+  await expect(world.call('revokeToken', { name: 'ci' }, caller)).rejects.toMatchObject({ code: 'forbidden' });
+  expect(await names()).toContain('ci');
+});
+
 describe.each([
   ['a team', GENOMICS, { team: 'genomics' }, { team: 'physics' }],
   ['some pools', CPU_ONLY, { pools: ['cpu'] }, { pools: ['cpu', 'gpu'] }],
