@@ -84,6 +84,8 @@ export async function startAzure(options: ModelOptions = {}) {
     quotas: { cores: 350, lowPriorityCores: 100, standardDSv5Family: 200, standardOtherFamily: 200 },
   };
   const role = new Role();
+  /** Images with one of these words in their name are not found. */
+  const withdrawn: string[] = [];
   const deletions = new Map<string, { vm: Vm; error?: object }>();
   const pace = () => ({ 'retry-after': String(quirks.pollSeconds) });
   const link = ({ url }: FakeRequest, path: string) => `${quirks.linkOrigin ?? url.origin}${path}`;
@@ -261,7 +263,9 @@ export async function startAzure(options: ModelOptions = {}) {
       `GET ${LOCATION}/publishers/*/artifacttypes/vmimage/offers/*/skus/*/versions`,
       'other',
       (_, ...urn) => {
-        if (!IMAGES.includes(urn.join(':'))) reject(404, 'NotFound', 'Artifact: VMImage was not found.');
+        const line = urn.join(':');
+        if (!IMAGES.includes(line) || withdrawn.some((word) => line.includes(word)))
+          reject(404, 'NotFound', 'Artifact: VMImage was not found.');
         return { body: ['0.10.0', '0.9.0', '1.0.0'].map((name) => ({ name, location: REGION })) };
       },
     ],
@@ -357,5 +361,5 @@ export async function startAzure(options: ModelOptions = {}) {
     leftovers: () => machines.parts().flatMap(({ vm, name }) => (vm.instance && exists(vm) ? [] : [name])),
     close: server.close,
   };
-  return { ...cloud, machines, role, signIn, requests, quirks };
+  return { ...cloud, machines, role, signIn, requests, quirks, withdrawn };
 }

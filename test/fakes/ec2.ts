@@ -112,6 +112,7 @@ export async function startEc2({ rateLimits, ...options }: Ec2Options = {}): Pro
     protectedIds: new Set(),
     denied: new Set(),
     policy: new Policy(),
+    withdrawn: [],
     undeletable: new Map(),
     addresses: new Map(),
     routes: new Map([['main', [{ destinationCidrBlock: '0.0.0.0/0', natGatewayId: 'nat-01', state: 'active' }]]]),

@@ -54,6 +54,8 @@ export async function startGcp(options: ModelOptions = {}) {
   const project = newProject();
   const requests: FakeRequest[] = [];
   /** A test may change these. `replies` answer the next requests. */
+  /** Images with one of these words in their name are not found. */
+  const withdrawn: string[] = [];
   const knobs: {
     keyIds: string[];
     replies: (Reply | undefined)[];
@@ -166,6 +168,7 @@ export async function startGcp(options: ModelOptions = {}) {
     if (scope === 'zones' && !ZONES.includes(place)) {
       reject(400, 'invalid', `Invalid value for field 'zone': '${place}'. Unknown zone.`);
     }
+    if (path.includes('/global/images/') && withdrawn.some((word) => path.includes(word))) notFound(path);
     const read = readOf(project, path);
     if (read) return [path.includes('/machineTypes') ? 'catalog' : 'other', ...read];
     for (const [pattern, operation, permission, run] of zonal) {
@@ -199,6 +202,7 @@ export async function startGcp(options: ModelOptions = {}) {
     project,
     requests,
     knobs,
+    withdrawn,
     type: 'n2-standard-4',
     provisioner: {
       cloud: 'gcp',

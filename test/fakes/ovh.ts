@@ -54,7 +54,12 @@ export async function startOvh(options: ModelOptions = {}) {
       quota: 20,
       planCodes: { hourly: `${flavor.name}.consumption`, monthly: `${flavor.name}.monthly.postpaid` },
     })),
-    image: [{ id: 'image-1', name: 'Ubuntu 24.04', type: 'linux', status: 'active', minDisk: 0 }],
+    image: [
+      { id: 'image-1', name: 'Ubuntu 24.04' },
+      { id: 'image-docker', name: 'Debian 12 - Docker' },
+      { id: 'image-debian', name: 'Debian 12' },
+      { id: 'image-rocky', name: 'Rocky Linux 9' },
+    ].map((image) => ({ ...image, type: 'linux', status: 'active', minDisk: 0 })),
     snapshot: [{ id: 'snapshot-1', name: 'worker-v3', type: 'linux', status: 'active', minDisk: 50 }],
     sshkey: [{ id: 'key-1', name: 'ops' }],
     'instance/group': [{ id: 'group-1', name: 'spread' }],

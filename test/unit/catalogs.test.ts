@@ -7,7 +7,7 @@ import { ovh } from '../../src/clouds/ovh/definition.js';
 import type { Overrides } from '../contract/suite.js';
 import { connect, drive } from '../contract/suite.js';
 import { startAzure } from '../fakes/azure.js';
-import { AMI } from '../fakes/ec2/account.js';
+import { AMI, PUBLIC_IMAGES } from '../fakes/ec2/account.js';
 import { startEc2 } from '../fakes/ec2.js';
 import { startGcp } from '../fakes/gcp.js';
 import { ARM_IMAGE, IMAGE } from '../fakes/oci/wire.js';
@@ -62,6 +62,16 @@ it.each<[Name, Keys, Keys, string[]]>([
 ])('on %s, %j with %j is met by %j', async (name, require, keys, expected) => {
   expect((await pricedBy(name, { require, ...keys })).map(({ type }) => type)).toEqual(expected);
 });
+
+// A list may take a call for each zone or page, but none for each type. Each fake sells at least four.
+it.each(Object.keys(CLOUDS) as Name[])(
+  'on %s, all types and all prices each take at most three calls',
+  async (name) => {
+    const { fake, driver } = await start(name, { require: {} });
+    await driver.priced();
+    for (const operation of ['catalog', 'price'] as const) expect([1, 2, 3]).toContain(fake.model.callCount(operation));
+  },
+);
 
 describe('a price', () => {
   const T4 = { accelerators: [{ type: 'nvidia-tesla-t4', count: 2 }] };
@@ -159,16 +169,35 @@ describe("OCI's flexible shapes", () => {
 });
 
 describe('an image by its system', () => {
+  const [DEBIAN, ROCKY, AMAZON] = [{ os: 'debian-12' }, { os: 'rocky-9' }, { os: 'amazon-linux-2023' }];
+  const ami = (name: string) => PUBLIC_IMAGES.find((image) => image.name === name)?.imageId ?? name;
+
   it.each<[Name, Keys, string, string]>([
     ['aws', UBUNTU, 'amd64', AMI.linux],
     ['aws', UBUNTU, 'arm64', AMI.arm],
+    ['aws', DEBIAN, 'amd64', ami('debian-12-amd64-20231013-1532')],
+    ['aws', DEBIAN, 'arm64', ami('debian-12-arm64-20231013-1532')],
+    ['aws', ROCKY, 'amd64', ami('Rocky-9-EC2-Base-9.3-20231113.0.x86_64')],
+    ['aws', ROCKY, 'arm64', ami('Rocky-9-EC2-Base-9.3-20231113.0.aarch64')],
+    ['aws', AMAZON, 'amd64', ami('al2023-ami-2023.11.20260526.0-kernel-6.1-x86_64')],
+    ['aws', AMAZON, 'arm64', ami('al2023-ami-2023.11.20260526.0-kernel-6.1-arm64')],
     ['azure', UBUNTU, 'amd64', 'Canonical:ubuntu-24_04-lts:server:1.0.0'],
     ['azure', UBUNTU, 'arm64', 'Canonical:ubuntu-24_04-lts:server-arm64:1.0.0'],
+    ['azure', DEBIAN, 'amd64', 'Debian:debian-12:12-gen2:1.0.0'],
+    ['azure', DEBIAN, 'arm64', 'Debian:debian-12:12-arm64:1.0.0'],
+    ['azure', ROCKY, 'amd64', 'resf:rockylinux-x86_64:9-base:1.0.0'],
+    ['azure', ROCKY, 'arm64', 'resf:rockylinux-aarch64:rockylinux-aarch64-9:1.0.0'],
+    ['gcp', UBUNTU, 'amd64', 'projects/ubuntu-os-cloud/global/images/ubuntu-2404-lts-amd64-v20250610'],
+    ['gcp', UBUNTU, 'arm64', 'projects/ubuntu-os-cloud/global/images/ubuntu-2404-lts-arm64-v20250610'],
+    ['gcp', ROCKY, 'amd64', 'projects/rocky-linux-cloud/global/images/rocky-linux-9-v20250610'],
+    ['gcp', ROCKY, 'arm64', 'projects/rocky-linux-cloud/global/images/rocky-linux-9-arm64-v20250610'],
     ['gcp', { os: 'debian-12' }, 'amd64', 'projects/debian-cloud/global/images/debian-12-v20250610'],
     ['gcp', { os: 'debian-12' }, 'arm64', 'projects/debian-cloud/global/images/debian-12-arm64-v20250610'],
     ['oci', UBUNTU, 'amd64', IMAGE],
     ['oci', UBUNTU, 'arm64', ARM_IMAGE],
     ['ovh', UBUNTU, 'amd64', 'image-1'],
+    ['ovh', DEBIAN, 'amd64', 'image-debian'],
+    ['ovh', ROCKY, 'amd64', 'image-rocky'],
   ])("on %s, %j for %s is its publisher's newest, and launches", async (name, image, arch, id) => {
     const { driver } = await start(name, { image, require: { arch } });
     const [{ machine, offerings }] = await driver.priced();
@@ -177,7 +206,10 @@ describe('an image by its system', () => {
   });
 
   it.each(['aws', 'azure', 'gcp', 'ovh'] as const)('on %s names the system that it cannot find', async (name) => {
-    await expect(pricedBy(name, { image: { os: 'rocky-9' }, require: {} })).rejects.toThrow('no image of rocky-9');
+    const { fake, driver } = await start(name, { image: ROCKY, require: {} });
+    if ('withdrawn' in fake) fake.withdrawn.push('rocky');
+    else fake.lists.image.pop();
+    await expect(driver.priced()).rejects.toThrow('no image of rocky-9');
   });
 });
 

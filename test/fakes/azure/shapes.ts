@@ -12,10 +12,14 @@ export const IMAGES = [
   'MicrosoftWindowsServer:WindowsServer:2022-datacenter-g2',
   'Canonical:ubuntu-24_04-lts:server-arm64',
   'RedHat:RHEL:9-lvm-gen2',
+  'Debian:debian-12:12-gen2',
+  'Debian:debian-12:12-arm64',
+  'resf:rockylinux-x86_64:9-base',
+  'resf:rockylinux-aarch64:rockylinux-aarch64-9',
 ];
 const IMAGE_GIB = 30;
 
-export const architectureOf = (urn: string) => (urn.includes('arm64') ? 'Arm64' : 'x64');
+export const architectureOf = (urn: string) => (/arm64|aarch64/.test(urn) ? 'Arm64' : 'x64');
 
 interface Named<Properties> {
   name: string;
@@ -31,6 +35,7 @@ export interface VmBody {
   zones?: string[];
   tags?: Record<string, string>;
   identity?: { userAssignedIdentities?: object };
+  plan?: { publisher?: string; product?: string; name?: string };
   properties: {
     hardwareProfile?: { vmSize?: string };
     priority?: string;
@@ -204,7 +209,7 @@ function checkSize({ hardwareProfile, storageProfile, networkProfile }: VmBody['
 }
 
 /** Refuses what Azure refuses before it accepts a VM. */
-export function checkVm(name: string, { location, zones = [], tags = {}, properties }: VmBody) {
+export function checkVm(name: string, { location, zones = [], tags = {}, plan, properties }: VmBody) {
   demand(/^[a-z0-9]([\w.-]{0,62}\w)?$/i.test(name), `The entity name '${name}' is invalid.`);
   demand(location === REGION, `The location '${location}' is not available.`, 'LocationNotAvailableForResourceType');
   demand(zones.length <= 1 && zones.every((zone) => /^[123]$/.test(zone)), 'Bad zones.', 'InvalidAvailabilityZone');
@@ -227,6 +232,11 @@ export function checkVm(name: string, { location, zones = [], tags = {}, propert
   const { imageReference: image = {}, osDisk } = properties.storageProfile ?? {};
   const urn = `${image.publisher}:${image.offer}:${image.sku}`;
   if (!IMAGES.includes(urn)) reject(404, 'PlatformImageNotFound', `The platform image '${urn}' is not available.`);
+  demand(
+    image.publisher !== 'resf' || `${plan?.publisher}:${plan?.product}:${plan?.name}` === urn,
+    'Creating a virtual machine from Marketplace image requires Plan information in the request.',
+    'VMMarketplaceInvalidInput',
+  );
   demand(!osDisk?.diffDiskSettings || osDisk.caching === 'ReadOnly', 'An ephemeral disk needs ReadOnly caching.');
   checkSize(properties, urn);
   checkOs(properties, urn.includes('Windows'));

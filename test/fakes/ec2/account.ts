@@ -35,8 +35,23 @@ export const AMI = {
 
 const UBUNTU = 'ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04';
 
-/** What a search of images finds. The newest is a stranger's, under Canonical's name. */
+/** Each system's standard images, and then newer ones of another kind from the same publisher. */
+const OTHER_SYSTEMS = [
+  ['136693071363', 'debian-12-amd64-20231013-1532'],
+  ['136693071363', 'debian-12-arm64-20231013-1532'],
+  ['792107900819', 'Rocky-9-EC2-Base-9.3-20231113.0.x86_64'],
+  ['792107900819', 'Rocky-9-EC2-Base-9.3-20231113.0.aarch64'],
+  ['amazon', 'al2023-ami-2023.11.20260526.0-kernel-6.1-x86_64'],
+  ['amazon', 'al2023-ami-2023.11.20260526.0-kernel-6.1-arm64'],
+  ['136693071363', 'debian-12-backports-amd64-20260601-2496'],
+  ['792107900819', 'Rocky-9-EC2-LVM-9.3-20231113.0.x86_64'],
+  ['amazon', 'al2023-ami-2023.11.20260526.0-kernel-6.18-x86_64'],
+  ['amazon', 'al2023-ami-minimal-2023.12.20260727.0-kernel-6.1-arm64'],
+].map(([owner, name], at) => ({ imageId: `ami-0222222222222222${at}`, owner, name, date: `2026-08-1${at}` }));
+
+/** What a search of images finds. The newest Ubuntu is a stranger's, under Canonical's name. */
 export const PUBLIC_IMAGES = [
+  ...OTHER_SYSTEMS,
   { imageId: AMI.keepsVolume, owner: '099720109477', name: `${UBUNTU}-amd64-server-20250101`, date: '2025-01-01' },
   { imageId: AMI.linux, owner: '099720109477', name: `${UBUNTU}-amd64-server-20250601`, date: '2025-06-01' },
   { imageId: AMI.arm, owner: '099720109477', name: `${UBUNTU}-arm64-server-20250601`, date: '2025-06-01' },
@@ -67,6 +82,8 @@ export const IMAGES: Record<string, { arch: string; root: string; gib: number; k
   [AMI.suse]: { arch: 'x86_64', root: '/dev/sda1', gib: 10, os: 'SUSE' },
   [AMI.ubuntuPro]: { arch: 'x86_64', root: '/dev/sda1', gib: 8, os: 'Ubuntu Pro' },
 };
+for (const { imageId, name } of OTHER_SYSTEMS)
+  IMAGES[imageId] = { arch: /arm64|aarch64/.test(name) ? 'arm64' : 'x86_64', root: '/dev/xvda', gib: 8 };
 
 interface TypeInfo {
   cpu: number;
@@ -148,6 +165,8 @@ export interface Account {
   /** The actions that the caller's policy lacks. */
   denied: Set<string>;
   policy: Policy;
+  /** Images with one of these words in their name are not found. */
+  withdrawn: string[];
   /** What a TerminateInstances call meets when it holds one of these ids. */
   undeletable: Map<string, Reply>;
   /** By subnet. One that is left out has room for all. */

@@ -70,18 +70,19 @@ export function describeSpotPriceHistory(account: Account, params: Params) {
   return { spotPriceHistorySet, nextToken };
 }
 
-function searchImages(params: Params) {
+function searchImages({ withdrawn }: Account, params: Params) {
   const [owners, filters] = [params.values('Owner'), params.filters(/^(name|architecture|state)$/)];
   const passes = (filter: string, value: string) =>
     filters.get(filter)?.some((pattern) => new RegExp(`^${pattern.replaceAll('*', '.*')}$`).test(value)) ?? true;
   return PUBLIC_IMAGES.filter(({ owner }) => !owners.length || owners.includes(owner))
+    .filter(({ name }) => !withdrawn.some((word) => name.toLowerCase().includes(word)))
     .filter(({ name, imageId }) => passes('name', name) && passes('architecture', imageOf(imageId).arch))
     .map(({ imageId }) => imageId);
 }
 
-export function describeImages(_: Account, params: Params) {
+export function describeImages(account: Account, params: Params) {
   const named = params.values('ImageId');
-  const imagesSet = (named.length ? named : searchImages(params)).map((imageId) => {
+  const imagesSet = (named.length ? named : searchImages(account, params)).map((imageId) => {
     const date = PUBLIC_IMAGES.find((image) => image.imageId === imageId)?.date ?? '2024-01-01';
     const { arch, root, gib, keep, os = 'Linux' } = imageOf(imageId);
     return {

@@ -7,6 +7,26 @@ export const ARM_IMAGE = `${IMAGE}-arm64`;
 export const IMAGES: Record<string, { status: string; architecture: string; diskSizeGb: string }> = {
   [IMAGE]: { status: 'READY', architecture: 'X86_64', diskSizeGb: '10' },
   [ARM_IMAGE]: { status: 'READY', architecture: 'ARM64', diskSizeGb: '20' },
+  'projects/rocky-linux-cloud/global/images/family/rocky-linux-9': {
+    status: 'READY',
+    architecture: 'X86_64',
+    diskSizeGb: '20',
+  },
+  'projects/rocky-linux-cloud/global/images/family/rocky-linux-9-arm64': {
+    status: 'READY',
+    architecture: 'ARM64',
+    diskSizeGb: '20',
+  },
+  'projects/ubuntu-os-cloud/global/images/family/ubuntu-2404-lts-amd64': {
+    status: 'READY',
+    architecture: 'X86_64',
+    diskSizeGb: '10',
+  },
+  'projects/ubuntu-os-cloud/global/images/family/ubuntu-2404-lts-arm64': {
+    status: 'READY',
+    architecture: 'ARM64',
+    diskSizeGb: '10',
+  },
 };
 for (const [family, image] of Object.entries(IMAGES)) {
   const name = `${family.split('/').at(-1)}-v20250610`;
