@@ -8,6 +8,7 @@ import {
   inPhase,
   type Node,
   type Phase,
+  RECLAIMABLE_REASONS,
   type Run,
   SERVING,
   type Slot,
@@ -130,12 +131,20 @@ function terminating(node: Launched, exit: Exit, message: string | null, now: nu
   return inPhase(node, now, { phase: 'terminating', run, exit }, message);
 }
 
+/** Whether it drains for a cause that Muster may take back by itself. */
+function mayReturn(node: Node): boolean {
+  return node.phase === 'leaving' && ['unhealthy', ...RECLAIMABLE_REASONS].includes(node.exit.reason);
+}
+
 function retired(node: Node, how: Retirement, now: number): Node {
   const { force, watched } = how;
   const before = exitOf(node);
   // The first cause stays, unless a caller or the cloud overrules it. A caller's word gets a node past a pause.
   const { asked } = REASONS[how.reason];
-  const overrules = node.phase === 'terminating' ? asked && force : asked || (force && before?.place !== null);
+  // A node without its share must not keep a cause that would let it back into service.
+  const barsReturn = how.reason === 'mount_failed' && mayReturn(node);
+  const overrules =
+    node.phase === 'terminating' ? asked && force : asked || barsReturn || (force && before?.place !== null);
   const { reason, message } = before && !overrules ? { reason: before.reason, message: node.message } : how;
   const exit: Exit = { reason, place: how.place };
 

@@ -34,6 +34,7 @@ export const REASONS = {
   budget_terminate: { asked: true, lost: true },
   consolidated: { asked: false, lost: false },
   unhealthy: { asked: false, lost: true },
+  mount_failed: { asked: false, lost: true },
   preempted: { asked: false, lost: true },
   maintenance: { asked: false, lost: true },
   vanished: { asked: false, lost: true },

@@ -101,6 +101,11 @@ async function record(core: Core, tx: Tx, sender: Sender, beat: Heartbeat, notic
   else if (agent.boot === 'ready' && before.boot === 'booting' && node.run?.registeredAt)
     await clearFailedBoots(tx, node);
 
+  if (beat.hookFailure?.hook === 'remount') {
+    const message = 'It could not mount its shared filesystem after a reboot';
+    [node = node] = await retire(tx, pool, [{ node, reason: 'mount_failed', message, place: 'keep' }]);
+  }
+
   const ending = notices.find(({ ends }) => ends);
   if (beat.preempted) {
     if (isServing(node))

@@ -1,5 +1,6 @@
-import { expect, it } from 'vitest';
-import { createWorld, MINUTE, SECOND } from '../support/world.js';
+import { describe, expect, it } from 'vitest';
+import { ALICE, startPool } from '../support/callers.js';
+import { createWorld, HOUR, MINUTE, SECOND } from '../support/world.js';
 
 /** A node that has joined, and reports only what the test has it report. */
 async function joinedNode() {
@@ -57,4 +58,71 @@ it("puts a hook's failure on the node's timeline", async () => {
       details: { hook: 'onDrain', exitCode: '3', output: 'copying\nno room\n' },
     },
   ]);
+});
+
+describe('a node that reports a failed remount', () => {
+  async function withNode(cpu = {}) {
+    const callers = await startPool({ bootstrap: { busyCheck: 'pgrep job' }, ...cpu });
+    const { world } = callers;
+    const [node] = (await callers.order(ALICE, 1)).nodes;
+    const agent = world.agentOf(node);
+    const fail = (hook = 'remount') => {
+      const hookFailure = { hook, exitCode: 1, output: btoa("Can't mount fs:/a at /shared.\n") };
+      const beat = { nodeId: node.id, status: 'ready', busy: agent.busy, hookFailure };
+      return world.settle(world.muster.callAsNode('heartbeat', agent.key, beat));
+    };
+    const after = (ms: number) => world.run(ms).then(() => world.node(node.id));
+    return { ...callers, node, agent, fail, after };
+  }
+
+  it('is replaced in its order', async () => {
+    const { node, fail, after, serving } = await withNode();
+    expect(await fail()).toMatchObject({ state: 'draining' });
+    expect(await after(5 * MINUTE)).toMatchObject({ state: 'terminated', reason: 'mount_failed' });
+    expect(await serving()).toMatchObject([{ orderId: node.orderId }]);
+  });
+
+  it('stays for as long as it is busy', async () => {
+    const { agent, fail, after } = await withNode();
+    agent.busy = true;
+    await fail();
+    expect(await after(HOUR)).toMatchObject({ state: 'draining', reason: 'mount_failed' });
+    agent.busy = false;
+    expect(await after(5 * MINUTE)).toMatchObject({ state: 'terminated' });
+  });
+
+  it('does not come back into service, though its reboot had made it unhealthy', async () => {
+    const { node, agent, fail, after, serving } = await withNode({ unhealthyAfter: '5m' });
+    Object.assign(agent, { silent: true, busy: true });
+    expect(await after(10 * MINUTE)).toMatchObject({ state: 'draining', reason: 'unhealthy' });
+    await fail();
+    agent.silent = false;
+    expect(await after(5 * MINUTE)).toMatchObject({ state: 'draining', reason: 'mount_failed' });
+    expect(await serving()).toMatchObject([{ orderId: node.orderId }]);
+  });
+
+  it('is not taken back from a drain when the pool grows again', async () => {
+    const { agent, resize, fail, after, serving } = await withNode();
+    agent.busy = true;
+    await resize(0);
+    await fail();
+    await resize(1);
+    expect(await after(5 * MINUTE)).toMatchObject({ state: 'draining', reason: 'mount_failed' });
+    expect(await serving()).toHaveLength(1);
+  });
+
+  it('keeps the reason of a caller who had deleted it, and is not replaced', async () => {
+    const { world, node, agent, fail, after, serving } = await withNode();
+    agent.busy = true;
+    await world.call('deleteNode', { id: node.id });
+    await fail();
+    expect(await after(5 * MINUTE)).toMatchObject({ state: 'draining', reason: 'deleted' });
+    expect(await serving()).toEqual([]);
+  });
+
+  it("is unlike one that reports another hook's failure, which stays in service", async () => {
+    const { fail, after } = await withNode();
+    await fail('busyCheck');
+    expect(await after(5 * MINUTE)).toMatchObject({ state: 'registered' });
+  });
 });
