@@ -1,6 +1,7 @@
 import { describe, expect, it } from 'vitest';
+import type { Driver } from '../../src/ledger/driver.js';
 import { ALICE, BOB, instancesOf, SMALL, startPool } from '../support/callers.js';
-import { HOUR, MINUTE, SECOND } from '../support/world.js';
+import { HOUR, MINUTE, SECOND, type World } from '../support/world.js';
 
 const pool = 'cpu';
 const SETTLED = 3 * MINUTE;
@@ -657,5 +658,89 @@ describe('cancelling an order', () => {
     const { id } = await order(ALICE, 1);
     const refusal = world.call('cancelOrder', { id }, { name: 'eye', role: 'viewer' });
     await expect(refusal).rejects.toMatchObject({ code: 'forbidden' });
+  });
+});
+
+describe('a large pool', () => {
+  /** docs/architecture.md promises about 500 in a write. Retiring, draining and removing may share a commit. */
+  const MOST_IN_A_COMMIT = 3 * 500;
+
+  /** Its nodes have no agents, whose heartbeats would only slow the test. */
+  async function startLarge(nodes: number) {
+    const rateLimits = { instances: { burst: nodes, perSecond: nodes } };
+    const callers = await startPool(
+      { maxNodes: nodes, registerOn: 'running', bootstrap: { mode: 'inline' } },
+      { provisioners: { a: { rateLimits } } },
+      // A launch is one commit, however large.
+      { clouds: { a: { maxBatch: 100 } } },
+    );
+    const { world } = callers;
+    await callers.resize(nodes);
+    await world.until('all to register', async () => (await world.pool()).counts.registered === nodes);
+    return callers;
+  }
+
+  /** From now on: how many nodes each commit inserts or changes, as the database itself sees it. */
+  function changesByCommit({ sqlite, database }: World) {
+    const changed = new Set<string>();
+    const commits: number[] = [];
+    sqlite.function('touched', (id) => void changed.add(id));
+    for (const action of ['insert', 'update'])
+      sqlite.exec(`create temp trigger on_${action} after ${action} on nodes begin select touched(new.id); end`);
+    database.onCommit = () => {
+      commits.push(changed.size);
+      changed.clear();
+    };
+    return commits;
+  }
+
+  const sum = (counts: number[]) => counts.reduce((total, count) => total + count, 0);
+
+  it('is emptied in commits of bounded size', async () => {
+    const { world, resize } = await startLarge(2000);
+    const commits = changesByCommit(world);
+    await resize(0);
+    await world.until('all to go', async () => Object.values((await world.pool()).counts).every((nodes) => !nodes));
+    expect(sum(commits)).toBeGreaterThanOrEqual(2000);
+    expect(Math.max(...commits)).toBeLessThanOrEqual(MOST_IN_A_COMMIT);
+  });
+
+  it('records the loss of all its nodes in commits of bounded size', async () => {
+    const { world, running } = await startLarge(2000);
+    world.model.setStock(0);
+    const commits = changesByCommit(world);
+    for (const id of running()) world.model.preempt(id);
+    await world.until('every loss to be recorded', async () => {
+      const { registered, draining, terminating } = (await world.pool()).counts;
+      return registered + draining + terminating === 0;
+    });
+    expect(sum(commits)).toBeGreaterThanOrEqual(2000);
+    expect(Math.max(...commits)).toBeLessThanOrEqual(MOST_IN_A_COMMIT);
+  });
+
+  it('reads no more rows than a small one to shrink by one', async () => {
+    async function rowsRead(nodes: number) {
+      const { world, resize } = await startLarge(nodes);
+      const { driver } = world.database;
+      let rows = 0;
+      const counting =
+        (run: Driver['read']): Driver['read'] =>
+        (fn) =>
+          run((query) =>
+            fn(async (sql, parameters) => {
+              const answer = await query(sql, parameters);
+              rows += answer.length;
+              return answer;
+            }),
+          );
+      world.database.driver = { ...driver, read: counting(driver.read), transact: counting(driver.transact) };
+      await resize(nodes - 1);
+      world.database.driver = driver;
+      expect((await world.pool()).counts.registered).toBe(nodes - 1);
+      return rows;
+    }
+    const small = await rowsRead(20);
+    expect(small).toBeGreaterThan(0);
+    expect(await rowsRead(2000)).toBe(small);
   });
 });
