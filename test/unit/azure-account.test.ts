@@ -249,6 +249,36 @@ it.each([
   expect(await driver.specs()).toMatchObject([{ costPerHour }]);
 });
 
+describe('the price', () => {
+  const type = 'Standard_NC24ads_A100_v4';
+
+  it("is Windows' for a Windows pool, whatever its image is called", async () => {
+    const image = '/subscriptions/s/resourceGroups/g/providers/Microsoft.Compute/images/render';
+    const { driver } = await start({ machine: { type, image }, pool: { os: 'windows' } });
+    expect(await driver.specs()).toMatchObject([{ costPerHour: 5.879 }]);
+  });
+
+  it.each([
+    'RedHat:RHEL:9-lvm-gen2',
+    'SUSE:sles-15-sp6:gen2',
+    'Canonical:ubuntu-24_04-lts:ubuntu-pro',
+    'Canonical:0001-com-ubuntu-pro-jammy:pro-22_04-lts-gen2',
+  ])('is unknown for %s, whose licence comes on top, and no earlier one stands in', async (image) => {
+    const { driver } = await start({ machine: { type, image: `${image}:latest` } });
+    expect((await driver.specs()).map(({ costPerHour }) => costPerHour)).toEqual([undefined]);
+    const query = { settings: driver.harness.machine.settings, os: 'linux', named: [type], searches: false };
+    expect((await driver.provider.catalog(query, driver.call)).hasNoPrices).toBe(true);
+  });
+
+  it.each(['RedHat:rhel-byos:rhel-lvm94-gen2', 'SUSE:sles-15-sp6-byos:gen2', 'SUSE:opensuse-leap-15-6:gen2'])(
+    "is Linux's for %s, for which Azure bills no licence",
+    async (image) => {
+      const { driver } = await start({ machine: { type, image: `${image}:latest` } });
+      expect(await driver.specs()).toMatchObject([{ costPerHour: 4.775 }]);
+    },
+  );
+});
+
 it.each([
   [403, 'DenyAssignmentAuthorizationFailed', /deny assignment/],
   [403, 'RequestDisallowedByPolicy', /organisation's policy/],

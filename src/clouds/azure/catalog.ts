@@ -7,7 +7,7 @@ import { aliasOf, HOUR_MS, highest, imagesOf } from '../kit/catalog.js';
 import type { Call, CatalogQuery } from '../provider.js';
 import { misfitOf } from './check-size.js';
 import type { Azure } from './client.js';
-import { newestImage, readImage } from './images.js';
+import { isLicensed, newestImage, readImage } from './images.js';
 import type { AzureSettings } from './settings.js';
 import { listingOf, openZones } from './sizes.js';
 
@@ -42,19 +42,23 @@ export class AzureCatalog {
     this.#prices = new Cache(azure.context.clock, () => HOUR_MS);
   }
 
-  async read({ settings, named, searches }: CatalogQuery<AzureSettings>, call: Call): Promise<Catalog> {
+  async read({ settings, os, named, searches }: CatalogQuery<AzureSettings>, call: Call): Promise<Catalog> {
     const { azure } = this;
     const { image, zones, rootDisk } = settings;
     const sizes = await this.#sizes.get('', () => this.#fetchSizes(call));
     const isNamed = typeof image === 'string';
     const images = isNamed ? undefined : await imagesOf(image.os, (arch) => newestImage(azure, image.os, arch, call));
     const facts = isNamed && searches ? await readImage(azure, image, call).catch(() => undefined) : undefined;
-    const prices = await this.#prices.get('', () => this.#fetchPrices(call)).catch(() => undefined);
+    const hasNoPrices = isNamed && isLicensed(image);
+    const prices = hasNoPrices
+      ? undefined
+      : await this.#prices.get('', () => this.#fetchPrices(call)).catch(() => undefined);
+    const isWindows = os === 'windows' || (isNamed && /windows/i.test(image));
 
     const listed = (size: ResourceSku): Listing => ({
       ...listingOf(size),
       disk: rootDisk?.size,
-      prices: pricesOf(prices?.get(size.name?.toLowerCase() ?? ''), isNamed && /windows/i.test(image)),
+      prices: pricesOf(prices?.get(size.name?.toLowerCase() ?? ''), isWindows),
       zones: zones && openZones(size),
       unfit: misfitOf(size, settings, isNamed ? facts?.hyperVGeneration : 'V2') && true,
     });
@@ -64,7 +68,7 @@ export class AzureCatalog {
       return size && size.name !== type ? aliasOf(listed(size), type) : [];
     });
     const arch = facts && (facts.architecture === 'Arm64' ? 'arm64' : 'amd64');
-    return { images, arch, types: [...[...sizes.values()].map(listed), ...respelt] };
+    return { images, arch, hasNoPrices, types: [...[...sizes.values()].map(listed), ...respelt] };
   }
 
   async size(type: string, call: Call): Promise<ResourceSku | undefined> {

@@ -10,16 +10,13 @@ import type { AzureCatalog } from './catalog.js';
 import { checkFit, checkOffer, checkQuota } from './check-size.js';
 import type { Azure } from './client.js';
 import { unlessMissing } from './errors.js';
-import { type ImageFacts, readImage } from './images.js';
+import { type ImageFacts, isLicensed, readImage } from './images.js';
 import { NETWORK_API, networkPath } from './instances.js';
 import { searchGroup } from './parts.js';
 import { subnetId } from './request.js';
 import { type AzureSettings, SSH_PUBLIC_KEY } from './settings.js';
 
 type AzureMachine = Machine<AzureSettings>;
-
-/** Images whose licence Azure bills by a meter of its own. */
-const LICENSED = /^(RedHat:|SUSE:sles|Canonical:.*\bpro\b)(?!.*byos)/i;
 
 interface Subnet {
   properties?: { natGateway?: object; routeTable?: object; defaultOutboundAccess?: boolean };
@@ -82,9 +79,9 @@ function addSettings(probes: Probes, azure: Azure, { settings, costPerHour }: Az
       throw problem('It is not an RSA or Ed25519 public key', 'Give the one line of a .pub file');
     });
   }
-  if (LICENSED.test(image) && costPerHour === undefined) {
+  if (isLicensed(image) && costPerHour === undefined) {
     probes.set(`licence of ${image}`, async () => {
-      throw unchecked('Azure bills it apart from the size, so the price leaves it out', 'Set `costPerHour`');
+      throw unchecked('Azure bills it apart from the size, so the machine has no price', 'Set `costPerHour`');
     });
   }
 }

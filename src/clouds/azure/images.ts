@@ -13,6 +13,11 @@ const PUBLISHED: Partial<Record<System, Record<Arch, string>>> = {
   'rocky-9': { amd64: 'resf:rockylinux-x86_64:9-base', arm64: 'resf:rockylinux-aarch64:rockylinux-aarch64-9' },
 };
 
+/** Whether Azure bills its licence by a meter of its own, which the size's price leaves out. */
+export function isLicensed(image: string): boolean {
+  return /^(RedHat:|SUSE:sles|Canonical:.*\bpro\b)/i.test(image) && !/byos/i.test(image);
+}
+
 export async function newestImage(azure: Azure, system: System, arch: Arch, call: Call): Promise<string | undefined> {
   const line = PUBLISHED[system]?.[arch] ?? '';
   const [publisher = '', offer = '', sku = ''] = line.split(':');
