@@ -7,13 +7,14 @@ import { attestedDocument, certify } from '../fakes/azure/identity.js';
 import { ACCESS_TOKEN } from '../fakes/azure/sign-in.js';
 import { joinTokenOf, poolOf, startClouds } from '../fakes/clouds.js';
 import { failure } from '../fakes/ec2/wire.js';
+import { SIGNING_KEYS } from '../fakes/ovh/api.js';
 import { startInProcess } from '../support/service.js';
 import { waitFor } from '../support/wait.js';
 
 // Loading takes seconds, which would otherwise count against the first test's waits.
 beforeAll(async () => {
   await import('../../src/server/server.js');
-  for (const name of ['aws', 'azure']) await import(`../../src/clouds/${name}/provider.ts`);
+  for (const name of ['aws', 'azure', 'ovh']) await import(`../../src/clouds/${name}/provider.ts`);
 }, 300_000);
 
 async function serve({ config, env }, more = {}) {
@@ -59,6 +60,20 @@ describe("a file in a provisioner's auth", () => {
     signIn.tokens.clear();
     signIn.tokens.set(ROTATED, Number.POSITIVE_INFINITY);
     writeFileSync(join(service.dir, 'token'), ROTATED);
+    await pool.empty();
+    expect(model.liveCount()).toBe(0);
+  });
+
+  it('is picked up on OVHcloud too', async () => {
+    const clouds = await startClouds(['ovh']);
+    const { account, model } = clouds.fakes.ovh;
+    clouds.config.provisioners.ovh.auth = { ...SIGNING_KEYS, consumerKey: { file: 'key' } };
+    const service = await serve(clouds, { files: { key: account.consumerKey } });
+    const pool = poolOf(service, 'ovh');
+    await pool.scale(1);
+    await pool.registered(1);
+    account.consumerKey = ROTATED;
+    writeFileSync(join(service.dir, 'key'), ROTATED);
     await pool.empty();
     expect(model.liveCount()).toBe(0);
   });
@@ -122,6 +137,22 @@ it("moves to Azure's next zone while the failed VM's interface is still reserved
   await pool.scale(1);
   expect(await pool.registered(1)).toMatchObject([{ zone: '3' }]);
 });
+
+it.each([[{ size: '8Gi' }], [{ ephemeral: true }]])(
+  'falls back to the second machine at once when Azure refuses the root disk %j',
+  async (rootDisk) => {
+    const clouds = await startClouds(['azure']);
+    const { azure } = clouds.machines;
+    clouds.config.pools.azure.machines = [
+      { ...azure, rootDisk },
+      { ...azure, type: 'Standard_NC24ads_A100_v4' },
+    ];
+    const pool = poolOf(await serve(clouds), 'azure');
+    await pool.scale(1);
+    expect(await pool.registered(1)).toMatchObject([{ type: 'Standard_NC24ads_A100_v4' }]);
+    expect(clouds.fakes.azure.model.callCount('launch')).toBe(2);
+  },
+);
 
 it('lets a VM on Azure join only with its own attested document', async () => {
   const clouds = await startClouds(['azure'], { registerOn: 'bootstrap', bootstrap: { attestation: 'required' } });

@@ -75,7 +75,12 @@ function publicCatalog({ searchParams }: URL) {
 /** What every route of the API shares: signatures, OAuth2, its clock and its errors. */
 export async function serveOvh(model: CloudModel, grants: Grants, routes: Routes) {
   /** `tokens` holds when each expires. */
-  const account = { clockAheadMs: 0, tokens: new Map<string, number>(), issued: 0 };
+  const account = {
+    clockAheadMs: 0,
+    tokens: new Map<string, number>(),
+    issued: 0,
+    consumerKey: ENV.OVH_FAKE_CONSUMER_KEY,
+  };
   const seconds = () => Math.floor((model.clock.now() + account.clockAheadMs) / 1000);
 
   function issueToken({ body }: FakeRequest): Reply {
@@ -99,7 +104,7 @@ export async function serveOvh(model: CloudModel, grants: Grants, routes: Routes
     const { 'x-ovh-consumer': consumer, 'x-ovh-timestamp': time } = headers;
     if (headers['x-ovh-application'] !== SIGNING_KEYS.applicationKey)
       reject(403, 'This application key is invalid', 'INVALID_KEY');
-    if (consumer !== ENV.OVH_FAKE_CONSUMER_KEY) reject(403, 'This credential does not exist', 'NOT_CREDENTIAL');
+    if (consumer !== account.consumerKey) reject(403, 'This credential does not exist', 'NOT_CREDENTIAL');
     if (!(Math.abs(Number(time) - seconds()) <= 180)) reject(400, 'Query out of time', 'QUERY_TIME_OUT');
     const signed = `${ENV.OVH_FAKE_APPLICATION_SECRET}+${consumer}+${method}+${url.origin}${target}+${body}+${time}`;
     if (headers['x-ovh-signature'] !== `$1$${createHash('sha1').update(signed).digest('hex')}`) {
