@@ -1,3 +1,5 @@
+import { rereadFiles } from '../../config/read-secrets.js';
+import { findSecretRefs, type Secrets } from '../../config/secret.js';
 import { messageOf } from '../../model/errors.js';
 import { logFailure, NEVER, type Reconciler } from '../../runtime/loop.js';
 import { proxiedFetch } from '../../runtime/proxy.js';
@@ -19,6 +21,8 @@ interface Reader {
   fetch: typeof fetch;
   /** When to ask state by state again, on the clock's `elapsed`. */
   byStateFrom: number;
+  /** The secrets as last read under this configuration, which stand in while a file is missing. */
+  signIn?: { active: Active; secrets: Secrets };
 }
 
 const sourceOf = (name: string): string => `${KEY}:${name}`;
@@ -34,14 +38,20 @@ function keepDemand(host: LeasedHost, name: string, { keepFor }: Server): Promis
   });
 }
 
-async function poll(
-  host: LeasedHost,
-  { config, secrets }: Active,
-  name: string,
-  server: Server,
-  reader: Reader,
-): Promise<void> {
+/** Reads the files of `auth` again, so that they can be rotated in place. */
+function currentSecrets(host: LeasedHost, active: Active, { auth }: Server, reader: Reader): Secrets {
+  const last = reader.signIn?.active === active ? reader.signIn.secrets : active.secrets;
+  const refs = findSecretRefs(auth, []).map(({ ref }) => ref);
+  const secrets = rereadFiles(active.config, last, refs);
+  if (secrets !== last) host.configs.remember(secrets.all());
+  reader.signIn = { active, secrets };
+  return secrets;
+}
+
+async function poll(host: LeasedHost, active: Active, name: string, server: Server, reader: Reader): Promise<void> {
   const { signal, clock } = host;
+  const { config } = active;
+  const secrets = currentSecrets(host, active, server, reader);
   const source = sourceOf(name);
   const timeout = config.timing.callTimeout;
   const byState = clock.elapsed() >= reader.byStateFrom;
