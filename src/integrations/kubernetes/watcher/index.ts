@@ -1,3 +1,6 @@
+import type { KubeConfig } from '@kubernetes/client-node';
+import { rereadFiles } from '../../../config/read-secrets.js';
+import type { Secrets } from '../../../config/secret.js';
 import type { Config } from '../../../config/types.js';
 import { messageOf } from '../../../model/errors.js';
 import { reasonOf, stateOf } from '../../../model/node.js';
@@ -44,7 +47,8 @@ export class Watcher implements Reconciler {
   readonly name = KEY;
   readonly topics = [KEY, 'events'];
   readonly background = true;
-  #connection: { active: Active; cluster: Cluster } | undefined;
+  /** `secrets` has the kubeconfig as it was last read. */
+  #connection: { active: Active; secrets: Secrets; cluster: Cluster } | undefined;
   #drains = new Map<string, Progress>();
   /** By Node: its last change failed, and is not tried again before this. */
   #failures = new Map<string, { message: string; until: number }>();
@@ -96,12 +100,28 @@ export class Watcher implements Reconciler {
     return this.#disconnect();
   }
 
+  /** Connects anew after a reload, and when the kubeconfig's file has changed. */
   async #connect(active: Active, settings: Settings): Promise<Cluster> {
-    if (this.#connection?.active === active) return this.#connection.cluster;
-    await this.#disconnect();
     const { host } = this;
-    const cluster = new Cluster(await loadKubeConfig(host, active, settings), host, () => host.wake(KEY));
-    this.#connection = { active, cluster };
+    if (this.#connection?.active !== active) await this.#disconnect();
+    const old = this.#connection;
+    const refs = settings.kubeconfig ? [settings.kubeconfig] : [];
+    const secrets = rereadFiles(active.config, old?.secrets ?? active.secrets, refs);
+    if (old?.secrets === secrets) return old.cluster;
+
+    let kubeConfig: KubeConfig;
+    try {
+      kubeConfig = await loadKubeConfig(host, { ...active, secrets }, settings);
+    } catch (error) {
+      if (!old) throw error;
+      // The file may be half-written.
+      host.log.warn({}, `${messageOf(error)}, so its last content stays in use`);
+      old.secrets = secrets;
+      return old.cluster;
+    }
+    await this.#disconnect();
+    const cluster = new Cluster(kubeConfig, host, () => host.wake(KEY));
+    this.#connection = { active, secrets, cluster };
     return cluster;
   }
 
