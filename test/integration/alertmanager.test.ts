@@ -71,6 +71,15 @@ describe('with two Prometheus replicas, when the earlier start arrives second', 
     expect(await held()).toBe(0);
   });
 
+  it('releases the nodes when the earlier start fires, and then resolves', async () => {
+    const { deliver, held } = await start();
+    await deliver([firing('a', LATER)]);
+    expect(await deliver([firing('a')])).toMatchObject({ firing: 1, stale: 0 });
+    expect(await held()).toBe(2);
+    expect(await deliver([resolved('a', ENDED)])).toMatchObject({ resolved: 1, stale: 0 });
+    expect(await held()).toBe(0);
+  });
+
   it('keeps the nodes for as long as the alert repeats', async () => {
     const { world, deliver, held } = await start({ ttl: '1h' });
     await deliver([firing('a', LATER)]);
