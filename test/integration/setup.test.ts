@@ -17,7 +17,6 @@ import { startGcp } from '../fakes/gcp.js';
 import { startOci } from '../fakes/oci.js';
 import { startOvh } from '../fakes/ovh.js';
 import { folderWith, muster } from '../support/cli.js';
-import { useProxy } from '../support/proxy.js';
 import { startInProcess } from '../support/service.js';
 import { makeCa } from '../support/tls.js';
 import { waitFor } from '../support/wait.js';
@@ -144,21 +143,6 @@ describe('doctor', () => {
     expect((await tryAt({ listen, publicUrl: `https://${listen}/x` }))[0].detail).toContain('answers 404');
     expect((await tryAt({ listen, publicUrl: 'https://127.0.0.1:1' }))[0].detail).toContain('does not lead to Muster');
     expect(await tryAt({ listen: '127.0.0.1:1', publicUrl: 'https://127.0.0.1:1' })).toEqual([]);
-  });
-
-  it('tries publicUrl through the proxy, which alone knows its name', async () => {
-    const proxy = await useProxy();
-    const ca = await makeCa();
-    const server = createServer(await ca.server('muster.test'), (_, response) => response.end()).listen(0, '127.0.0.1');
-    await once(server, 'listening');
-    onTestFinished(() => void server.close());
-    const { port } = server.address();
-    const keys = {
-      server: { listen: `127.0.0.1:${port}`, publicUrl: `https://muster.test:${port}` },
-      bootstrap: { caBundle: 'ca' },
-    };
-    expect(await failuresOf({ ...LOCAL, ...keys }, {}, { ca: ca.cert })).toEqual([]);
-    expect(proxy.seen).toEqual([`muster.test:${port}`]);
   });
 
   describe('under a cap on money', () => {

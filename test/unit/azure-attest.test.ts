@@ -6,6 +6,7 @@ import { attestedDocument, certify, type Holder } from '../fakes/azure/identity.
 import { startAzure } from '../fakes/azure.js';
 import { serveFake } from '../fakes/http.js';
 import { CloudModel } from '../fakes/model.js';
+import { behindProxy, useProxy } from '../support/proxy.js';
 
 const VM = '02aab8a4-74ef-476e-8182-f6d2ba4166a6';
 const DAY_MS = 86_400_000;
@@ -36,9 +37,10 @@ beforeAll(async () => {
 });
 afterAll(() => server.close());
 
-async function attester(trusted: string | null = root.certificate.toString('pem')) {
+async function attester(trusted: string | null = root.certificate.toString('pem'), route = (url: string) => url) {
   const fake = await startAzure();
-  const provisioner = trusted ? { identityCertificates: [{ env: 'TRUSTED' }] } : {};
+  const endpoint = route(String(fake.provisioner.endpoint));
+  const provisioner = { endpoint, ...(trusted && { identityCertificates: [{ env: 'TRUSTED' }] }) };
   const driver = await drive(
     await connect(azure, { ...fake, env: { ...fake.env, TRUSTED: trusted } }, { provisioner }),
   );
@@ -51,6 +53,14 @@ describe("a VM's attested document", () => {
     const before = repository.calls.length;
     await Promise.all([VM, VM.toUpperCase()].map((id) => attest(attestedDocument(signer, id))));
     expect(repository.calls.length - before).toBe(1);
+  });
+
+  it('has the CA in between fetched through the proxy', async () => {
+    const proxy = await useProxy();
+    const attest = await attester(undefined, behindProxy);
+    const issuerUrl = behindProxy(under(issuer, '/ca').issuerUrl);
+    await attest(attestedDocument(await certify(NAME, { issuer, issuerUrl }), VM));
+    expect(proxy.seen).toContain(new URL(issuerUrl).host);
   });
 
   it('needs no fetch when the issuing CA is listed', async () => {

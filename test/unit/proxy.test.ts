@@ -2,6 +2,7 @@ import { once } from 'node:events';
 import { createServer, type RequestListener } from 'node:http';
 import { createServer as createTlsServer } from 'node:https';
 import type { AddressInfo } from 'node:net';
+import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { KubeConfig } from '@kubernetes/client-node';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
@@ -14,10 +15,12 @@ import { KubeClient } from '../../src/integrations/kubernetes/watcher/client.js'
 import { post } from '../../src/integrations/notifications/post.js';
 import { systemClock } from '../../src/runtime/clock.js';
 import { proxyFor } from '../../src/runtime/proxy-choice.js';
+import { runDoctor } from '../../src/setup/doctor.js';
 import { drive } from '../contract/driver.js';
 import { connect } from '../contract/harness.js';
 import { SERVICE_PRINCIPAL, startAzure } from '../fakes/azure.js';
 import { startEc2 } from '../fakes/ec2.js';
+import { folderWith } from '../support/cli.js';
 import { behindProxy, useProxy } from '../support/proxy.js';
 import { makeCa } from '../support/tls.js';
 
@@ -148,6 +151,23 @@ describe('behind a proxy', () => {
     const core = { clock: systemClock, configs: { latest: { config: { timing: { callTimeout: 60_000 } } } } } as Core;
     const client = new KubeClient(kubeConfig, core, new AbortController().signal);
     expect(await client.call('POST', '/api', {})).toEqual({ got: '{}' });
+  });
+
+  it('doctor tries publicUrl, whose name only the proxy knows', async () => {
+    const proxy = await useProxy();
+    const { port, ca } = await echo('muster.test');
+    const document = {
+      server: { listen: `127.0.0.1:${port}`, publicUrl: `https://muster.test:${port}` },
+      bootstrap: { caBundle: 'ca' },
+      provisioners: { here: { cloud: 'local' } },
+      pools: { cpu: { maxNodes: 1, machines: [{ provisioner: 'here', type: 'process' }] } },
+    };
+    const cwd = folderWith({ 'muster.yaml': JSON.stringify(document), ca });
+    const checks = await runDoctor(join(cwd, 'muster.yaml'), { cwd, env: {} });
+    expect(checks.filter(({ name }) => name === 'server.publicUrl')).toMatchObject([
+      { ok: true, detail: expect.stringContaining('answers from this machine') },
+    ]);
+    expect(proxy.seen).toEqual([`muster.test:${port}`]);
   });
 
   it('AWS launches', async () => {
