@@ -109,7 +109,9 @@ async function outcome(world: World) {
   });
 }
 
-const seeds = Array.from({ length: SEEDS }, (_, index) => index + 1);
+/** In this history, only an alert's hold keeps a gang's node. */
+const HELD_GANG = 44;
+const seeds = [...new Set([...Array.from({ length: SEEDS }, (_, index) => index + 1), HELD_GANG])];
 
 it.each(seeds)('seed %i: an upgrade at a random moment does what a restart would have done', async (seed) => {
   const control = await killedAtRandom(seed);

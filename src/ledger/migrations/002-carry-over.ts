@@ -8,6 +8,8 @@ interface OldNode {
   requester: string;
   bucket: string | null;
   released: number;
+  /** Above 0 if it has a name or a gang. */
+  unique: number;
   expiresAt: number | null;
   createdAt: number;
 }
@@ -40,7 +42,8 @@ interface Document {
   provisioners?: Record<string, { image?: unknown } | null>;
 }
 
-const SERVING = ['waiting', 'booting', 'idle', 'busy', 'cordoned'];
+const REGISTERED = ['idle', 'busy', 'cordoned'];
+const SERVING = ['waiting', 'booting', ...REGISTERED];
 const PAGE = 500;
 const USUAL_BENCH_MS = 180_000;
 
@@ -92,9 +95,13 @@ async function scaleOrders(
   let places = 0;
   const requested = nodes.filter((node) => node.requestId !== null);
   for (const node of requested.filter(serves)) {
+    // A node beyond that is kept only by `minNodes` or a hold, and passes to that order later. A unique one would not.
+    if (places >= asked && node.unique && REGISTERED.includes(node.bucket ?? '')) {
+      unclaimed.push(node);
+      continue;
+    }
     const order = orderOf(node);
     order.nodes.push(node);
-    // A node beyond that is kept only by `minNodes` or a hold, and passes to that order.
     if (places < asked) [order.count, places] = [order.count + 1, places + 1];
   }
 
@@ -157,7 +164,7 @@ async function carryOverPool(
 ): Promise<void> {
   const nodes = await ask<OldNode>(
     db,
-    `select id, "requestId", requester, bucket, released, "expiresAt", "createdAt" from nodes
+    `select id, "requestId", requester, bucket, released, named + gang as "unique", "expiresAt", "createdAt" from nodes
      where pool = ? and ("endedAt" is null or (released = 0 and "requestId" is not null)) order by seq`,
     pool,
   );
