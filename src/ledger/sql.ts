@@ -201,17 +201,20 @@ export async function inChunks<T, R>(items: readonly T[], query: (chunk: T[]) =>
   return rows;
 }
 
-/** A query of the rows whose `column` has one of some values. A single value, the usual case, needs no building. */
+/** A query of the rows whose `column` has one of some values, compiled once for each size of chunk. */
 export function selectIn<R>(
   build: (q: Builder, matches: (column: string) => Expression<SqlBool>) => Compilable<R>,
 ): (db: Db, values: readonly string[]) => Promise<R[]> {
-  const one = statement((q, p: { value: string }) => build(q, (column) => sql`${sql.ref(column)} = ${p.value}`));
+  const bySize: Statement<string[], R>[] = [];
   return (db, values) =>
-    values.length === 1
-      ? one(db, { value: values[0] as string })
-      : inChunks(values, (chunk) =>
-          run(db, (q) => build(q, (column) => sql`${sql.ref(column)} in (${sql.join(chunk)})`)),
-        );
+    inChunks(values, (chunk) => {
+      const size = chunk.length;
+      bySize[size] ??= statement((q, slots: string[]) => {
+        const list = sql.join(Array.from({ length: size }, (_, at) => slots[at]));
+        return build(q, (column) => sql`${sql.ref(column)} in (${list})`);
+      });
+      return bySize[size](db, chunk);
+    });
 }
 
 /** A list as one parameter, for `isAmong`, which keeps a statement's shape fixed. Its names hold no spaces. */
