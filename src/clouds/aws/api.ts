@@ -1,9 +1,7 @@
 import { Agent } from 'node:http';
 import { Agent as SecureAgent } from 'node:https';
-import type { Readable } from 'node:stream';
 import { EC2Client } from '@aws-sdk/client-ec2';
 import { PricingClient } from '@aws-sdk/client-pricing';
-import { type Clock, takingTurns } from '../../runtime/clock.js';
 import { proxyAgent } from '../../runtime/proxy.js';
 import type { ProviderContext } from '../definition.js';
 import { abortable } from '../kit/calls.js';
@@ -33,18 +31,6 @@ function createTransport(): Transport {
   return { requestHandler, maxAttempts: 1, retryMode: 'standard' };
 }
 
-const LARGE_REPLY_BYTES = 256 * 1024;
-
-/** The SDK parses a reply in one stretch, which is long for 1,000 instances. So large ones take turns with requests. */
-function collectInTurns(clock: Clock): (body: Readable) => Promise<Uint8Array> {
-  const nextTurn = takingTurns(clock);
-  return async (body) => {
-    const bytes = Buffer.concat(await body.toArray());
-    if (bytes.length > LARGE_REPLY_BYTES) await nextTurn();
-    return bytes;
-  };
-}
-
 /** The SDK's clients. Each request through `send` is permitted first, tried once, and its error classified. */
 export class Api {
   readonly ec2: EC2Client;
@@ -59,7 +45,7 @@ export class Api {
     const transport = createTransport();
     this.#credentials = new Credentials(context, transport);
     this.options = { ...transport, region, endpoint, credentials: this.#credentials.provider };
-    this.ec2 = new EC2Client({ ...this.options, streamCollector: collectInTurns(context.clock) });
+    this.ec2 = new EC2Client(this.options);
     // One region of each partition serves the prices of all.
     const pricingRegion = region.startsWith('cn-') ? 'cn-northwest-1' : 'us-east-1';
     this.pricing = new PricingClient({ ...this.options, region: pricingRegion });

@@ -1,4 +1,4 @@
-import { type Instance as Ec2Instance, StartInstancesCommand, StopInstancesCommand } from '@aws-sdk/client-ec2';
+import { StartInstancesCommand, StopInstancesCommand } from '@aws-sdk/client-ec2';
 import { groupBy } from '../../model/lists.js';
 import { asCloudError, CloudError } from '../errors.js';
 import { type Action, type Power, PowerRequests } from '../kit/power.js';
@@ -57,14 +57,14 @@ export class Ec2Power {
         answers.set(ref, this.#requests.unseen(ref, found));
         continue;
       }
-      const { State, StateReason: reason, InstanceType, Placement }: Ec2Instance = found.get(ref) ?? {};
-      const power = found.has(ref) ? (POWER[State?.Name ?? ''] ?? 'changing') : 'absent';
+      const { instanceState, stateReason: reason, instanceType, placement } = found.get(ref) ?? {};
+      const power = found.has(ref) ? (POWER[instanceState?.name ?? ''] ?? 'changing') : 'absent';
       // A start that fails late leaves the instance stopped, with the reason.
       const next = await this.#requests.next(action, ref, power, () =>
-        power === 'stopped' ? stateError(reason?.Code ?? '', reason?.Message) : undefined,
+        power === 'stopped' ? stateError(reason?.code ?? '', reason?.message) : undefined,
       );
       if (next !== 'send') answers.set(ref, next);
-      else due.set(ref, action === 'start' ? `${InstanceType} ${Placement?.AvailabilityZone}` : '');
+      else due.set(ref, action === 'start' ? `${instanceType} ${placement?.availabilityZone}` : '');
     }
     return due;
   }

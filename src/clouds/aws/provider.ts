@@ -10,6 +10,7 @@ import { AwsCatalog } from './catalog.js';
 import { check } from './check.js';
 import { adviseFewer } from './errors.js';
 import { Images } from './images.js';
+import { itemsOf, sendForInstances } from './instance-xml.js';
 import { describe, search, toInstance } from './instances.js';
 import { Ec2Power } from './power.js';
 import { Terminator } from './remove.js';
@@ -21,14 +22,14 @@ const MAX_BATCH = 1000;
 async function launch(api: Api, images: Images, request: AwsRequest, call: Call): Promise<Outcome> {
   const { MinCount, MaxCount, UserData = '' } = request.input;
   const command = new RunInstancesCommand(await images.withDisks(request, call));
-  const { Instances = [] } = await api
-    .send(call, undefined, (to) => api.ec2.send(command, to), [UserData])
+  const { instancesSet } = await api
+    .send(call, undefined, (to) => sendForInstances(api, command, to), [UserData])
     .catch((error: unknown) => {
       throw MinCount === MaxCount ? error : adviseFewer(asCloudError(error));
     });
+  const instances = itemsOf(instancesSet).map((found) => toInstance(found, request.owner));
   // EC2 launches at least `MinCount` or fails, so an empty success came from something in between.
-  if (!Instances.length) throw new CloudError('unknown', 'EmptyReply', 'The reply to RunInstances names no instance');
-  const instances = Instances.map((found) => toInstance(found, request.owner));
+  if (!instances.length) throw new CloudError('unknown', 'EmptyReply', 'The reply to RunInstances names no instance');
   if (instances.length >= MaxCount) return { kind: 'done', instances };
   const message = `EC2 had room for ${instances.length} of ${MaxCount} instances`;
   return { kind: 'done', instances, shortfall: new CloudError('capacity', 'PartialLaunch', message) };

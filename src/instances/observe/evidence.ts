@@ -55,10 +55,8 @@ async function list({ core, link, lease }: Account): Promise<Map<string, CloudIn
   await link.call(
     'list',
     async (provider, call) => {
-      for await (const { error, ...facts } of provider.list(call)) {
-        // A text that was cut from the cloud's answer keeps all of that in memory, and its copy doesn't.
-        const instance: CloudInstance = JSON.parse(JSON.stringify(facts));
-        listed.set(instance.id, error ? { ...instance, error } : instance);
+      for await (const instance of provider.list(call)) {
+        listed.set(instance.id, instance);
         // Parsing page after page between a commit's statements would keep every other write waiting.
         if (listed.size % INSTANCES_PER_PAGE === 0) await core.ledger.commitEnded();
       }
