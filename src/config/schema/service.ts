@@ -76,7 +76,8 @@ const token = z.strictObject({
 });
 
 const timeZone = parsedText(
-  (zone) => (IANAZone.isValidZone(zone) ? zone : undefined),
+  // The first look-up of a zone loads 9 MB of tables, which the default can do without.
+  (zone) => (zone === 'UTC' || IANAZone.isValidZone(zone) ? zone : undefined),
   'is not a time zone. Write its name in the IANA database, such as Europe/Paris or UTC',
 );
 
