@@ -193,6 +193,21 @@ export const undeletedOfOrder = nodesWhere((nodes, p: { orderId: string; limit: 
   nodes.where('orderId', '=', p.orderId).where('state', 'in', ['pending', 'registered', 'draining']).limit(p.limit),
 );
 
+/** Those that drain for their silence, and gave their place back. One that is heard again returns with its place. */
+export const silentWithoutPlace = nodesWhere(
+  (nodes, p: { pool: string; orderId: string | null; team: string | null; limit: number }) =>
+    nodes
+      .where('phase', '=', sql.lit('leaving'))
+      .where('pool', '=', p.pool)
+      .where('since', 'is not', null)
+      .where('reason', '=', 'unhealthy')
+      .where('place', 'is', null)
+      .where('orderKind', '!=', 'demand')
+      .where(sql<boolean>`"orderId" = coalesce(${p.orderId}, "orderId")`)
+      .where(isOfTeam(p.team))
+      .limit(p.limit),
+);
+
 export const vacanciesOf = nodesWhere((nodes, p: { orderId: string; limit: number }) =>
   nodes.where('place', '=', sql.lit('vacant')).where('orderId', '=', p.orderId).orderBy('seq', 'desc').limit(p.limit),
 );

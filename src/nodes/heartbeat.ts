@@ -10,7 +10,7 @@ import { nodeByName, nodesById } from '../ledger/nodes.js';
 import type { Db } from '../ledger/sql.js';
 import { MusterError } from '../model/errors.js';
 import { sha256 } from '../model/hash.js';
-import { type Agent, isServing, isSpare, type Node, stateOf } from '../model/node.js';
+import { type Agent, exitOf, isServing, isSpare, type Node, stateOf } from '../model/node.js';
 import { type Report, step } from '../model/node-step.js';
 import type { NodeState } from '../model/states.js';
 import { failBoot, lose, register } from './boot.js';
@@ -165,8 +165,8 @@ async function followUp(
     const message = `The cloud gave notice: ${ending.text}`;
     if (isServing(node)) await retire(tx, pool, [{ node, reason: 'maintenance', message, place: 'keep' }]);
   } else if (recovers(node) && (await nodeByName(tx, node.name))?.id === node.id) {
-    // A node that can't be replaced gave its place back when it was retired.
-    const places = node.phase === 'leaving' && node.exit.place === null ? 1 : undefined;
+    // A node that can't be replaced gave its place back when it was retired. A demand's places are for its plan to set.
+    const places = exitOf(node)?.place === null && node.orderKind !== 'demand' ? 1 : undefined;
     await changeNodes(tx, [{ ...undraining(node), places }]);
   }
 }

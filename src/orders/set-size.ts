@@ -6,7 +6,7 @@ import { ceilingOf, unfilledByTeam } from '../fleet/gate.js';
 import { type PoolState, readPoolState, shareOf, wantedSize } from '../fleet/pool-state.js';
 import { appendEvent } from '../ledger/events.js';
 import type { Tx } from '../ledger/ledger.js';
-import { undeletedOfOrder } from '../ledger/nodes.js';
+import { silentWithoutPlace, undeletedOfOrder } from '../ledger/nodes.js';
 import { amendOrders, openOrders, ordersById, ordersWithSurplus } from '../ledger/orders.js';
 import type { Db } from '../ledger/sql.js';
 import { groupBy } from '../model/lists.js';
@@ -110,6 +110,7 @@ export class Sizing {
     // Surplus nodes go before orders are lowered further. Otherwise the same nodes would be picked again.
     let { state, done } = await this.#shed(tx, config, pool, requested);
     if (!done || excessOver(state, requested) > 0) return undefined;
+    if (requested === 0 && !(await this.#barReturns(tx, pool))) return undefined;
 
     const floorShare = Math.min(
       requested - Math.min(requested, state.places.scale + state.places.size),
@@ -130,6 +131,18 @@ export class Sizing {
     }
     if (excess > 0) await shrinkOrders(tx, await this.#read(tx, config, pool), excess, this.caller.name);
     return this.#resize(tx, config, pool);
+  }
+
+  /** Keeps a batch of silent nodes from bringing their places back to an emptied pool. Says whether none is left. */
+  async #barReturns(tx: Tx, pool: Pool): Promise<boolean> {
+    const { name: actor, team = null } = this.caller;
+    const nodes = await silentWithoutPlace(tx, { pool: pool.name, orderId: null, team, limit: BATCH });
+    await retire(
+      tx,
+      pool,
+      nodes.map((node) => ({ node, reason: 'resized', actor, place: 'none' })),
+    );
+    return nodes.length < BATCH;
   }
 
   async #read(tx: Tx, config: Config, pool: Pool): Promise<PoolState> {
@@ -183,7 +196,8 @@ export function endOrders(tx: Tx, orders: readonly Order[], actor: string): Prom
 /** Ends an order, and its nodes drain. With `force`, a batch of them is deleted at once. Says whether none is left to do. */
 export async function cancelOrder(tx: Tx, pool: Pool, order: Order, actor: string, force: boolean): Promise<boolean> {
   await endOrders(tx, [order], actor);
-  const nodes = force ? await undeletedOfOrder(tx, { orderId: order.id, limit: BATCH }) : [];
+  const batch = { pool: pool.name, orderId: order.id, team: null, limit: BATCH };
+  const nodes = await (force ? undeletedOfOrder : silentWithoutPlace)(tx, batch);
   await retire(
     tx,
     pool,

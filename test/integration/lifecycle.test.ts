@@ -332,6 +332,39 @@ describe('health', () => {
     expect([await states(world, [nodes[1]]), world.model.liveCount()]).toEqual([['registered'], 4]);
   });
 
+  describe('a busy node that falls silent, and is heard again', () => {
+    async function afterSilence(world: World, node: NodeView, meanwhile: () => Promise<unknown>) {
+      await world.call('claimNode', { id: node.id, claim: 'job' });
+      world.agentOf(node).silent = true;
+      await world.until('the drain', async () => (await world.node(node.id)).state === 'draining');
+      await meanwhile();
+      world.agentOf(node).silent = false;
+      await world.run(2 * MINUTE);
+      expect(world.model.liveCount()).toBe(1);
+      await world.call('releaseClaim', { id: node.id, claim: 'job' });
+      await world.run(HOUR);
+      return world.model.liveCount();
+    }
+
+    it.each([
+      ['stays, if its order stands', 1, async () => {}],
+      ['goes, if its order was cancelled', 0, (world: World, id: string) => world.call('cancelOrder', { id })],
+      ['goes, if its pool was emptied', 0, (world: World) => world.call('setSize', { pool, desired: 0 })],
+    ])('%s', async (_, left, meanwhile) => {
+      const world = await start();
+      const [node] = await world.grow(pool, 1, { names: ['named'] });
+      expect(await afterSilence(world, node, () => meanwhile(world, node.orderId as string))).toBe(left);
+    });
+
+    it('goes, if its demand has ended', async () => {
+      const machines = [{ provisioner: 'a', type: 'small', cpu: 2, memory: '4Gi', gpu: 0 }];
+      const world = await start({ busyFrom: 'claims', idleTimeout: '5m', machines });
+      await world.call('putDemand', { source: 'ci', tasks: [{ count: 1, cpu: 1, memory: '1Gi' }], ttl: '2m' });
+      const node = await world.until('a node', async () => (await world.nodes({ state: 'registered' }))[0]);
+      expect(await afterSilence(world, node, async () => {})).toBe(0);
+    });
+  });
+
   it('reports, and keeps, a registered node whose busyCheck never starts', async () => {
     const world = await start({ ...checked, registerOn: 'running', idleTimeout: '1h' });
     world.onAgent = (agent) => (agent.silent = world.agents.size === 1);
@@ -345,6 +378,20 @@ describe('health', () => {
     ]);
     await world.call('deleteNode', { id: mute.id });
     await world.until('the problem to go', async () => (await world.pool()).problems.length === 0, MINUTE);
+  });
+
+  it('reports a draining node whose agent joined, and never finished its bootstrap', async () => {
+    const world = await start({ ...checked, registerOn: 'running' });
+    world.onAgent = (agent) => (agent.silent = true);
+    const [node] = await world.grow(pool, 1);
+    const { token = '', key, instance } = world.agentOf(node);
+    await world.settle(world.muster.callAsNode('join', token, { instanceId: instance.id, key }));
+    await world.call('deleteNode', { id: node.id });
+    await world.run(HOUR);
+    expect(await states(world, [node])).toEqual(['draining']);
+    expect((await world.pool()).problems).toMatchObject([
+      { code: 'silent_and_draining', message: expect.stringMatching(`: ${node.name}$`) },
+    ]);
   });
 
   it('does not count the time that Muster was away', async () => {

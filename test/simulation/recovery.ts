@@ -60,6 +60,12 @@ async function attend(stage: Stage) {
     for (const name of message.split(': ')[1].split(', '))
       await tell(stage, 'root', 'deleteNode', { id: (await world.node(name)).id });
   }
+  for (const { message } of problems.filter(({ code }) => code === 'silent_and_draining')) {
+    for (const name of message.split(': ')[1].split(', ')) {
+      const { id, instanceId = '' } = await world.node(name);
+      if (world.agents.get(instanceId)?.refused) await tell(stage, 'root', 'deleteNode', { id, force: true });
+    }
+  }
 }
 
 /** What has drifted, or has a `maxAge`, must be rolled. Then ageing stops, so that the pools can rest. */

@@ -28,3 +28,7 @@ it.each([1400, 1665])(
     await expect(simulate(seed)).resolves.toHaveProperty('stockout');
   },
 );
+
+it.each([3549, 3739])('leaves no silent node running unnoticed, with seed %i', async (seed) => {
+  await expect(simulate(seed)).resolves.toHaveProperty('instance');
+});

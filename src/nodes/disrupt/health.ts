@@ -22,15 +22,17 @@ export const silentNodes: Disruption = async (db, state, lease) => {
   const { unhealthyAfter } = pool;
   // Nodes that fell silent together reach the limit one by one, so those that are halfway there count too.
   const heard = await quietNodes(db, pool.name, now - unhealthyAfter / 2, 'idle', 'busy', 'leaving');
-  const quiet = heard.filter(({ boot }) => boot === 'ready');
-  const { due: silent, next } = splitDue(
-    quiet,
+  // A long step of a bootstrap is silent too, so that counts only where a drain waits for it.
+  const hasBooted = ({ boot }: (typeof heard)[number]): boolean => boot === 'ready';
+  const { due: unheard, next } = splitDue(
+    heard.filter((node) => hasBooted(node) || node.phase === 'leaving'),
     ({ heardAt }) => lease.due(heardAt + unhealthyAfter, unhealthyAfter),
     now,
   );
+  const [quiet, silent] = [heard.filter(hasBooted), unheard.filter(hasBooted)];
   const stopped =
     silent.length > 0 && quiet.length > Math.max(MANY.nodes, (counts.idle + counts.busy + counts.leaving) * MANY.share);
-  const stuck = silent.filter((node) => ['claims', 'idle'].includes(node.awaits ?? ''));
+  const stuck = unheard.filter((node) => ['claims', 'idle'].includes(node.awaits ?? ''));
   const failing = stopped ? [] : silent.filter((node) => node.phase !== 'leaving' && !pauses.covers(node));
   // These have not finished their bootstrap. They are only reported, since whatever registered them may have given them
   // work.
