@@ -9,14 +9,19 @@ export interface Driver {
   exclusive: boolean;
   /** Sees committed data only, as of one moment. */
   read<T>(fn: (query: Query) => Promise<T>): Promise<T>;
-  /** Runs as the only writer, and resolves once the commit is durable. A change that fails may throw from a later query. */
+  /** Like `read`, for a driver whose reads would hold up other work for as long as a statement runs. */
+  scan?<T>(fn: (query: Query) => Promise<T>): Promise<T>;
+  /**
+   * Runs as the only writer, from the answer to its first query on, and resolves once the commit is durable. A change
+   * that fails may throw from a later query.
+   */
   transact<T>(fn: (query: Query) => Promise<T>): Promise<T>;
   /** Runs beside the one writer, and may be lost in a crash. It must touch no table but `heartbeats`. */
   writeAside<T>(fn: (query: Query) => Promise<T>): Promise<T>;
   /** Carries wake-ups between replicas. */
   channel?: {
-    /** Called inside the transaction. */
-    send(query: Query, topics: readonly string[]): Promise<void>;
+    /** Called last in a transaction. If it fails, so does the commit. */
+    send(query: Query, topics: readonly string[]): void;
     listen(listener: (topics: readonly string[]) => void): void;
     /** Whether wake-ups are known to be arriving. After a gap in which some may have been lost, it wakes `all`. */
     isLive(): boolean;

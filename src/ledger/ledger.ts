@@ -49,6 +49,8 @@ export interface Ledger {
   dialect: Dialect;
   exclusive: boolean;
   read<T>(fn: (db: Db) => Promise<T>): Promise<T>;
+  /** Like `read`, for a query that no index keeps short. It may wait for other scans, and holds up nothing else. */
+  scan<T>(fn: (db: Db) => Promise<T>): Promise<T>;
   /** Resolves once durable. `fn` must wait for nothing but its own queries: it holds up every other write. */
   write<T>(fn: (tx: Tx) => Promise<T>): Promise<T>;
   /**
@@ -158,7 +160,7 @@ export function createLedger(uncached: Driver, clock: Clock): Ledger {
           finishes.push(await apply(query, group, topics));
           if (clock.elapsed() > endBy) break;
         }
-        if (topics.size) await driver.channel?.send(query, [...topics]);
+        if (topics.size) driver.channel?.send(query, [...topics]);
       });
     } catch (error) {
       // It may have been committed all the same.
@@ -199,6 +201,7 @@ export function createLedger(uncached: Driver, clock: Clock): Ledger {
     dialect,
     exclusive,
     read: (fn) => (closed ? refuseClosed() : driver.read((query) => fn({ dialect, query }))),
+    scan: (fn) => (closed ? refuseClosed() : (driver.scan ?? driver.read)((query) => fn({ dialect, query }))),
     write: (fn) => enqueue({ item: undefined, weight: 1 }, async (tx) => [await fn(tx)]),
     writeTogether: enqueue,
     writeAside: (fn) => (closed ? refuseClosed() : driver.writeAside((query) => fn({ dialect, query }))),

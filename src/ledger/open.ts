@@ -12,12 +12,13 @@ import { MIGRATIONS, type Migration, migrate, readFormat } from './migrate.js';
 import type { Timeouts } from './postgres-link.js';
 import type { Db } from './sql.js';
 import { createPrivateFile, openSqlite, readSqlite } from './sqlite.js';
+import { withScanner } from './sqlite-scanner.js';
 
 export interface OpenOptions {
   migrations?: readonly Migration[];
   timeouts?: Timeouts;
-  /** Long work on SQLite pauses now and then, to let requests in. */
-  isPaced?: boolean;
+  /** Long work on SQLite then pauses now and then, or runs on another thread, to let requests in. */
+  isServing?: boolean;
 }
 
 /** Returns the format of a ledger that may be served, and throws for any other. */
@@ -49,17 +50,17 @@ async function openFile(
   path: string,
   clock: Clock,
   migrations: readonly Migration[],
-  isPaced: boolean,
+  isServing: boolean,
 ): Promise<Driver> {
   let format = 0;
   const accept = async (query: Query): Promise<void> => {
     format = await servableFormat({ dialect: 'sqlite', query }, path, migrations.length);
     if (format > 0 && format < migrations.length) await copyBeforeMigration(query, path, format, clock);
   };
-  const driver = await openSqlite(path, accept, isPaced ? clock : undefined);
+  const driver = await openSqlite(path, accept, isServing ? clock : undefined);
   try {
     if (format < migrations.length) await migrate(driver, migrations);
-    return driver;
+    return isServing ? withScanner(driver, path) : driver;
   } catch (error) {
     await driver.close();
     throw error;
@@ -90,15 +91,15 @@ async function visitServer(
 
 /** Opens and migrates a path or a `postgres://` URL. `unavailable` means that a later try may work. */
 export async function openDriver(database: string, clock: Clock, options: OpenOptions = {}): Promise<Driver> {
-  const { migrations = MIGRATIONS, timeouts, isPaced = false } = options;
-  if (!isPostgresUrl(database)) return openFile(database, clock, migrations, isPaced);
+  const { migrations = MIGRATIONS, timeouts, isServing = false } = options;
+  if (!isPostgresUrl(database)) return openFile(database, clock, migrations, isServing);
   await visitServer(database, migrations, { upgrade: true });
   const { openPostgres } = await import('./postgres.js');
   return openPostgres(database, { clock, id: randomId(systemRandom(), 12), format: migrations.length, timeouts });
 }
 
 export async function openLedger(database: string, clock: Clock, options?: OpenOptions): Promise<Ledger> {
-  return createLedger(await openDriver(database, clock, { ...options, isPaced: true }), clock);
+  return createLedger(await openDriver(database, clock, { ...options, isServing: true }), clock);
 }
 
 function describeFormat(format: number): string {

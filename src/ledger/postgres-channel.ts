@@ -25,12 +25,13 @@ export class PostgresChannel implements NonNullable<Driver['channel']> {
     private readonly sender: string,
   ) {}
 
-  async send(query: Query, topics: readonly string[]): Promise<void> {
+  send(query: Query, topics: readonly string[]): void {
     const briefer = [...topics.filter((topic) => nodeOfTopic(topic) === undefined), ANY_NODE];
     const payload = [topics, briefer, ['all']]
       .map((each) => [this.sender, ...each].join('\n'))
       .find((text) => Buffer.byteLength(text) <= MAX_PAYLOAD_BYTES);
-    await query('select pg_notify($1, $2)', [CHANNEL, payload]);
+    // Not waited for, so that it travels with the commit.
+    query('select pg_notify($1, $2)', [CHANNEL, payload]).catch(() => undefined);
   }
 
   listen(listener: Listener): void {

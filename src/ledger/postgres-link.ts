@@ -109,10 +109,10 @@ export class PostgresLink {
     };
   }
 
-  pool(max: number, { pipeline = false } = {}): pg.Pool {
+  pool(max: number): pg.Pool {
     const onConnect = (client: pg.ClientBase): Promise<void> => this.#prepare(client);
     // The pool drops an idle connection that fails, and the next caller makes another.
-    return new pg.Pool({ ...this.#config, max, min: 1, pipeline, onConnect }).on('error', () => {});
+    return new pg.Pool({ ...this.#config, max, min: 1, pipeline: true, onConnect }).on('error', () => {});
   }
 
   async connect(): Promise<pg.Client> {

@@ -44,10 +44,17 @@ interface Role {
   onRecovery?(): void;
 }
 
+/** Each write to a socket wakes the server, which costs more than a small statement. So those of one turn share a write. */
+function sendTogether({ connection: { stream } }: pg.Client): void {
+  if (stream.writableCorked) return;
+  stream.cork();
+  process.nextTick(() => stream.uncork());
+}
+
 function postgresDriver(link: PostgresLink, role: Role): Driver {
   const readers = link.pool(MAX_READERS);
   // A pool of its own, so that no flood of reads keeps a lease from being renewed.
-  const writer = link.pool(1, { pipeline: true });
+  const writer = link.pool(1);
   const names = new Map<string, string>();
   let inDoubt = false;
 
@@ -64,6 +71,7 @@ function postgresDriver(link: PostgresLink, role: Role): Driver {
     async function send(config: pg.QueryConfig): Promise<pg.QueryResult> {
       if (over) throw new Error('A query was made after its transaction had ended');
       if (outage) throw outage;
+      sendTogether(client);
       try {
         const results: pg.QueryResult | pg.QueryResult[] = await client.query(config);
         return Array.isArray(results) ? (results.at(-1) as pg.QueryResult) : results;
@@ -77,15 +85,27 @@ function postgresDriver(link: PostgresLink, role: Role): Driver {
       }
     }
 
-    const query: Query = async (text, values = []) =>
-      (await send(values.length ? { text, name: nameOf(text), values: values.map(toPortable) } : { text })).rows;
-
-    try {
+    async function open(): Promise<void> {
       const opening = send({ text: role.checkStamp ? `${begin}; ${READ_STAMP}` : begin });
       // Whatever keeps a transaction from starting, such as a database that was emptied, is no fault of the caller's.
       const { rows } = await opening.catch((error: unknown) => Promise.reject(outage ?? role.fault(error)));
       role.checkStamp?.(rows);
+    }
+
+    // The first statements travel with the opening. None is answered, and nothing is committed, unless that succeeds.
+    const opened = open();
+    opened.catch(() => undefined);
+
+    const query: Query = async (text, values = []) => {
+      const answer = send(values.length ? { text, name: nameOf(text), values: values.map(toPortable) } : { text });
+      await Promise.allSettled([opened, answer]);
+      await opened;
+      return (await answer).rows;
+    };
+
+    try {
       const value = await fn(query);
+      await opened;
       // After an error that was caught, PostgreSQL answers a commit with a rollback, and calls that a success.
       const { command } = await send({ text: 'commit' });
       if (command !== 'COMMIT') throw new Error('The transaction was rolled back after a failed query');

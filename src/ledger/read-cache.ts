@@ -1,6 +1,7 @@
 import type { Clock } from '../runtime/clock.js';
 import type { Driver, Query } from './driver.js';
 import { getMeta, setMeta } from './meta.js';
+import type { Db } from './sql.js';
 
 /** Small tables that nearly every decision reads: those that seldom change, and those that most writes do. */
 const STEADY = ['revisions', 'meta', 'pools', 'benches', 'pauses', 'catalog', 'problems', 'listings'];
@@ -10,6 +11,7 @@ const READS_SMALL = new RegExp(`^select (?:(?! from ).)* from "(${SMALL})"(?!.* 
 const WRITES = /^(?:insert into|update|delete from) "(\w+)"/;
 const CHANGES_NOTHING = /^(?:select|savepoint|release) /;
 const MAX_STATEMENTS = 1000;
+const MOST_READ_AHEAD = 6;
 
 type Effect = { reads?: string; writes?: string; any: boolean; endsEdition: boolean };
 
@@ -27,6 +29,8 @@ function effectOf(sql: string): Effect {
 class ReadCache {
   /** Of the steady tables, where replicas share the ledger. Unset once one of them may have been written. */
   edition: number | undefined;
+  /** What the last transaction read of the busy tables, by statement and parameters. */
+  readonly #busyReads = new Map<string, Parameters<Query>>();
   readonly #tables = new Map<string, Map<string, Map<string, unknown[]>>>();
 
   constructor(private readonly effects: Map<string, Effect>) {}
@@ -41,6 +45,8 @@ class ReadCache {
 
       const answers = entryOf(entryOf(this.#tables, reads), sql);
       const key = parameters.join('\0');
+      if (BUSY.includes(reads) && this.#busyReads.size < MOST_READ_AHEAD)
+        this.#busyReads.set(sql + key, [sql, parameters]);
       const known = answers.get(key);
       if (known) return Promise.resolve(known.slice() as R[]);
       return query<R>(sql, parameters).then((rows) => {
@@ -50,11 +56,19 @@ class ReadCache {
     };
   }
 
-  /** Forgets what another replica may have changed. */
-  catchUp(edition: number): void {
-    if (edition !== this.edition) this.#tables.clear();
+  /**
+   * Forgets what another replica may have changed, and gives the edition. A transaction mostly reads the same of the
+   * busy tables as the last one, so that is read again in the same round trip.
+   */
+  async catchUp(db: Db): Promise<number> {
     for (const table of BUSY) this.#tables.delete(table);
+    const ahead = [...this.#busyReads.values()].map((read) => this.around(db.query)(...read));
+    this.#busyReads.clear();
+    const [stored] = await Promise.all([getMeta(db, 'edition'), ...ahead]);
+    const edition = Number(stored ?? 0);
+    if (edition !== this.edition) for (const table of STEADY) this.#tables.delete(table);
     this.edition = edition;
+    return edition;
   }
 
   #effectOf(sql: string): Effect {
@@ -89,8 +103,7 @@ export function withReadCache(driver: Driver, clock: Clock): Driver {
   let transactions = 0;
 
   async function besideReplicas<T>(query: Query, cache: ReadCache, fn: (query: Query) => Promise<T>): Promise<T> {
-    const edition = Number((await getMeta({ dialect, query }, 'edition')) ?? 0);
-    cache.catchUp(edition);
+    const edition = await cache.catchUp({ dialect, query });
     const value = await fn(cache.around(query));
     if (cache.edition === undefined) {
       // By the clock, so that no number comes twice if a failover has lost some commits.

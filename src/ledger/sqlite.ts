@@ -10,7 +10,7 @@ const MAX_CACHED_STATEMENTS = 500;
 const STRETCH_MS = 20;
 const STORAGE_FAULT = /^SQLITE_(FULL|IOERR|BUSY|LOCKED|READONLY|CANTOPEN|NOMEM|CORRUPT|NOTADB)/;
 
-function translate(error: unknown): unknown {
+export function translate(error: unknown): unknown {
   if (!(error instanceof Database.SqliteError && STORAGE_FAULT.test(error.code))) return error;
   return new MusterError('unavailable', `The ledger can't be used: ${error.message}`);
 }
@@ -95,10 +95,20 @@ function pacer(clock: Clock): Pacer {
   };
 }
 
+/** Gives a function that runs each task once those before it have ended. */
+export function inTurns(): <T>(task: () => Promise<T>) => Promise<T> {
+  let turn: Promise<unknown> = Promise.resolve();
+  return (task) => {
+    const result = turn.then(task);
+    turn = result.catch(() => undefined);
+    return result;
+  };
+}
+
 /** One connection, used by one caller at a time, so that a read never sees an open transaction. */
 export function sqliteDriver(database: Database.Database, onClose?: () => void, pace?: Pacer): Driver {
   const statements = new Map<string, Runner>();
-  let turn: Promise<unknown> = Promise.resolve();
+  const inTurn = inTurns();
 
   const query: Query = async <R>(sql: string, parameters: readonly unknown[] = []): Promise<R[]> => {
     const pause = pace?.();
@@ -121,12 +131,6 @@ export function sqliteDriver(database: Database.Database, onClose?: () => void, 
     database.inTransaction
       ? query(sql, parameters)
       : Promise.reject(new MusterError('unavailable', "The ledger can't be used: a fault ended the transaction"));
-
-  function inTurn<T>(fn: () => Promise<T>): Promise<T> {
-    const result = turn.then(fn);
-    turn = result.catch(() => undefined);
-    return result;
-  }
 
   const transact: Driver['transact'] = (fn) =>
     inTurn(async () => {

@@ -21,8 +21,12 @@ export interface Context {
 export type Handler<N extends OperationName> = (context: Context, input: Input<N>) => Promise<Output<N>>;
 export type Handlers = { [N in OperationName]: Handler<N> };
 
-export function reading<T>({ core }: Context, fn: (db: Db, config: Config) => Promise<T>): Promise<T> {
-  return core.ledger.read(async (db) => fn(db, (await core.configs.current(db)).config));
+export function reading<T>(
+  { core }: Context,
+  fn: (db: Db, config: Config) => Promise<T>,
+  { isScan = false } = {},
+): Promise<T> {
+  return core.ledger[isScan ? 'scan' : 'read'](async (db) => fn(db, (await core.configs.current(db)).config));
 }
 
 /** The configuration is the newest in the ledger, as of this write. */

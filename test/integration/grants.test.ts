@@ -118,7 +118,7 @@ it.each([
   [499, 1],
   [1, 5000],
 ])(
-  'holds the lock of replicas for 13 statements in 5 round trips, to grant %i requests for %i',
+  'holds the lock of replicas for 13 statements, of which 5 are waited for, to grant %i requests for %i',
   async (requests, count) => {
     const driver = sqliteDriver(new Sqlite());
     const commits: string[][] = [];

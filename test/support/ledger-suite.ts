@@ -267,6 +267,21 @@ export function ledgerSuite(newDatabase: () => Promise<string>) {
     expect(Object.fromEntries(heard)).toEqual({ a: time, b: time + 1, 'c"': time + 2 });
   });
 
+  it('commits beside a scan, which sees one moment, and outlives a statement that fails', async () => {
+    const ledger = await openForTest(await newDatabase());
+    const put = (value: number) => ledger.write((tx) => counters.put(tx, 'é😀', value));
+    await put(1);
+    const seen = await ledger.scan(async (db) => {
+      const before = await counters.get(db, 'é😀');
+      await put(2);
+      return [before, await counters.get(db, 'é😀')];
+    });
+    expect(seen).toMatchObject([{ value: 1 }, { value: 1 }]);
+    await expect(ledger.scan((db) => db.query('select * from nowhere'))).rejects.toThrow('nowhere');
+    await expect(ledger.scan((db) => db.query('delete from records'))).rejects.toThrow(/read.?only/);
+    expect(await ledger.scan((db) => counters.get(db, 'é😀'))).toMatchObject({ value: 2 });
+  });
+
   it("refuses another program's database", async () => {
     const database = await newDatabase();
     const driver = await openDriver(database, systemClock);

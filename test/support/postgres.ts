@@ -142,6 +142,7 @@ export async function startPgBouncer(target: Postgres, settings: Record<string, 
 /** A network between a client and a test's server. Once cut, what is connected stays silent for good. */
 export async function startRelay(target: number) {
   const sockets = new Set<Socket>();
+  const flights: string[] = [];
   let cut = false;
   const keep = (socket: Socket) => {
     sockets.add(socket);
@@ -149,11 +150,16 @@ export async function startRelay(target: number) {
   };
   const relay = createServer((near) => {
     keep(near);
-    if (!cut) near.pipe(keep(connect(target, '127.0.0.1'))).pipe(near);
+    if (cut) return;
+    const far = keep(connect(target, '127.0.0.1'));
+    near.pipe(far).pipe(near);
+    near.on('data', (flight) => flights.push(String(flight)));
   }).listen(0, '127.0.0.1');
   await once(relay, 'listening');
   return {
     through: (url: string) => url.replace(`:${target}/`, `:${(relay.address() as AddressInfo).port}/`),
+    /** What clients have sent, by each write to a socket. */
+    flights,
     cut() {
       cut = true;
       for (const socket of sockets) socket.unpipe().pause();

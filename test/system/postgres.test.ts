@@ -74,6 +74,29 @@ describe('replicas', () => {
     for (const ledger of [a, b]) expect(await seenBy(ledger)).toEqual(['by b 3', 3]);
   });
 
+  it.each([1, 40])('hold the lock for three round trips, to add %i nodes under a cap', async (count) => {
+    const relay = await openRelay();
+    const { ledger } = await listening(relay.through(await postgres.createDatabase()));
+    const add = (round: string) =>
+      ledger.write(async (tx) => {
+        await readUsage(tx);
+        await insertNodes(
+          tx,
+          Array.from({ length: count }, (_, at) => nodeNamed(`${round}${at}`)),
+        );
+      });
+    await add('first');
+    relay.flights.length = 0;
+    await add('second');
+    // The connection that listens for wake-ups pings the server.
+    const flights = relay.flights.filter((flight) => !flight.includes('select 1\0'));
+    expect(flights.map((flight) => /advisory_xact_lock|release savepoint|commit\0/.exec(flight)?.[0])).toEqual([
+      'advisory_xact_lock',
+      'release savepoint',
+      'commit\0',
+    ]);
+  });
+
   it('wake each other on commit, with no echo, and with `all` for more than a payload holds', async () => {
     const url = await postgres.createDatabase();
     const [a, b] = [await listening(url), await listening(url)];

@@ -63,17 +63,10 @@ export async function pageOfEvents(
   return { events: page.rows.map(presentEvent), nextPageToken: page.nextPageToken };
 }
 
-export const listAudit: Handler<'listAudit'> = (context, { filter = '', orderBy = 'time desc', ...page }) =>
-  reading(context, (db) => {
-    const conditions = parseFilter(filter, context.core.clock.now());
-    return pageOfEvents(
-      db,
-      {
-        conditions,
-        pools: context.caller.pools,
-        team: context.caller.team,
-        direction: orderBy.endsWith('desc') ? 'desc' : 'asc',
-      },
-      page,
-    );
-  });
+export const listAudit: Handler<'listAudit'> = async (context, { filter = '', orderBy = 'time desc', ...page }) => {
+  const { core, caller } = context;
+  const conditions = parseFilter(filter, core.clock.now());
+  const direction = orderBy.endsWith('desc') ? 'desc' : 'asc';
+  const query = { conditions, pools: caller.pools, team: caller.team, direction } as const;
+  return reading(context, (db) => pageOfEvents(db, query, page), { isScan: conditions.length > 0 || !!caller.pools });
+};

@@ -1,6 +1,6 @@
 import { poolFor, requireNoTeam } from '../../access/scope.js';
 import { asCloudError } from '../../clouds/errors.js';
-import type { Pool } from '../../config/types.js';
+import type { Config, Pool } from '../../config/types.js';
 import { isOverBudget } from '../../fleet/budgets.js';
 import { readDestruction } from '../../fleet/destruction.js';
 import { poolInForce } from '../../fleet/timetables.js';
@@ -24,6 +24,7 @@ import { cordon, isReplaceable, undrain } from '../../nodes/drain.js';
 import { resize } from '../../orders/size.js';
 import { type Context, type Handlers, nodeFor, reading, writing } from '../context.js';
 import { LIMITS } from '../operations/declare.js';
+import type { Input, Output } from '../operations/index.js';
 import type { NodeView } from '../operations/views.js';
 import { DEFAULT_PAGE_SIZE, readCursor, toPage } from '../paging.js';
 import { presentNodes, presentOne } from '../present.js';
@@ -72,39 +73,51 @@ async function fittingRows(db: Db, rows: readonly Row<'nodes'>[], pageSize: numb
   return over < 0 ? pageSize : Math.min(pageSize, Math.max(1, over));
 }
 
+/** An index gives the live nodes by age. Any other list may have to go through every node that there has been. */
+function needsScan({ state, search, lostWithin, orderBy = 'createdAt' }: Input<'listNodes'>): boolean {
+  return !!(state || search || lostWithin) || !orderBy.startsWith('createdAt');
+}
+
+async function pageOfNodes(
+  context: Context,
+  db: Db,
+  config: Config,
+  input: Input<'listNodes'>,
+): Promise<Output<'listNodes'>> {
+  const { pool, state, search, lostWithin, pageSize = DEFAULT_PAGE_SIZE, pageToken } = input;
+  const { orderBy = lostWithin ? 'endedAt desc' : 'createdAt desc' } = input;
+  const [field, direction = 'asc'] = orderBy.split(' ') as [
+    NodeQuery['orderBy'] | 'createdAt',
+    NodeQuery['direction']?,
+  ];
+  const column = field === 'createdAt' ? undefined : field;
+  const order = `nodes ${field} ${direction}`;
+  const pools = pool === undefined ? context.caller.pools : [poolFor(context.caller, config, pool).name];
+  const after = readCursor(pageToken, order);
+  const rows = await listNodeRows(db, {
+    pools,
+    team: context.caller.team,
+    state,
+    search,
+    lostSince: lostWithin ? context.core.clock.now() - (parseDuration(lostWithin) ?? 0) : undefined,
+    orderBy: column,
+    direction,
+    after,
+    limit: pageSize + 1,
+  });
+  const page = toPage(rows, await fittingRows(db, rows, pageSize), order, (row) => ({
+    seq: row.seq,
+    value: column && String(row[column]),
+  }));
+  return {
+    nodes: await presentNodes(context.core, db, config, page.rows.map(fromRow)),
+    nextPageToken: page.nextPageToken,
+  };
+}
+
 export const nodeHandlers = {
   listNodes: (context, input) =>
-    reading(context, async (db, config) => {
-      const { pool, state, search, lostWithin, pageSize = DEFAULT_PAGE_SIZE, pageToken } = input;
-      const { orderBy = lostWithin ? 'endedAt desc' : 'createdAt desc' } = input;
-      const [field, direction = 'asc'] = orderBy.split(' ') as [
-        NodeQuery['orderBy'] | 'createdAt',
-        NodeQuery['direction']?,
-      ];
-      const column = field === 'createdAt' ? undefined : field;
-      const order = `nodes ${field} ${direction}`;
-      const pools = pool === undefined ? context.caller.pools : [poolFor(context.caller, config, pool).name];
-      const after = readCursor(pageToken, order);
-      const rows = await listNodeRows(db, {
-        pools,
-        team: context.caller.team,
-        state,
-        search,
-        lostSince: lostWithin ? context.core.clock.now() - (parseDuration(lostWithin) ?? 0) : undefined,
-        orderBy: column,
-        direction,
-        after,
-        limit: pageSize + 1,
-      });
-      const page = toPage(rows, await fittingRows(db, rows, pageSize), order, (row) => ({
-        seq: row.seq,
-        value: column && String(row[column]),
-      }));
-      return {
-        nodes: await presentNodes(context.core, db, config, page.rows.map(fromRow)),
-        nextPageToken: page.nextPageToken,
-      };
-    }),
+    reading(context, (db, config) => pageOfNodes(context, db, config, input), { isScan: needsScan(input) }),
 
   getNode: (context, { id }) =>
     reading(context, async (db, config) => presentOne(context.core, db, config, await nodeFor(context.caller, db, id))),
