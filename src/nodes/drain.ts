@@ -3,7 +3,7 @@
 import type { Config, Pool } from '../config/types.js';
 import { applyRules, type Finding, forEachPool, type Lease, splitDue } from '../fleet/lease.js';
 import { Pauses } from '../fleet/pauses.js';
-import { bootingAtBackup } from '../fleet/recovery.js';
+import { bootingAtBackup, restoredAt } from '../fleet/recovery.js';
 import { changeInstances, instancesOfNodes } from '../ledger/instances.js';
 import type { Tx } from '../ledger/ledger.js';
 import { holderOfPlace, nodesById } from '../ledger/nodes.js';
@@ -67,13 +67,15 @@ function retirement(pool: Pool, departure: Departure): Change {
   return { node, event, places, note: isNews || isForced ? { actor } : undefined };
 }
 
+/** A caller has named the node, or it can't have had work. */
+const CERTAIN: readonly Reason[] = ['deleted', 'forgotten', 'boot_failed', 'launch_failed', 'start_failed'];
+
 /**
  * Whether the node was booting at a restored backup, and Muster is now deleting it unasked. It may have work that the
  * ledger forgot.
  */
 async function isInDoubt(tx: Tx, { node, reason, force }: Departure, retired: Node): Promise<boolean> {
-  const certain = force || ['deleted', 'forgotten', 'boot_failed', 'launch_failed', 'start_failed'].includes(reason);
-  return !certain && retired.phase === 'terminating' && bootingAtBackup(tx, node);
+  return !force && !CERTAIN.includes(reason) && retired.phase === 'terminating' && bootingAtBackup(tx, node);
 }
 
 /** Ends nodes, and hands their slots to their instances, which stay until an admin adopts or deletes them. */
@@ -96,6 +98,12 @@ async function keepAsOrphans(tx: Tx, nodes: readonly Node[]): Promise<Node[]> {
     tx,
     nodes.map((node) => ({ node, event: { type: 'end', message } })),
   );
+}
+
+/** The same for members of a launch from before a restore, if they were retired before their instances were found. */
+export async function keepFoundLate(tx: Tx, launchedAt: number, found: readonly Node[]): Promise<Node[]> {
+  const going = found.filter((node) => node.phase === 'terminating' && !CERTAIN.includes(node.exit.reason));
+  return going.length && launchedAt <= (await restoredAt(tx)) ? keepAsOrphans(tx, going) : [];
 }
 
 /**

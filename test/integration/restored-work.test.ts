@@ -1,4 +1,4 @@
-// Spares, jobs and runners that went to work after a backup, which is then restored.
+// Nodes, spares, jobs and runners that went to work after a backup, which is then restored.
 import { describe, expect, it } from 'vitest';
 import { ALICE, BOB, SMALL, startPool } from '../support/callers.js';
 import { startCi } from '../support/runners.js';
@@ -44,6 +44,32 @@ describe('a spare that has gone to work since the backup', () => {
     const { nodes } = await world.call('scale', { pool: 'cpu', count: 1 }, BOB);
     expect(nodes.map(({ id }) => id)).not.toContain(node.id);
   });
+});
+
+it.each([
+  ['is found late', 3],
+  ['is never found', 2],
+])('deletes no instance of a launch that was open at the backup, if one of them %s', async (_, left) => {
+  const { world } = await startPool({});
+  const cloud = world.clouds.a;
+  world.model.faults.add({ kind: 'slow', on: 'launch', ms: 900 });
+  const { id } = await world.call('scale', { pool: 'cpu', count: 3 }, ALICE);
+  await world.run(MINUTE, () => world.model.all.length === 3);
+  const restore = await backUpWorld(world);
+  await world.run(MINUTE);
+  const third = world.model.all[2];
+  if (left === 2) world.model.preempt(third.id);
+  await restore(5 * MINUTE);
+  cloud.omits = cloud.denies = (instance) => instance === third;
+  world.model.faults.add({ kind: 'fail', on: ['launch', 'poll'], probability: 1 });
+  await world.start();
+  await world.run(5 * SECOND);
+  await world.call('cancelOrder', { id }, ALICE);
+  cloud.omits = cloud.denies = () => false;
+  world.model.faults.clear();
+  await world.run(30 * MINUTE);
+  expect([world.model.liveCount(), await world.nodes()]).toEqual([left, []]);
+  expect((await world.call('listOrphans', {})).orphans).toMatchObject(Array(left).fill({ kind: 'restored' }));
 });
 
 it('rebuilds a spare that is found stopped', async () => {

@@ -32,3 +32,7 @@ it.each([1400, 1665])(
 it.each([3549, 3739])('leaves no silent node running unnoticed, with seed %i', async (seed) => {
   await expect(simulate(seed)).resolves.toHaveProperty('instance');
 });
+
+it('gives no orphan to another member of its launch, with seed 4886', async () => {
+  await expect(simulate(4886)).resolves.toHaveProperty('restore');
+});

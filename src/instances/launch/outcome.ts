@@ -3,7 +3,7 @@ import type { Instance as CloudInstance, Outcome } from '../../clouds/provider.j
 import { lift, strike } from '../../fleet/setbacks.js';
 import { benchesOf } from '../../ledger/benches.js';
 import { appendEvent } from '../../ledger/events.js';
-import { changeInstances, insertInstances, instancesOfNodes } from '../../ledger/instances.js';
+import { changeInstances, insertInstances, instancesById, instancesOfNodes } from '../../ledger/instances.js';
 import { launchesById, updateLaunch } from '../../ledger/launches.js';
 import type { Tx } from '../../ledger/ledger.js';
 import { nodesOfLaunches, nodesOfOrders } from '../../ledger/nodes.js';
@@ -13,6 +13,7 @@ import type { Addresses, Instance } from '../../model/instance.js';
 import { type Node, stateOf } from '../../model/node.js';
 import type { Bench } from '../../model/offering.js';
 import { type Change, changeNodes } from '../../nodes/change.js';
+import { keepFoundLate } from '../../nodes/drain.js';
 import { backoff } from '../../runtime/loop.js';
 import { type Account, explain } from '../provisioner.js';
 
@@ -107,12 +108,12 @@ interface Bound {
 /** Gives each new instance to one member of the launch. */
 export async function bind(account: Account, tx: Tx, launch: Launch, seen: readonly CloudInstance[]): Promise<Bound> {
   const members = new Map((await nodesOfLaunches(tx, [launch.id])).map((node) => [node.id, node]));
-  const known = await instancesOfNodes(
-    tx,
-    [...members.values()].flatMap(({ id, run }) => (run?.hasInstance ? id : [])),
-  );
+  const served = [...members.values()].flatMap(({ id, run }) => (run?.hasInstance ? id : []));
+  const known = await instancesOfNodes(tx, served);
   const instanceIds = new Map([...known].map(([nodeId, { id }]) => [nodeId, id]));
-  const taken = new Set(instanceIds.values());
+  // A member may have left its instance as an orphan, which another node may have adopted since.
+  const handedOver = await instancesById(tx, known.size < served.length ? seen.map(({ id }) => id) : []);
+  const taken = new Set([...instanceIds.values(), ...handedOver.map(({ id }) => id)]);
   // If the cloud gave fewer instances than were asked for, the members that have been cancelled are the ones to get
   // none.
   const unbound = [...members.values()].filter((node) => !node.run?.hasInstance && node.phase !== 'terminated');
@@ -141,7 +142,7 @@ export async function bind(account: Account, tx: Tx, launch: Launch, seen: reado
 
   await insertInstances(tx, instances);
   const bound = await changeNodes(tx, changes);
-  for (const node of bound) members.set(node.id, node);
+  for (const node of [...bound, ...(await keepFoundLate(tx, launch.createdAt, bound))]) members.set(node.id, node);
   if (bound.length) {
     tx.wake(`observe:${account.name}`);
     tx.afterCommit(() => {
