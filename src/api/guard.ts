@@ -5,7 +5,7 @@ import type { Clock } from '../runtime/clock.js';
 import { keyedRateLimiter, type RateLimiter } from '../runtime/rate-limit.js';
 import type { Caller, EventStream, Muster } from '../service/muster.js';
 import type { NodeOperationName } from '../service/operations/node-protocol.js';
-import { BodyBudget } from './body-budget.js';
+import { BodyAllowance } from './body-allowance.js';
 import { API_LIMITS } from './limits.js';
 import { TokenWatch } from './token-watch.js';
 
@@ -22,7 +22,7 @@ export function bearerToken(authorization: string | undefined): string | undefin
 
 /** Decides who gets through to the service, and how often, in the same way for every transport. */
 export class Guard {
-  readonly bodies: BodyBudget;
+  readonly bodies: BodyAllowance;
   readonly #take: RateLimiter;
   readonly #streams = new Set<AbortController>();
   #closing = false;
@@ -33,7 +33,7 @@ export class Guard {
     public policy: Policy,
     limits = API_LIMITS,
   ) {
-    this.bodies = new BodyBudget(limits);
+    this.bodies = new BodyAllowance(limits);
     this.#take = keyedRateLimiter(clock);
   }
 

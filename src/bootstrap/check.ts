@@ -50,7 +50,7 @@ function checkSize(config: Config, secrets: Secrets, pool: Pool, machine: Machin
   ];
 }
 
-function caProblem(pem: string): string | undefined {
+function caFlaw(pem: string): string | undefined {
   if (pem.includes('PRIVATE KEY-----')) return 'holds a private key';
   const certificates = certificatesIn(pem);
   if (!certificates.length) return 'holds no PEM certificate';
@@ -67,12 +67,12 @@ function caProblem(pem: string): string | undefined {
 
 function checkCaBundle(pool: Pool, secrets: Secrets): Fault[] {
   const { caBundle } = pool.bootstrap;
-  const problem = caBundle && caProblem(secrets.get(caBundle).reveal());
-  if (!problem) return [];
+  const flaw = caBundle && caFlaw(secrets.get(caBundle).reveal());
+  if (!flaw) return [];
   return [
     {
       path: ['pools', pool.name, 'bootstrap', 'caBundle'],
-      message: `${caBundle.from} ${problem}`,
+      message: `${caBundle.from} ${flaw}`,
       remedy: 'Give only certificates, each from -----BEGIN CERTIFICATE----- to -----END CERTIFICATE-----',
     },
   ];

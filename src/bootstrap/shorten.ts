@@ -19,17 +19,26 @@ function renamer(text: string, pattern: RegExp, shortName: (index: number) => st
   return (word) => short.get(word) ?? word;
 }
 
+/** Every launch asks, and the templates combine in few ways. */
+function remembered(shorten: (code: string) => string): (code: string) => string {
+  const known = new Map<string, string>();
+  return (code) => {
+    if (!known.has(code)) known.set(code, shorten(code));
+    return known.get(code) as string;
+  };
+}
+
 /** A whole line, in either language, that does nothing unless the function that it names is defined. */
 const OPTIONAL_CALL =
   /^(?:(?:optional|optional_stage \S+|Invoke-Optional) ([\w-]+)(?: \$\w+)?|if (?:defined |\(Invoke-Optional )([\w-]+).*(?:; fi| \}))\n/gm;
 
 /** Drops the lines that are for parts which the program lacks. No block may consist only of such lines. */
-export function withoutIdleCalls(program: string): string {
-  return program.replace(OPTIONAL_CALL, (line, called?: string, tested?: string) => {
+export const withoutIdleCalls = remembered((program) =>
+  program.replace(OPTIONAL_CALL, (line, called?: string, tested?: string) => {
     const name = called ?? tested;
     return program.includes(`\n${name}()`) || program.includes(`\nfunction ${name}`) ? line : '';
-  });
-}
+  }),
+);
 
 const SHELL = templatesIn('linux');
 
@@ -46,15 +55,6 @@ const shellVariable = renamer(SHELL, /\$\{?(?!\w+_proxy|nrconf)([a-z][a-z_]*)/g,
 /** Where a word is a variable: in an expansion, an assignment, a `read` or `for`, and in arithmetic. */
 const VARIABLES =
   /(?<=\$\{?#?)\w+|(?<=^|[ '(])\w+(?==)|(?<=\bread -r )[\w ]+|(?<=\bfor )\w+(?= in )|(?<=\$\(\().*\)\)/gm;
-
-/** Every launch asks, and the templates combine in few ways. */
-function remembered(shorten: (code: string) => string): (code: string) => string {
-  const known = new Map<string, string>();
-  return (code) => {
-    if (!known.has(code)) known.set(code, shorten(code));
-    return known.get(code) as string;
-  };
-}
 
 export const shortenShell = remembered((code) =>
   code

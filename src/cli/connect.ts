@@ -121,8 +121,7 @@ async function readTls(env: Env, cwd: string): Promise<Connection['tls']> {
   const { decodeText } = await import('../config/encoding.js');
   const read = (variable: string): string => {
     const file = resolve(cwd, env[variable] ?? '');
-    const refusal = (problem: string): MusterError =>
-      new MusterError('invalid_argument', `${variable}: ${file} ${problem}`);
+    const refusal = (flaw: string): MusterError => new MusterError('invalid_argument', `${variable}: ${file} ${flaw}`);
     let text: string;
     try {
       text = decodeText(readFileSync(file));

@@ -14,8 +14,7 @@ export async function readCredentials(io: Io, flags: readonly string[]): Promise
       const message = '--credential takes NAME=env:VARIABLE or NAME=file:PATH, since other users can see arguments';
       throw new MusterError('invalid_argument', message);
     }
-    const refusal = (problem: string): MusterError =>
-      new MusterError('invalid_argument', `--credential ${name}: ${problem}`);
+    const refusal = (flaw: string): MusterError => new MusterError('invalid_argument', `--credential ${name}: ${flaw}`);
     if (credentials.has(name)) throw refusal('it is given twice');
     if (kind === 'env') {
       const text = io.env[from];

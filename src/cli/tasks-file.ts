@@ -22,8 +22,8 @@ function parseAsWritten(text: string): unknown {
 
 /** Takes a list of tasks, or the body of a demand. The service checks the tasks themselves. */
 export async function readTasks(io: Io, file: string, { dryRun }: { dryRun: boolean }): Promise<Tasks> {
-  const refusal = (problem: string): MusterError =>
-    new MusterError('invalid_argument', `${file === '-' ? 'The input' : file} ${problem}`);
+  const refusal = (flaw: string): MusterError =>
+    new MusterError('invalid_argument', `${file === '-' ? 'The input' : file} ${flaw}`);
   const bytes = await (file === '-' ? buffer(io.stdin()) : readFile(resolve(io.cwd, file))).catch((error: unknown) => {
     throw refusal(describeFileError(error));
   });

@@ -8,9 +8,9 @@ import { readYaml } from './read-yaml.js';
 const MAX_BYTES = 8 * 2 ** 20;
 
 export async function readConfigText(file: string): Promise<string> {
-  const refusal = (problem: string): ConfigError => {
+  const refusal = (flaw: string): ConfigError => {
     const remedy = 'Check the path, or write a starting file with "muster init"';
-    return new ConfigError([{ path: [], message: `the file ${problem}`, remedy }], { file });
+    return new ConfigError([{ path: [], message: `the file ${flaw}`, remedy }], { file });
   };
   const unreadable = (error: unknown): never => {
     throw refusal(describeFileError(error));

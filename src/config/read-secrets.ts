@@ -25,8 +25,8 @@ function readVariable(name: string, env: NodeJS.ProcessEnv): Secret | Absence {
 }
 
 function readFile(path: string, mayBeEmpty: boolean): Secret | Absence {
-  const absence = (problem: string): Absence => ({
-    message: `the file ${path} ${problem}`,
+  const absence = (flaw: string): Absence => ({
+    message: `the file ${path} ${flaw}`,
     remedy: "Correct the file or its path. A relative path starts at the configuration's folder",
   });
   try {

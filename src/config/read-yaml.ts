@@ -5,13 +5,13 @@ import { ConfigError, type ConfigPath, type ConfigSource, type Fault, formatKey 
 import { isIgnoredKey, isMapping, split } from './values.js';
 import { isMergeKey, keyOf, offsetOf } from './yaml-places.js';
 
-type Problem = [message: string, remedy: string];
+type Flaw = [message: string, remedy: string];
 
 const QUOTE = 'Put the value in quotes';
 const INDENT = 'Line it up with the keys beside it, and close any open bracket or quote above it';
 
 /** The parser's own messages can quote the source, which may hold a secret. */
-const SYNTAX: Partial<Record<yaml.ErrorCode, Problem>> = {
+const SYNTAX: Partial<Record<yaml.ErrorCode, Flaw>> = {
   TAB_AS_INDENT: ['is indented with a tab', 'Indent with spaces'],
   BAD_INDENT: ['is wrongly indented', INDENT],
   BAD_DQ_ESCAPE: ['has a backslash that means nothing in double quotes', 'Use single quotes, or double the backslash'],
@@ -24,7 +24,7 @@ const SYNTAX: Partial<Record<yaml.ErrorCode, Problem>> = {
 };
 
 /** What comes along when a file is copied from a page. These explain a failure better than the parser can. */
-const PASTED: [RegExp, Problem][] = [
+const PASTED: [RegExp, Flaw][] = [
   [/^```/, ['is a Markdown fence', 'Remove the lines that start with ```']],
   [/^ *\u00A0/, ['is indented with a no-break space', 'Indent with ordinary spaces']],
   [/^[ -]*[\w-]+:\u00A0/, ['has a no-break space after the colon', 'Type an ordinary space there']],
@@ -40,7 +40,7 @@ function findPasted(lines: string[]): Fault[] {
 function inspect(document: yaml.Document, lineAt: (offset: number) => number): Fault[] {
   const faults: Fault[] = [];
   const lineOf = (node: unknown): number => lineAt((yaml.isNode(node) && node.range?.[0]) || 0);
-  const report = (line: number, [message, remedy]: Problem): void => {
+  const report = (line: number, [message, remedy]: Flaw): void => {
     faults.push({ path: [], line, message, remedy });
   };
   const errors = [...document.errors, ...document.warnings.filter(({ code }) => code === 'TAG_RESOLVE_FAILED')];

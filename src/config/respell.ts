@@ -34,7 +34,7 @@ function respellObject(def: z.core.$ZodObjectDef, value: Mapping, path: ConfigPa
   return Object.fromEntries(entries);
 }
 
-/** Rules out by kind alone what a trial would rule out slowly. */
+/** Rules out by kind alone what parsing would rule out slowly. */
 function mayHold(option: Schema, value: unknown): boolean {
   const { type } = option._zod.def;
   if (type === 'object' || type === 'record') return isMapping(value);

@@ -35,7 +35,7 @@ export interface Conditions {
   benches: readonly Bench[];
   /** What other pools have lately found out of stock. */
   stockouts: readonly Bench[];
-  /** The benches whose one trial node is still on its way. */
+  /** The benches whose one probing node is still on its way. */
   probing: ReadonlySet<Bench>;
 }
 

@@ -116,7 +116,7 @@ async function letGo(tx: Tx, state: PoolState, departures: readonly Departure[])
 }
 
 /** The next thing that brings a pool closer to its orders. */
-export async function nextWork(db: Db, random: Random, state: PoolState): Promise<Work | undefined> {
+async function nextWork(db: Db, random: Random, state: PoolState): Promise<Work | undefined> {
   const work = followFloors(random, state) ?? (await passSurplus(db, state)) ?? (await addNodes(db, random, state));
   if (work) return work;
   const unfit = unfitSpares(state);

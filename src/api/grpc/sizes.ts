@@ -2,7 +2,7 @@ import type { DescMessage } from '@bufbuild/protobuf';
 import { BinaryReader, WireType } from '@bufbuild/protobuf/wire';
 import { compressionGzip } from '@connectrpc/connect-node';
 import { MusterError } from '../../model/errors.js';
-import type { CountedBody } from '../body-budget.js';
+import type { CountedBody } from '../body-allowance.js';
 import type { ApiLimits } from '../limits.js';
 
 /** A flag for compression, and the message's length. */

@@ -4,7 +4,7 @@ import { type FastifyInstance, fastify } from 'fastify';
 import type { ApiContext, Certificates, Listener } from '../context.js';
 import { createListener, tlsOptions } from '../listener.js';
 import { acceptJsonBodies } from './body.js';
-import { budgetBodies } from './body-budget.js';
+import { countBodies } from './body-allowance.js';
 import { refuseConnection, sendProblem } from './problem.js';
 import { addRoutes, noSuchRoute } from './routes.js';
 
@@ -40,7 +40,7 @@ export async function createHttpListener(
     clientErrorHandler: (error, socket) => refuseConnection(context, error, socket),
   });
   acceptJsonBodies(app, limits);
-  budgetBodies(app, context);
+  countBodies(app, context);
   app.setErrorHandler((error, request, reply) => sendProblem(context, error, request, reply));
   app.setNotFoundHandler((request) => {
     throw noSuchRoute(request);

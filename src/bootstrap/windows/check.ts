@@ -4,14 +4,14 @@ import { repeats } from '../../config/values.js';
 import { mountsOf } from '../fstab.js';
 import { readShare } from './shares.js';
 
-type Problem = [message: string, remedy: string];
+type Flaw = [message: string, remedy: string];
 
 const MODES = ['0644', '0755', '0600', '0700'];
 /** A device's name, or a name that Windows would change. */
 export const BAD_FILE_NAME = /^(con|prn|aux|nul|com\d|lpt\d)(\.|$)|[. ]$/i;
 
-function faults(path: ConfigPath, ...problems: (Problem | false)[]): Fault[] {
-  return problems.flatMap((problem) => (problem ? [{ path, message: problem[0], remedy: problem[1] }] : []));
+function faults(path: ConfigPath, ...flaws: (Flaw | false)[]): Fault[] {
+  return flaws.flatMap((flaw) => (flaw ? [{ path, message: flaw[0], remedy: flaw[1] }] : []));
 }
 
 function checkScript(path: ConfigPath, script: string | undefined, pool: Pool): Fault[] {
@@ -33,7 +33,7 @@ function checkCase(path: ConfigPath, names: string[]): Fault[] {
   );
 }
 
-function checkShare(mount: Mount, pool: Pool): (Problem | false)[] {
+function checkShare(mount: Mount, pool: Pool): (Flaw | false)[] {
   const { remote, user, credential, seal, unknown } = readShare(mount);
   const cannot = `Windows can't mount ${mount.uri}`;
   const signIn = 'Write username=USER,credentials=NAME, where bootstrap.credentials.NAME holds the password';

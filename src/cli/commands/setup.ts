@@ -51,8 +51,8 @@ function writeNewFile(file: string, text: string): void {
     writeFileSync(file, text, { flag: 'wx' });
   } catch (error) {
     const { code } = error as NodeJS.ErrnoException;
-    const problem = code === 'EEXIST' ? 'exists, and was left as it is' : `can't be written (${code})`;
-    throw new MusterError('invalid_argument', `${file} ${problem}. Name another file`);
+    const flaw = code === 'EEXIST' ? 'exists, and was left as it is' : `can't be written (${code})`;
+    throw new MusterError('invalid_argument', `${file} ${flaw}. Name another file`);
   }
 }
 

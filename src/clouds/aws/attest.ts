@@ -1,9 +1,9 @@
 import { type KeyObject, verify, X509Certificate } from 'node:crypto';
+import { certificatesIn } from '../../bootstrap/certificates.js';
 import type { ProviderContext } from '../definition.js';
 import { CloudError } from '../errors.js';
 import type { AwsSettings } from './settings.js';
 
-const PEM = /-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g;
 const REMEDY = "Set identityCertificates to AWS's RSA certificate for the region: see docs/clouds/aws.md";
 
 function refusal(message: string, remedy?: string): CloudError {
@@ -21,14 +21,14 @@ function keyOf(pem: string): KeyObject | undefined {
 /** Throws unless every file holds an RSA certificate. */
 export function identityKeys({ provisioner, secrets }: ProviderContext<AwsSettings>): KeyObject[] {
   return (provisioner.settings.identityCertificates ?? []).flatMap((ref) => {
-    const all = (secrets.get(ref).reveal().match(PEM) ?? []).map(keyOf);
+    const all = certificatesIn(secrets.get(ref).reveal()).map(keyOf);
     const keys = all.filter((key): key is KeyObject => key?.asymmetricKeyType === 'rsa');
     if (!keys.length) throw refusal(`${ref.from} holds no RSA certificate in PEM`, REMEDY);
     return keys;
   });
 }
 
-function claimsOf(document: Buffer): { instanceId?: unknown; region?: unknown } {
+function factsOf(document: Buffer): { instanceId?: unknown; region?: unknown } {
   try {
     return JSON.parse(document.toString()) ?? {};
   } catch {
@@ -48,7 +48,7 @@ export function attest(context: ProviderContext<AwsSettings>, proof: string, id:
   if (!identityKeys(context).some((key) => verify('sha256', document, key, signature))) {
     throw refusal('None of identityCertificates signed the identity document', REMEDY);
   }
-  const { instanceId, region } = claimsOf(document);
+  const { instanceId, region } = factsOf(document);
   if (instanceId !== id) throw refusal(`The identity document is not that of ${id}`);
   if (region !== context.provisioner.settings.region) throw refusal('The identity document is from another region');
 }

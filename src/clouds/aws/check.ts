@@ -9,7 +9,7 @@ import {
 import { imageOf } from '../../config/images.js';
 import type { Machine } from '../../config/types.js';
 import { asCloudError } from '../errors.js';
-import { ifAllowed, nameAmong, type Probes, problem, runProbes, unchecked } from '../kit/probes.js';
+import { failedCheck, ifAllowed, nameAmong, type Probes, runProbes, unchecked } from '../kit/probes.js';
 import { type Call, type Check, TAGS } from '../provider.js';
 import type { Api } from './api.js';
 import { identityKeys } from './attest.js';
@@ -49,7 +49,7 @@ async function zones(api: Api, { type, settings }: AwsMachine, call: Call): Prom
     const remedy = selling.size
       ? `Add a subnet in ${[...selling].join(' or ')}`
       : 'Choose a type that the region sells';
-    throw problem(`${type} is not sold in the zones of these subnets`, remedy);
+    throw failedCheck(`${type} is not sold in the zones of these subnets`, remedy);
   }
   const places = usable.map(
     (subnet) => `${subnet.AvailabilityZone} (${subnet.AvailableIpAddressCount} free addresses)`,
@@ -81,7 +81,7 @@ async function dryRun(api: Api, images: Images, machine: AwsMachine, call: Call)
 async function image(images: Images, id: string, call: Call): Promise<string> {
   const { Name = id, Architecture, State } = await images.read(id, call);
   if (State === 'available') return `${Name} (${Architecture})`;
-  throw problem(`The image is ${State}`, 'Wait for it, or choose another image');
+  throw failedCheck(`The image is ${State}`, 'Wait for it, or choose another image');
 }
 
 /** A dry run looks at neither the image's architecture nor the disk. */
@@ -91,21 +91,24 @@ async function fit(images: Images, catalog: AwsCatalog, { type, settings }: AwsM
   const supported: string[] = info.ProcessorInfo?.SupportedArchitectures ?? [];
   if (found.Architecture && !supported.includes(found.Architecture)) {
     const message = `The image is for ${found.Architecture}, and ${type} runs ${supported.join(' or ')}`;
-    throw problem(message, 'Give this machine an `image` of its own architecture');
+    throw failedCheck(message, 'Give this machine an `image` of its own architecture');
   }
   const root = found.BlockDeviceMappings?.find((disk) => disk.DeviceName === found.RootDeviceName)?.Ebs;
   const { size, type: kind = root?.VolumeType, iops, throughput, device } = settings.rootDisk ?? {};
   if (device && device !== found.RootDeviceName) {
-    throw problem(`The image's root device is ${found.RootDeviceName}, not ${device}`, 'Correct rootDisk.device');
+    throw failedCheck(`The image's root device is ${found.RootDeviceName}, not ${device}`, 'Correct rootDisk.device');
   }
   if (size && Math.ceil(size / 1024) < (root?.VolumeSize ?? 0)) {
-    throw problem(`The root disk is smaller than the image's ${root?.VolumeSize} GiB`, 'Raise rootDisk.size');
+    throw failedCheck(`The root disk is smaller than the image's ${root?.VolumeSize} GiB`, 'Raise rootDisk.size');
   }
   if (kind?.startsWith('io') && !iops && kind !== root?.VolumeType) {
-    throw problem(`A disk of type ${kind} needs its IOPS`, 'Set rootDisk.iops');
+    throw failedCheck(`A disk of type ${kind} needs its IOPS`, 'Set rootDisk.iops');
   }
   if (kind && ((throughput && kind !== 'gp3') || (iops && !/^(gp3|io)/.test(kind)))) {
-    throw problem(`A disk of type ${kind} takes no ${throughput ? 'throughput' : 'iops'}`, 'Set rootDisk.type to gp3');
+    throw failedCheck(
+      `A disk of type ${kind} takes no ${throughput ? 'throughput' : 'iops'}`,
+      'Set rootDisk.type to gp3',
+    );
   }
   return `the image and the disk suit ${type}`;
 }
@@ -117,17 +120,17 @@ async function reservation(api: Api, { type, settings }: AwsMachine, id: string,
   if (!found) throw unchecked(`EC2 did not describe ${id}`);
   const { ReservationType, InstanceType, AvailabilityZone, State = '', StartDate, AvailableInstanceCount } = found;
   const key = ReservationType === 'capacity-block' ? 'capacityBlock' : 'reservation';
-  if (settings[key] !== id) throw problem(`${id} is of the type ${ReservationType}`, `Name it in \`${key}\``);
-  if (InstanceType !== type) throw problem(`${id} is for ${InstanceType}`, `Set \`type\` to ${InstanceType}`);
+  if (settings[key] !== id) throw failedCheck(`${id} is of the type ${ReservationType}`, `Name it in \`${key}\``);
+  if (InstanceType !== type) throw failedCheck(`${id} is for ${InstanceType}`, `Set \`type\` to ${InstanceType}`);
   const subnets = await subnetsOf(api, subnetIdsOf(settings), call);
   if (!subnets.some((subnet) => subnet.AvailabilityZone === AvailabilityZone)) {
-    throw problem(`${id} is in ${AvailabilityZone}`, `Add a subnet in ${AvailabilityZone}`);
+    throw failedCheck(`${id} is in ${AvailabilityZone}`, `Add a subnet in ${AvailabilityZone}`);
   }
   if (State === 'active') return `${AvailableInstanceCount} free in ${AvailabilityZone}`;
   if (/^(scheduled|pending|payment-pending)$/.test(State)) {
     throw unchecked(`${id} is ${State}, and launches are refused until ${StartDate?.toISOString() ?? 'it is active'}`);
   }
-  throw problem(`${id} is ${State}`, `Set \`${key}\` to one that is active`);
+  throw failedCheck(`${id} is ${State}`, `Set \`${key}\` to one that is active`);
 }
 
 async function quota(api: Api, catalog: AwsCatalog, machine: AwsMachine, call: Call): Promise<string> {

@@ -1,6 +1,6 @@
 import type { Machine } from '../../config/types.js';
 import { asCloudError } from '../errors.js';
-import { ifAllowed, problem, unchecked } from '../kit/probes.js';
+import { failedCheck, ifAllowed, unchecked } from '../kit/probes.js';
 import type { Call } from '../provider.js';
 import type { Api } from './api.js';
 import type { AwsSettings } from './settings.js';
@@ -40,7 +40,10 @@ export async function checkQuota(api: Api, machine: Machine<AwsSettings>, cpus: 
   if (Quota?.Value === undefined) throw unchecked(`Service Quotas has no value for ${QuotaCode}`);
   const allows = `"${Quota.QuotaName}" allows ${Quota.Value} vCPUs`;
   if (Quota.Value < cpus) {
-    throw problem(`${allows}, and one ${machine.type} has ${cpus}`, `Ask for more of ${QuotaCode} in Service Quotas`);
+    throw failedCheck(
+      `${allows}, and one ${machine.type} has ${cpus}`,
+      `Ask for more of ${QuotaCode} in Service Quotas`,
+    );
   }
   return `${allows}: ${Math.floor(Quota.Value / cpus)} of these, if nothing else uses it`;
 }

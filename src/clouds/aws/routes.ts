@@ -1,5 +1,5 @@
 import { DescribeRouteTablesCommand, type Route, type Subnet } from '@aws-sdk/client-ec2';
-import { ifAllowed, problem, unchecked } from '../kit/probes.js';
+import { failedCheck, ifAllowed, unchecked } from '../kit/probes.js';
 import type { Call } from '../provider.js';
 import type { Api } from './api.js';
 
@@ -24,12 +24,13 @@ export async function checkWayOut(api: Api, subnet: Subnet, isPublic: boolean, c
   if (!routes) throw unchecked("Its route table can't be seen, as in a subnet that another account shares");
   const out = routes.find((route) => route.DestinationCidrBlock === '0.0.0.0/0');
   if (!out) {
-    if (routes.every((route) => route.GatewayId === 'local')) throw problem('It has no route out of its VPC', REMEDY);
+    if (routes.every((route) => route.GatewayId === 'local'))
+      throw failedCheck('It has no route out of its VPC', REMEDY);
     throw unchecked('It has no default route for IPv4. Nodes reach only what its other routes lead to');
   }
-  if (out.State === 'blackhole') throw problem('Its default route leads to a gateway that is gone', REMEDY);
+  if (out.State === 'blackhole') throw failedCheck('Its default route leads to a gateway that is gone', REMEDY);
   if (out.GatewayId?.startsWith('igw-') && !isPublic) {
-    throw problem('Its way out is an internet gateway, and nodes get no public address', REMEDY);
+    throw failedCheck('Its way out is an internet gateway, and nodes get no public address', REMEDY);
   }
   return `through ${targetOf(out) ?? 'its default route'}`;
 }

@@ -1,5 +1,6 @@
 import { verify, X509Certificate } from 'node:crypto';
 import { rootCertificates } from 'node:tls';
+import { certificatesIn } from '../../bootstrap/certificates.js';
 import { DAY_MS } from '../../model/units.js';
 import { proxiedFetch } from '../../runtime/proxy.js';
 import type { ProviderContext } from '../definition.js';
@@ -10,7 +11,6 @@ import type { Call } from '../provider.js';
 import type { AzureSettings } from './settings.js';
 import { readSignedData, type SignedData } from './signed-data.js';
 
-const PEM = /-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g;
 const SIGNER = /^([a-z0-9-]+\.)?metadata\.azure\.(com|us|cn)$/;
 const ISSUER_HOSTS = /^((www|caissuers)\.microsoft\.com|(cacerts|crt)\.digicert\.(com|cn))$/;
 const MAX_ISSUERS = 4;
@@ -19,7 +19,7 @@ const GRACE_MS = 3_600_000;
 const REMEDY =
   "Put the certificate of the CA that signs Azure's metadata in identityCertificates: see docs/clouds/azure.md";
 
-interface Claims {
+interface SignedFacts {
   vmId?: unknown;
   subscriptionId?: unknown;
   timeStamp?: { expiresOn?: unknown };
@@ -78,7 +78,8 @@ export class Attestor {
     this.#anchors ??=
       provisioner.settings.identityCertificates?.flatMap((ref) => {
         try {
-          return (secrets.get(ref).reveal().match(PEM) ?? ['']).map((pem) => new X509Certificate(pem));
+          const found = certificatesIn(secrets.get(ref).reveal());
+          return (found.length ? found : ['']).map((pem) => new X509Certificate(pem));
         } catch {
           throw refusal(`${ref.from} holds no certificate in PEM`, REMEDY);
         }
@@ -94,7 +95,7 @@ export class Attestor {
     if (!namesOf(signer).some((name) => SIGNER.test(name))) {
       throw refusal("The document was not signed by Azure's metadata service");
     }
-    const { vmId, subscriptionId, timeStamp } = (parseJson(document.content.toString()) ?? {}) as Claims;
+    const { vmId, subscriptionId, timeStamp } = (parseJson(document.content.toString()) ?? {}) as SignedFacts;
     if (String(vmId).toLowerCase() !== id) throw refusal(`The attested document is not that of ${id}`);
     if (String(subscriptionId).toLowerCase() !== this.context.provisioner.settings.subscription.toLowerCase()) {
       throw refusal('The attested document is from another subscription');

@@ -2,7 +2,7 @@ import type { ResourceSku } from '@azure/arm-compute';
 import type { Machine } from '../../config/types.js';
 import type { CloudError } from '../errors.js';
 import { collect } from '../kit/calls.js';
-import { ifAllowed, problem, unchecked } from '../kit/probes.js';
+import { failedCheck, ifAllowed, unchecked } from '../kit/probes.js';
 import type { Call } from '../provider.js';
 import type { Azure } from './client.js';
 import type { ImageFacts } from './images.js';
@@ -13,14 +13,14 @@ type AzureMachine = Machine<AzureSettings>;
 
 export function checkOffer(size: ResourceSku | undefined, { type, market, settings }: AzureMachine): string {
   const remedy = `Choose from \`az vm list-skus --location ${settings.region} --output table\``;
-  if (!size) throw problem(`${settings.region} has no size ${type}`, remedy);
+  if (!size) throw failedCheck(`${settings.region} has no size ${type}`, remedy);
   if (isBarred(size)) {
-    throw problem(`This subscription may not use ${type} in ${settings.region}`, remedy);
+    throw failedCheck(`This subscription may not use ${type} in ${settings.region}`, remedy);
   }
   const closed = settings.zones?.filter((zone) => !openZones(size).includes(zone));
-  if (closed?.length) throw problem(`This subscription can't have ${type} in zone ${closed.join(', ')}`, remedy);
+  if (closed?.length) throw failedCheck(`This subscription can't have ${type} in zone ${closed.join(', ')}`, remedy);
   if (market === 'spot' && capabilityOf(size, 'LowPriorityCapable') === 'False') {
-    throw problem(`${type} is not sold as spot`, 'Set `market: on-demand`');
+    throw failedCheck(`${type} is not sold as spot`, 'Set `market: on-demand`');
   }
   return `offered in ${settings.region}`;
 }
@@ -35,27 +35,27 @@ export function misfitOf(
   const { rootDisk = {}, networkInterfaces = [{}] } = settings;
   const lacks = (name: string): boolean => capabilityOf(size, name) === 'False';
   if (rootDisk.ephemeral && lacks('EphemeralOSDiskSupported')) {
-    return problem(
+    return failedCheck(
       `${type} has no room for an ephemeral disk`,
       'Choose a size with a local disk, or remove `ephemeral`',
     );
   }
   if (rootDisk.type?.startsWith('Premium') && lacks('PremiumIO')) {
-    return problem(
+    return failedCheck(
       `${type} takes no ${rootDisk.type} disk`,
       'Choose a size with an `s` in its name, or StandardSSD_LRS',
     );
   }
   if (networkInterfaces.some(({ accelerated }) => accelerated) && lacks('AcceleratedNetworkingEnabled')) {
-    return problem(`${type} has no accelerated networking`, 'Remove `accelerated`');
+    return failedCheck(`${type} has no accelerated networking`, 'Remove `accelerated`');
   }
   const most = Number(capabilityOf(size, 'MaxNetworkInterfaces'));
   if (networkInterfaces.length > most)
-    return problem(`${type} takes at most ${most} interfaces`, 'Choose a larger size');
+    return failedCheck(`${type} takes at most ${most} interfaces`, 'Choose a larger size');
 
   const generations = capabilityOf(size, 'HyperVGenerations');
   if (hyperVGeneration && generations && !generations.includes(hyperVGeneration)) {
-    return problem(
+    return failedCheck(
       `The image is of generation ${hyperVGeneration}, and ${type} boots ${generations}`,
       'Give this machine an `image` of that generation',
     );
@@ -70,7 +70,7 @@ export function checkFit(size: ResourceSku, image: ImageFacts | undefined, { typ
   const { architecture = 'x64' } = image;
   const runs = capabilityOf(size, 'CpuArchitectureType') ?? 'x64';
   if (architecture !== runs) {
-    throw problem(
+    throw failedCheck(
       `The image is for ${architecture}, and ${type} runs ${runs}`,
       'Give this machine an `image` of its own architecture',
     );
@@ -96,6 +96,6 @@ export async function checkQuota(
   if (!tightest || !cpus) throw unchecked(`Azure names no quota for ${type}`);
   const left = `"${tightest.name}" has ${tightest.free} of ${tightest.limit} free`;
   if (tightest.free < cpus)
-    throw problem(`${left}, and one ${type} takes ${cpus}`, 'Ask for more under Quotas in the Azure portal');
+    throw failedCheck(`${left}, and one ${type} takes ${cpus}`, 'Ask for more under Quotas in the Azure portal');
   return `${left}: ${Math.floor(tightest.free / cpus)} more of these`;
 }

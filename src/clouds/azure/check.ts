@@ -2,7 +2,7 @@ import type { ResourceSku } from '@azure/arm-compute';
 import { imageOf } from '../../config/images.js';
 import type { Machine } from '../../config/types.js';
 import { Cache } from '../kit/cache.js';
-import { nameAmong, type Probes, problem, runProbes, unchecked } from '../kit/probes.js';
+import { failedCheck, nameAmong, type Probes, runProbes, unchecked } from '../kit/probes.js';
 import { readText } from '../kit/settings.js';
 import type { Call, Check } from '../provider.js';
 import type { Attestor } from './attest.js';
@@ -38,7 +38,7 @@ function wayOut(subnet: Subnet | undefined): string {
   if (natGateway) return 'through a NAT gateway';
   if (defaultOutboundAccess !== false) return "through Azure's default outbound access";
   if (routeTable) throw unchecked('The subnet is private, and its route table decides where nodes can reach');
-  throw problem(
+  throw failedCheck(
     'The subnet is private, and has no NAT gateway or route table',
     'Attach a NAT gateway to it, or set `publicAddress: true`',
   );
@@ -67,7 +67,7 @@ function addSettings(probes: Probes, azure: Azure, { settings, costPerHour }: Az
   for (const { subnet: name = subnet } of networkInterfaces) {
     probes.set(`subnet ${name}`, async () => {
       if (await readSubnet(azure, settings, name, call)) return 'found';
-      throw problem(`There is no subnet ${name}`, 'Check `subnet`; `az network vnet subnet list` shows them');
+      throw failedCheck(`There is no subnet ${name}`, 'Check `subnet`; `az network vnet subnet list` shows them');
     });
   }
   const primary = networkInterfaces[0]?.subnet ?? subnet;
@@ -76,7 +76,7 @@ function addSettings(probes: Probes, azure: Azure, { settings, costPerHour }: Az
   }
   if (!SSH_PUBLIC_KEY.test(readText(sshPublicKey, azure.context.secrets).trim())) {
     probes.set('sshPublicKey', async () => {
-      throw problem('It is not an RSA or Ed25519 public key', 'Give the one line of a .pub file');
+      throw failedCheck('It is not an RSA or Ed25519 public key', 'Give the one line of a .pub file');
     });
   }
   if (isLicensed(image) && costPerHour === undefined) {
@@ -116,7 +116,7 @@ export function check(
     const image = imageOf(machine.settings);
     probes.set(`image ${image}`, async () => {
       if (await factsOf(image)) return 'found';
-      throw problem(`There is no image ${image}`, 'Check `image`; `az vm image list` shows what the region has');
+      throw failedCheck(`There is no image ${image}`, 'Check `image`; `az vm image list` shows what the region has');
     });
     addSettings(probes, azure, machine, call);
     const sold = `${machine.type} (${machine.market})`;

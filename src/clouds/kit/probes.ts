@@ -16,7 +16,7 @@ export function nameAmong<Settings>(machines: Machine<Settings>[], machine: Mach
 }
 
 /** What a probe throws when the cloud answers, and the answer is wrong. */
-export function problem(message: string, remedy: string): CloudError {
+export function failedCheck(message: string, remedy: string): CloudError {
   return new CloudError('invalid', CHECK_FAILED, message, { remedy });
 }
 

@@ -6,7 +6,7 @@ import { CloudError } from '../errors.js';
 import { Cache } from '../kit/cache.js';
 import type { Call } from '../provider.js';
 import type { OciApi } from './api.js';
-import { claimOf, readCertificates } from './certificates.js';
+import { certifiedId, readCertificates } from './certificates.js';
 
 /** Short, so that a new root is trusted before the nodes that it vouches for are given up. */
 const KEEP_ROOTS_MS = 60_000;
@@ -63,7 +63,7 @@ export class Attestor {
     const now = this.clock.now();
     const isCurrent = ({ validFrom, validTo }: X509Certificate): boolean =>
       Date.parse(validFrom) - CLOCK_TOLERANCE_MS <= now && now <= Date.parse(validTo) + CLOCK_TOLERANCE_MS;
-    if (claimOf(leaf, 'instance') !== expected.id) throw refusal('it is for another instance');
+    if (certifiedId(leaf, 'instance') !== expected.id) throw refusal('it is for another instance');
     if (!isCurrent(leaf)) throw refusal('it has expired, or is not valid yet');
     if (!leadsTo(await this.roots(call), leaf, intermediates.filter(isCurrent))) throw refusal('OCI did not issue it');
     if (!verify('sha256', Buffer.from(`muster-launch:${expected.launch}`), leaf.publicKey, signature)) {

@@ -1,12 +1,12 @@
 import { X509Certificate } from 'node:crypto';
+import { certificatesIn } from '../../bootstrap/certificates.js';
 
 export function readCertificates(pem: string): X509Certificate[] {
-  const blocks = pem.match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g) ?? [];
-  return blocks.map((block) => new X509Certificate(block));
+  return certificatesIn(pem).map((block) => new X509Certificate(block));
 }
 
 /** An instance's certificate says who it is in its subject, as in `OU=opc-instance:OCID`. */
-export function claimOf(certificate: X509Certificate, name: 'instance' | 'tenant'): string | undefined {
+export function certifiedId(certificate: X509Certificate, name: 'instance' | 'tenant'): string | undefined {
   const prefix = `opc-${name}:`;
   const units = [certificate.toLegacyObject().subject?.OU ?? []].flat();
   return units.find((unit) => unit.startsWith(prefix))?.slice(prefix.length);

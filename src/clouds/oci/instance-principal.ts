@@ -5,7 +5,7 @@ import type { HttpRequest } from 'oci-common';
 import { z } from 'zod';
 import type { Clock } from '../../runtime/clock.js';
 import { exchange, parseJson } from '../kit/http.js';
-import { claimOf, readCertificates } from './certificates.js';
+import { certifiedId, readCertificates } from './certificates.js';
 import { baseOf } from './endpoint.js';
 import { type Identity, signerOf } from './identity.js';
 
@@ -71,7 +71,7 @@ export class InstancePrincipal {
     const region = regionInfo.parse(JSON.parse(await read('instance/regionInfo')));
     const [certificate] = readCertificates(await read('identity/cert.pem'));
     if (!certificate) throw new Error('the metadata service gave no certificate');
-    const keyId = `${claimOf(certificate, 'tenant')}/fed-x509/${certificate.fingerprint.toLowerCase()}`;
+    const keyId = `${certifiedId(certificate, 'tenant')}/fed-x509/${certificate.fingerprint.toLowerCase()}`;
     const signer = signerOf({ keyId, privateKey: await read('identity/key.pem') });
     const intermediates = readCertificates(await read('identity/intermediate.pem'));
 

@@ -1,5 +1,5 @@
 import type { Machine } from '../../config/types.js';
-import { ifAllowed, type Probes, problem, runProbes } from '../kit/probes.js';
+import { failedCheck, ifAllowed, type Probes, runProbes } from '../kit/probes.js';
 import { checkQuota, noDryRun } from '../ovh/check.js';
 import type { Ovh } from '../ovh/client.js';
 import { pick } from '../ovh/directory.js';
@@ -29,13 +29,13 @@ export function check(ovh: Ovh, kube: string, machines: Machine<MksSettings>[], 
   probes.set('nodes', async () => `the cluster has ${(await ovh.list(`${kube}/node`, call)).length}`);
   probes.set('node pools', async () => {
     if (pools < MAX_NODE_POOLS) return `the cluster has room for ${MAX_NODE_POOLS - pools} more, of one node each`;
-    throw problem(`The cluster has all ${MAX_NODE_POOLS} that it may have`, 'Use another cluster, or delete some');
+    throw failedCheck(`The cluster has all ${MAX_NODE_POOLS} that it may have`, 'Use another cluster, or delete some');
   });
   for (const { type } of machines) {
     probes.set(`type ${type}`, async () => {
       offered ??= ovh.list(`${kube}/flavors`, call);
       if (pick(await offered, 'flavor', type).state !== 'unavailable') return 'in stock';
-      throw problem(`${type} is out of stock`, STOCK_REMEDY);
+      throw failedCheck(`${type} is out of stock`, STOCK_REMEDY);
     });
     probes.set(`quota for ${type}`, async () => {
       regional ??= regionalFlavors(ovh, kube, call);

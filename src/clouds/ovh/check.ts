@@ -1,6 +1,6 @@
 import type { Machine } from '../../config/types.js';
 import { messageOf } from '../../model/errors.js';
-import { ifAllowed, type Probes, problem, runProbes, unchecked } from '../kit/probes.js';
+import { failedCheck, ifAllowed, type Probes, runProbes, unchecked } from '../kit/probes.js';
 import type { Call, Check } from '../provider.js';
 import type { Ovh } from './client.js';
 import type { Directory } from './directory.js';
@@ -24,7 +24,7 @@ function ifKnown<T>(answer: Promise<T>): Promise<T> {
 export function checkQuota(flavor: Flavor | undefined): string {
   if (flavor?.quota === undefined) throw unchecked('OVHcloud reports no quota for this flavor');
   if (flavor.quota > 0) return `has room for ${flavor.quota} more`;
-  throw problem(`The project's quota has no room for one ${flavor.name}`, QUOTA_REMEDY);
+  throw failedCheck(`The project's quota has no room for one ${flavor.name}`, QUOTA_REMEDY);
 }
 
 export async function noDryRun(): Promise<never> {
@@ -34,16 +34,17 @@ export async function noDryRun(): Promise<never> {
 async function checkImage(directory: Directory, name: string, call: Call): Promise<string> {
   const { id, status = 'active' } = await directory.image(name, call);
   if (status === 'active') return id;
-  throw problem(`It is ${status}`, 'Use an active image');
+  throw failedCheck(`It is ${status}`, 'Use an active image');
 }
 
 async function checkFit(directory: Directory, flavorName: string, imageName: string, call: Call): Promise<string> {
   const { osType, disk } = await ifKnown(directory.flavor(flavorName, call));
   const { type, minDisk = 0 } = await ifKnown(directory.image(imageName, call));
   if (osType && type && (osType === 'windows') !== (type === 'windows')) {
-    throw problem(`The flavor is for ${osType}, and the image is ${type}`, 'Use a Linux image on a Linux flavor');
+    throw failedCheck(`The flavor is for ${osType}, and the image is ${type}`, 'Use a Linux image on a Linux flavor');
   }
-  if (minDisk > disk) throw problem(`The image needs ${minDisk} GB, and the flavor has ${disk}`, 'Use a larger flavor');
+  if (minDisk > disk)
+    throw failedCheck(`The image needs ${minDisk} GB, and the flavor has ${disk}`, 'Use a larger flavor');
   return 'the image fits the flavor';
 }
 
@@ -53,7 +54,7 @@ async function checkWayOut(ovh: Ovh, region: string, networkIds: string[], call:
     interfaces?.some(({ networkId }) => networkIds.includes(networkId)),
   );
   if (gateway) return `through the gateway ${gateway.name}`;
-  throw problem(
+  throw failedCheck(
     'Nodes get no public address, and their network has no gateway',
     'Add a gateway or set publicAddress. Ignore this if a router of your own serves the vRack',
   );

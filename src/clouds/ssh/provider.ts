@@ -34,10 +34,10 @@ function catalogTypeOf(seen: Seen[], type: string): CatalogType {
 function checkOf({ host, answer }: Seen): Check {
   const name = host.settings.address;
   if (!isStatus(answer)) return { name, ok: false, detail: answer.message, remedy: answer.advice.remedy };
-  const { phase, detail, claim } = answer;
+  const { phase, detail, tenancy } = answer;
   if (phase === 'unfit' || phase === 'stuck')
     return { name, ok: false, detail: `It is not clean: ${detail}`, remedy: 'Put that right on the host' };
-  const holder = claim && `${claim.id} of the cluster ${claim.owner.cluster} holds it`;
+  const holder = tenancy && `${tenancy.id} of the cluster ${tenancy.owner.cluster} holds it`;
   return { name, ok: true, detail: holder ?? 'It is free' };
 }
 
@@ -54,7 +54,7 @@ export function createSshProvider(context: ProviderContext<SshSettings>): Provid
     if (!host) return notListed(address);
     const answer = await host.ask({ name: 'release', id }, call);
     if (!isStatus(answer)) return host.mayBeRebooting(answer) ? 'going' : answer;
-    if (answer.claim?.id !== id) return 'gone';
+    if (answer.tenancy?.id !== id) return 'gone';
     if (answer.phase !== 'stuck') return 'going';
     return new CloudError('invalid', 'ReleaseFailed', `On ${address}, ${answer.detail}`, {
       remedy: 'Put that right on the host. Muster tries again by itself, and `muster nodes console` has the output.',
@@ -79,8 +79,8 @@ export function createSshProvider(context: ProviderContext<SshSettings>): Provid
       const host = hostAt(handle.address);
       if (host)
         return configure(host, request, handle, call, clock.now() - handle.since > provisioner.settings.rebootTimeout);
-      const { claim } = request;
-      return { kind: 'done', instances: [{ ...claim, ref: `${handle.address}/${claim.id}`, state: 'starting' }] };
+      const tenancy = request.claim;
+      return { kind: 'done', instances: [{ ...tenancy, ref: `${handle.address}/${tenancy.id}`, state: 'starting' }] };
     },
 
     /**

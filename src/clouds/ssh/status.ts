@@ -17,7 +17,7 @@ const STATES = {
 type Phase = keyof typeof STATES | 'free' | 'unfit' | 'reserved';
 
 /** Whose node a host is. No value has a space in it. */
-export interface Claim {
+export interface Tenancy {
   id: string;
   owner: Ownership;
   nodeId?: string;
@@ -27,7 +27,7 @@ export interface Status {
   phase: Phase;
   /** Why it is unfit, failed or stuck. */
   detail: string;
-  claim?: Claim;
+  tenancy?: Tenancy;
   /** Its last boot failed. */
   suspect: boolean;
   cpu?: number;
@@ -36,11 +36,11 @@ export interface Status {
   console: string;
 }
 
-export function writeClaim({ id, owner, nodeId = '' }: Claim): string {
+export function writeTenancy({ id, owner, nodeId = '' }: Tenancy): string {
   return [id, owner.cluster, owner.ledger, owner.pool, owner.launch, nodeId].join(' ');
 }
 
-function readClaim(record: string): Claim {
+function readTenancy(record: string): Tenancy {
   const [id = '', cluster = '', ledger = '', pool = '', launch = '', nodeId] = record.split(' ');
   return { id, owner: { cluster, ledger, pool, launch }, nodeId };
 }
@@ -67,7 +67,7 @@ export function readStatus(host: HostSettings, { stdout, stderr, address }: Resu
   return {
     phase,
     detail: detail.join(' '),
-    claim: record ? readClaim(record) : undefined,
+    tenancy: record ? readTenancy(record) : undefined,
     suspect: facts.has('suspect'),
     cpu: Number(facts.get('cpu')) || undefined,
     memory: Number(facts.get('memory')) || undefined,
@@ -76,8 +76,8 @@ export function readStatus(host: HostSettings, { stdout, stderr, address }: Resu
   };
 }
 
-export function instanceOn(host: HostSettings, claim: Claim, state: InstanceState): Instance {
-  return { ...claim, ref: `${host.address}/${claim.id}`, state, type: host.type, zone: SSH_ZONE };
+export function instanceOn(host: HostSettings, tenancy: Tenancy, state: InstanceState): Instance {
+  return { ...tenancy, ref: `${host.address}/${tenancy.id}`, state, type: host.type, zone: SSH_ZONE };
 }
 
 export function splitRef(ref: string): { address: string; id: string } {
@@ -85,8 +85,8 @@ export function splitRef(ref: string): { address: string; id: string } {
   return { address, id };
 }
 
-export function instanceOf(host: HostSettings, { phase, detail, claim, address }: Status): Instance | undefined {
-  if (!claim || phase === 'free' || phase === 'unfit' || phase === 'reserved') return undefined;
+export function instanceOf(host: HostSettings, { phase, detail, tenancy, address }: Status): Instance | undefined {
+  if (!tenancy || phase === 'free' || phase === 'unfit' || phase === 'reserved') return undefined;
   const error = phase === 'failed' && new CloudError('unknown', 'BootFailed', `On ${host.address}, ${detail}`);
-  return { ...instanceOn(host, claim, STATES[phase]), address, ...(error && { error }) };
+  return { ...instanceOn(host, tenancy, STATES[phase]), address, ...(error && { error }) };
 }

@@ -1,8 +1,8 @@
 // Keeps a client within GitHub's limits: points for each minute, and calls for each hour.
+import { HOUR_MS } from '../../model/units.js';
 import { type Clock, sleep } from '../../runtime/clock.js';
 import type { Answer } from '../exchange.js';
 
-const HOUR_MS = 3_600_000;
 /** GitHub allows 900 points a minute. A read is one, and a write five. */
 const POINT_MS = 60_000 / 800;
 const WRITE_POINTS = 5;

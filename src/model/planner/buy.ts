@@ -3,7 +3,7 @@ import { sumOf } from '../lists.js';
 import { join } from './join.js';
 import { costRatio, trustInRoom, worthOfRoom } from './lifetime.js';
 import { accepts, allowedBy, type Item, isEmpty, type Packing } from './packing.js';
-import { type Buyable, mayRunOn, ownerOf, preferred, type Shape } from './problem.js';
+import { type Buyable, mayRunOn, ownerOf, preferred, type Shape } from './puzzle.js';
 import { copyOf, fits, type Resources, shareOf, take, timesIn } from './resources.js';
 import type { Steps, Supply } from './types.js';
 
@@ -11,7 +11,7 @@ import type { Steps, Supply } from './types.js';
 const COMPARED = 24;
 const MOST_MATES = 256;
 /** How many offerings `promising` takes from each of its rankings. */
-const TRIALS = 4;
+const FILLINGS = 4;
 /** A node with room for later tasks may cost at most this many times the cheapest that holds its load. */
 const MOST_HEADROOM = 2.1;
 /** How many of the latest new nodes a task may still join. */
@@ -28,7 +28,7 @@ interface Search {
   mates: readonly Shape[];
 }
 
-interface Trial {
+interface Filling {
   buyable: Buyable;
   items: Item[];
   used: Resources;
@@ -51,7 +51,7 @@ function matesOf(packing: Packing, queue: readonly Shape[], from: number): Shape
     while (next < end && packing.left(queue[next] as Shape) === 0) next++;
     if (next < end) spread.push(queue[next] as Shape);
   }
-  packing.problem.effort.spend(10 * (mates.length + COMPARED));
+  packing.puzzle.effort.spend(10 * (mates.length + COMPARED));
   mates.splice(COMPARED / 2, 0, ...spread);
   return mates;
 }
@@ -70,7 +70,7 @@ function leanOf({ cpu, memory }: Resources, capacity: Resources): number {
 }
 
 /** Fills a node with one of the lead's tasks, and then with those that gain most and match the room that is left. */
-function fill(search: Search, supply: Supply): Pick<Trial, 'items' | 'used'> {
+function fill(search: Search, supply: Supply): Pick<Filling, 'items' | 'used'> {
   const { packing, goal, lead, mates } = search;
   const { capacity } = supply;
   const free = copyOf(capacity);
@@ -96,7 +96,7 @@ function fill(search: Search, supply: Supply): Pick<Trial, 'items' | 'used'> {
       best = mate;
       bestScore = score;
     }
-    packing.problem.effort.spend(4 * COMPARED);
+    packing.puzzle.effort.spend(4 * COMPARED);
     if (!best) break;
     // Only a third of what fits is added at a time, so that tasks that need mostly CPU and mostly memory get to share a
     // node.
@@ -123,8 +123,8 @@ function lowest(buyables: readonly Buyable[], measure: (buyable: Buyable) => num
     // Two equal prices per CPU may differ by rounding, which must not decide the order.
     const at = best.findIndex((other) => value < other.value * (1 - 1e-6));
     if (at >= 0) best.splice(at, 0, { buyable, value });
-    else if (best.length < TRIALS) best.push({ buyable, value });
-    if (best.length > TRIALS) best.pop();
+    else if (best.length < FILLINGS) best.push({ buyable, value });
+    if (best.length > FILLINGS) best.pop();
   }
   return best.map(({ buyable }) => buyable);
 }
@@ -143,32 +143,32 @@ function promising(search: Search, buyables: readonly Buyable[]): Set<Buyable> {
   ]);
 }
 
-function holds({ offering }: Buyable, { items, used }: Pick<Trial, 'items' | 'used'>): boolean {
+function holds({ offering }: Buyable, { items, used }: Pick<Filling, 'items' | 'used'>): boolean {
   return fits(used, offering.capacity) && items.every(({ shape }) => mayRunOn(shape.sample, offering));
 }
 
 /** A somewhat dearer node is the better buy if tasks like those that run now could use its spare room. */
-function withHeadroom({ packing, lead }: Search, trial: Trial, buyables: readonly Buyable[]): Buyable {
-  const { pool, boot } = trial.buyable.offering;
-  const samples = packing.problem.samples.get(ownerOf(trial.buyable.offering)) ?? [];
+function withHeadroom({ packing, lead }: Search, filling: Filling, buyables: readonly Buyable[]): Buyable {
+  const { pool, boot } = filling.buyable.offering;
+  const samples = packing.puzzle.samples.get(ownerOf(filling.buyable.offering)) ?? [];
   const trust = lead.weighed ? trustInRoom(samples.length, packing.bought.length, lead.sample.duration, boot) : 0;
-  let best = trial.buyable;
+  let best = filling.buyable;
   let bestCost = Infinity;
   for (const buyable of trust > 0.05 ? buyables : []) {
-    if (buyable.cost > MOST_HEADROOM * trial.buyable.cost) break;
-    if (buyable.offering.pool !== pool || !holds(buyable, trial)) continue;
+    if (buyable.cost > MOST_HEADROOM * filling.buyable.cost) break;
+    if (buyable.offering.pool !== pool || !holds(buyable, filling)) continue;
     const room = copyOf(buyable.offering.capacity);
-    take(room, trial.used);
+    take(room, filling.used);
     const cost = buyable.cost - trust * worthOfRoom(room, samples);
     if (cost < bestCost) [best, bestCost] = [buyable, cost];
-    packing.problem.effort.spend(2 * samples.length);
+    packing.puzzle.effort.spend(2 * samples.length);
   }
   return best;
 }
 
 /** The load that gains most for its outlay, on the cheapest offering that holds it. Among equals, the smaller node. */
-function bestTrial(search: Search, buyables: readonly Buyable[]): Trial | undefined {
-  let best: Trial | undefined;
+function bestFilling(search: Search, buyables: readonly Buyable[]): Filling | undefined {
+  let best: Filling | undefined;
   let bestYield = 0;
   for (const tried of promising(search, buyables)) {
     const filled = fill(search, tried.offering);
@@ -180,13 +180,13 @@ function bestTrial(search: Search, buyables: readonly Buyable[]): Trial | undefi
     best = { buyable, ...filled };
     bestYield = gain / outlayOf(search, buyable);
   }
-  search.packing.problem.effort.spend(12 * buyables.length);
+  search.packing.puzzle.effort.spend(12 * buyables.length);
   return best && search.goal === 'cost' ? { ...best, buyable: withHeadroom(search, best, buyables) } : best;
 }
 
 /** Buys nodes for these shapes in turn, until the caps allow none for those that still wait. */
 export function* buy(packing: Packing, queue: readonly Shape[], goal: Goal, stalled: boolean): Steps {
-  const { effort, buyables: all } = packing.problem;
+  const { effort, buyables: all } = packing.puzzle;
   const forSale = (): Set<Buyable> =>
     new Set(all.filter((buyable) => !!buyable.offering.stalled === stalled && allowedBy(packing.room, buyable) > 0));
   let open = forSale();
@@ -199,11 +199,11 @@ export function* buy(packing: Packing, queue: readonly Shape[], goal: Goal, stal
         open.size === all.length ? lead.usable : lead.usable.filter((buyable) => open.has(buyable)),
       );
       effort.spend(3 * lead.usable.length);
-      const trial =
-        buyables.length > 0 && bestTrial({ packing, goal, lead, mates: matesOf(packing, queue, at) }, buyables);
-      if (!trial) break;
-      const nodes = Math.min(packing.repeats(trial.items), allowedBy(packing.room, trial.buyable));
-      if (nodes > 0) packing.buy(trial.buyable, trial.items, nodes);
+      const filling =
+        buyables.length > 0 && bestFilling({ packing, goal, lead, mates: matesOf(packing, queue, at) }, buyables);
+      if (!filling) break;
+      const nodes = Math.min(packing.repeats(filling.items), allowedBy(packing.room, filling.buyable));
+      if (nodes > 0) packing.buy(filling.buyable, filling.items, nodes);
       else open = forSale();
     }
   }
@@ -224,6 +224,6 @@ export function* fillEmptyNodes(packing: Packing, queue: readonly Shape[]): Step
     const alone = sumOf(items, ({ shape, count }) => count * gainOf(search, shape, bin.supply));
     const { duration } = lead.sample;
     if (costRatio(bin.lifetime, { duration, price, alone, readyIn: bin.readyIn, boot }) <= 1) packing.add(bin, items);
-    if (packing.problem.effort.pauseDue()) yield;
+    if (packing.puzzle.effort.pauseDue()) yield;
   }
 }

@@ -2,7 +2,7 @@
 import { sumOf } from '../lists.js';
 import { timeLeft } from './lifetime.js';
 import { allowedBy } from './packing.js';
-import { type Buyable, buyablesOf, preferred, suitsMarket, worthOf } from './problem.js';
+import { type Buyable, buyablesOf, preferred, suitsMarket, worthOf } from './puzzle.js';
 import { copyOf, fits, type Resources, shareOf, take, totalOf } from './resources.js';
 import type { PlanOffering, Supply, Work } from './types.js';
 

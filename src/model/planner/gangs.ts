@@ -1,7 +1,7 @@
 import { groupBy, sumOf } from '../lists.js';
 import { join } from './join.js';
 import { accepts, allowedBy, type Bin, type Packing, takeRoom } from './packing.js';
-import { type Buyable, preferred, type Shape } from './problem.js';
+import { type Buyable, preferred, type Shape } from './puzzle.js';
 import { timesIn } from './resources.js';
 import type { Steps } from './types.js';
 
@@ -31,7 +31,7 @@ function lotsFor(
       buyable,
       each: Math.min(left, timesIn(gang, buyable.offering.capacity)),
     }));
-    packing.problem.effort.spend(10 * usable.length);
+    packing.puzzle.effort.spend(10 * usable.length);
     if (candidates.length === 0) return undefined;
     const outlay = ({ buyable, each }: Omit<Lot, 'nodes'>): number => (fewest ? 1 : buyable.cost) / each;
     const { buyable, each } = candidates.reduce((a, b) => (outlay(b) < outlay(a) * (1 - 1e-6) ? b : a));
@@ -45,7 +45,7 @@ function lotsFor(
 
 /** Admits each waiting gang, in the order given, to the pool that takes all of it for least. */
 export function* placeGangs(packing: Packing, gangs: readonly Shape[]): Steps {
-  const { effort } = packing.problem;
+  const { effort } = packing.puzzle;
   for (const gang of gangs.filter((each) => packing.left(each) > 0)) {
     const nearby = [...packing.existing, ...packing.bought.slice(-SHARED)];
     const bins = groupBy(

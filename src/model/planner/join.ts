@@ -2,7 +2,7 @@
 import { groupBy, sumOf } from '../lists.js';
 import { costRatio } from './lifetime.js';
 import { accepts, type Bin, isEmpty, type Packing } from './packing.js';
-import type { Shape } from './problem.js';
+import type { Shape } from './puzzle.js';
 import { shareOf, timesIn } from './resources.js';
 import type { PlanNode, Steps } from './types.js';
 
@@ -42,7 +42,7 @@ export function join(packing: Packing, shape: Shape, bins: readonly Bin[], atAny
       const score = accepts(bin, shape) ? scoreOf(bin, shape, countFor(bin), atAnyCost) : Infinity;
       if (score < Infinity) places.push({ bin, score });
     }
-    packing.problem.effort.spend((at - start) / 2 + 10 * places.length);
+    packing.puzzle.effort.spend((at - start) / 2 + 10 * places.length);
     for (const { bin } of places.sort((a, b) => a.score - b.score)) {
       // This runs twice for a bin of several nodes, since the last of them gets the tasks that are left over.
       while (countFor(bin) > 0) packing.add(bin, [{ shape, count: countFor(bin) }]);
@@ -54,7 +54,7 @@ export function join(packing: Packing, shape: Shape, bins: readonly Bin[], atAny
 export function* joinAll(packing: Packing, shapes: readonly Shape[], bins: readonly Bin[], atAnyCost = false): Steps {
   for (const shape of shapes) {
     join(packing, shape, bins, atAnyCost);
-    if (packing.problem.effort.pauseDue()) yield;
+    if (packing.puzzle.effort.pauseDue()) yield;
   }
 }
 
@@ -70,7 +70,7 @@ export interface Earlier {
 
 /** Those on registered nodes come first, so that a list that has shrunk gives up the nodes that are on their way. */
 export function earlierPlaces(packing: Packing): Earlier[] {
-  const { tasks, shapeOf } = packing.problem;
+  const { tasks, shapeOf } = packing.puzzle;
   const byKey = groupBy(tasks.keys(), (at) => tasks[at]?.key);
   return packing.existing
     .toSorted((a, b) => a.readyIn - b.readyIn)
@@ -84,7 +84,7 @@ export function earlierPlaces(packing: Packing): Earlier[] {
 
 /** Puts tasks back where they were, as far as they still fit. */
 export function* keepPlaces(packing: Packing, places: readonly Earlier[]): Steps {
-  const { shapeOf, effort } = packing.problem;
+  const { shapeOf, effort } = packing.puzzle;
   const served = new Map<readonly number[], number>();
   for (const { bin, tasks, count, started } of places) {
     let at = served.get(tasks) ?? 0;

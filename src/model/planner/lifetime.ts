@@ -1,6 +1,6 @@
 // How long work keeps a node alive, and so what it costs to put a task there. Times scale with the pool's boot time.
 import { sumOf } from '../lists.js';
-import type { Sample } from './problem.js';
+import type { Sample } from './puzzle.js';
 import { type Resources, timesIn } from './resources.js';
 import type { PlanNode, Work } from './types.js';
 

@@ -1,5 +1,5 @@
 import { extend, type Lifetime, lifetimeOf } from './lifetime.js';
-import { type Buyable, mayRunOn, type Problem, type Shape } from './problem.js';
+import { type Buyable, mayRunOn, type Puzzle, type Shape } from './puzzle.js';
 import { copyOf, fits, type Resources, roomBeside, take } from './resources.js';
 import type { PlanNode, Supply } from './types.js';
 
@@ -56,9 +56,9 @@ export class Packing {
   /** By shape: how many of its members are wholly placed. */
   private readonly served: number[];
 
-  constructor(readonly problem: Problem) {
-    const { tasks, shapes, nodes } = problem;
-    this.room = { ...problem.room };
+  constructor(readonly puzzle: Puzzle) {
+    const { tasks, shapes, nodes } = puzzle;
+    this.room = { ...puzzle.room };
     this.tasksLeft = tasks.map(({ count }) => count);
     this.shapesLeft = shapes.map(({ members }) => members.reduce((sum, at) => sum + (this.tasksLeft[at] ?? 0), 0));
     this.served = shapes.map(() => 0);
@@ -82,7 +82,7 @@ export class Packing {
 
   /** Puts `count` of one task on each node of a bin. */
   place(bin: Bin, task: number, count: number): void {
-    const shape = this.problem.shapeOf[task] as Shape;
+    const shape = this.puzzle.shapeOf[task] as Shape;
     bin.load.set(task, (bin.load.get(task) ?? 0) + count);
     take(bin.free, shape, count);
     extend(bin.lifetime, bin.readyIn, shape.sample.duration, count);
@@ -112,7 +112,7 @@ export class Packing {
         }
       }
       nodes -= alike;
-      this.problem.effort.spend(30 * items.length);
+      this.puzzle.effort.spend(30 * items.length);
     }
   }
 

@@ -3,7 +3,7 @@ import { buy, fillEmptyNodes, type Goal } from './buy.js';
 import { placeGangs } from './gangs.js';
 import { type Earlier, earlierPlaces, joinAll, keepGangs, keepPlaces } from './join.js';
 import { isEmpty, Packing } from './packing.js';
-import { compile, type Problem, type Shape } from './problem.js';
+import { compile, type Puzzle, type Shape } from './puzzle.js';
 import { explain, unplacedOf } from './reasons.js';
 import type { Plan, PlanInput, PlanOffering, Steps } from './types.js';
 
@@ -27,10 +27,10 @@ function poolsOf(shape: Shape): number {
 }
 
 /** With `afresh`, only tasks that have an id or have started keep their places. */
-function* pack(problem: Problem, goal: Goal, afresh: boolean): Steps<Packing> {
-  const packing = new Packing(problem);
+function* pack(puzzle: Puzzle, goal: Goal, afresh: boolean): Steps<Packing> {
+  const packing = new Packing(puzzle);
   const { existing } = packing;
-  const queue = problem.shapes.filter(({ sample }) => !sample.gang).sort(PRIORITIES[goal]);
+  const queue = puzzle.shapes.filter(({ sample }) => !sample.gang).sort(PRIORITIES[goal]);
   const waiting = (): Shape[] => queue.filter((shape) => packing.left(shape) > 0);
   const running = queue.filter(({ sample }) => sample.running);
   const earlier = earlierPlaces(packing).filter(({ shape, started }) => started || !afresh || shape.sample.id);
@@ -58,7 +58,7 @@ function* pack(problem: Problem, goal: Goal, afresh: boolean): Steps<Packing> {
   yield* joinAll(packing, running, existing);
   yield* placeGangs(
     packing,
-    problem.shapes.filter(({ sample }) => sample.gang),
+    puzzle.shapes.filter(({ sample }) => sample.gang),
   );
   yield* joinAll(packing, waiting(), existing, goal === 'tasks');
   const buyable = (): Shape[] => waiting().filter(({ usable }) => usable.length > 0);
@@ -83,7 +83,7 @@ function better(a: Packing, b: Packing): Packing {
 }
 
 /** Whether the tasks without ids that kept their places might pack better, now that others have left or need nodes. */
-function mayPackBetter({ problem: { tasks, nodes }, bought }: Packing): boolean {
+function mayPackBetter({ puzzle: { tasks, nodes }, bought }: Packing): boolean {
   const listed = new Map<string, number>();
   for (const { id, key, count } of tasks) if (!id) listed.set(key, (listed.get(key) ?? 0) + count);
   const named = new Set(tasks.flatMap(({ id, key }) => (id ? key : [])));
@@ -95,11 +95,11 @@ function mayPackBetter({ problem: { tasks, nodes }, bought }: Packing): boolean 
 
 /** Places as many tasks as the caps allow, for the smallest bill that it can foresee. */
 export function* plan<O extends PlanOffering>(input: PlanInput<O>): Steps<Plan<O>> {
-  const problem = yield* compile(input);
-  let best = yield* pack(problem, 'cost', false);
-  if (mayPackBetter(best)) best = better(best, yield* pack(problem, 'cost', true));
-  if (problem.shapes.some((shape) => best.left(shape) > 0 && shape.usable.length > 0))
-    best = better(best, yield* pack(problem, 'tasks', false));
+  const puzzle = yield* compile(input);
+  let best = yield* pack(puzzle, 'cost', false);
+  if (mayPackBetter(best)) best = better(best, yield* pack(puzzle, 'cost', true));
+  if (puzzle.shapes.some((shape) => best.left(shape) > 0 && shape.usable.length > 0))
+    best = better(best, yield* pack(puzzle, 'tasks', false));
   const result: Plan = {
     loads: new Map(best.existing.flatMap(({ node, load }) => (node && load.size > 0 ? [[node.id, load]] : []))),
     purchases: best.bought.flatMap(({ buyable, nodes, load }) =>

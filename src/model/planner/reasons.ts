@@ -1,6 +1,6 @@
 import { groupBy, sumOf } from '../lists.js';
 import { type Bin, isEmpty, type Packing } from './packing.js';
-import { type Buyable, hasLabels, isOpenTo, mayRunOn, type Shape, suitsMarket } from './problem.js';
+import { type Buyable, hasLabels, isOpenTo, mayRunOn, type Shape, suitsMarket } from './puzzle.js';
 import { fits, type Resources, timesIn } from './resources.js';
 import type { Choice, PlanOffering, Steps, Supply, Unplaced } from './types.js';
 
@@ -65,7 +65,7 @@ function whyUnplaced(packing: Packing, shape: Shape): string {
   const task = shape.sample;
   if (shape.usable.length > 0) return whyNoRoom(packing, shape);
   if (task.running) return 'It runs on a node that is not one of these';
-  const visible = packing.problem.buyables.map(({ offering }) => offering).filter((each) => isOpenTo(task, each));
+  const visible = packing.puzzle.buyables.map(({ offering }) => offering).filter((each) => isOpenTo(task, each));
   if (visible.length === 0) return 'There is no pool that its source may use';
   const labelled = visible.filter((offering) => hasLabels(task, offering));
   if (labelled.length === 0) {
@@ -81,7 +81,7 @@ function whyUnplaced(packing: Packing, shape: Shape): string {
 }
 
 export function* unplacedOf(packing: Packing): Steps<Unplaced[]> {
-  const { shapes, buyables, effort } = packing.problem;
+  const { shapes, buyables, effort } = packing.puzzle;
   const unplaced: Unplaced[] = [];
   for (const shape of shapes.filter((each) => packing.left(each) > 0)) {
     const reason = whyUnplaced(packing, shape);
@@ -151,8 +151,8 @@ function whyChosen(packing: Packing, bins: readonly Bin[], tasks: number): strin
 
 /** What a source's tasks got, and a verdict on each pool and market where they got no node, or no new one. */
 export function* explain(packing: Packing, source: string): Steps<Choice[]> {
-  const { tasks, buyables, effort } = packing.problem;
-  const shapes = packing.problem.shapes.filter(({ members }) => members.some((at) => tasks[at]?.source === source));
+  const { tasks, buyables, effort } = packing.puzzle;
+  const shapes = packing.puzzle.shapes.filter(({ members }) => members.some((at) => tasks[at]?.source === source));
   const ownTasks = ({ load, nodes }: Bin): number =>
     nodes * sumOf([...load], ([task, count]) => (tasks[task]?.source === source ? count : 0));
   const placeOf = ({ pool, market }: Supply): string => `${pool} ${market}`;

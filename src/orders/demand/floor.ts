@@ -3,7 +3,7 @@ import { admitSpare } from '../../fleet/gate.js';
 import type { PoolState } from '../../fleet/pool-state.js';
 import { addUsage, type Cap, roomFor, type Usage } from '../../model/caps.js';
 import { hasWork, isSpare, isUnique, type Node } from '../../model/node.js';
-import { mayRunOn } from '../../model/planner/problem.js';
+import { mayRunOn } from '../../model/planner/puzzle.js';
 import { fits } from '../../model/planner/resources.js';
 import type { Plan } from '../../model/planner/types.js';
 import { isMovable } from '../../nodes/claims.js';

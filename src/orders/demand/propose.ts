@@ -9,7 +9,7 @@ import { groupBy, sumOf } from '../../model/lists.js';
 import { hasWork, isServing, isSpare, isUnique, type Node } from '../../model/node.js';
 import { isAtLeast } from '../../model/offering.js';
 import { plan } from '../../model/planner/plan.js';
-import { mayRunOn } from '../../model/planner/problem.js';
+import { mayRunOn } from '../../model/planner/puzzle.js';
 import { fits } from '../../model/planner/resources.js';
 import type { Load, Plan, Purchase, Steps } from '../../model/planner/types.js';
 import { type Clock, sleep } from '../../runtime/clock.js';

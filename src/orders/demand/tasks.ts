@@ -2,7 +2,7 @@
 
 import { sha256 } from '../../model/hash.js';
 import type { Node } from '../../model/node.js';
-import { ruleOf } from '../../model/planner/problem.js';
+import { ruleOf } from '../../model/planner/puzzle.js';
 import type { Load, Task } from '../../model/planner/types.js';
 import { toMillicpus } from '../../model/units.js';
 import type { Snapshot } from './snapshot.js';

@@ -1,7 +1,7 @@
 import { imageOf } from '../../../config/images.js';
 import type { Machine } from '../../../config/types.js';
 import { asCloudError } from '../../errors.js';
-import { ifAllowed, problem, unchecked } from '../../kit/probes.js';
+import { failedCheck, ifAllowed, unchecked } from '../../kit/probes.js';
 import type { Call } from '../../provider.js';
 import type { GcpApi } from '../api.js';
 import { archOf, findType } from '../catalog.js';
@@ -31,7 +31,7 @@ export async function checkImage(api: GcpApi, name: string, call: Call): Promise
   const image = await getImage(api, name, call);
   const status = image.deprecated?.state?.match(/OBSOLETE|DELETED/)?.[0] ?? image.status;
   if (status === 'READY') return `${image.name} is ready`;
-  throw problem(`${image.name} is ${status}`, 'Use a ready image');
+  throw failedCheck(`${image.name} is ${status}`, 'Use a ready image');
 }
 
 export async function checkArchitecture(api: GcpApi, machine: Machine<GcpSettings>, call: Call): Promise<string> {
@@ -40,18 +40,21 @@ export async function checkArchitecture(api: GcpApi, machine: Machine<GcpSetting
   const built = archOfImage(image);
   if (!built) throw unchecked(`${image.name} does not say what it is built for, and ${machine.type} is ${needed}`);
   if (built === needed) return `both are ${needed}`;
-  throw problem(`${image.name} is ${built}, and ${machine.type} is ${needed}`, `Give this machine an ${needed} image`);
+  throw failedCheck(
+    `${image.name} is ${built}, and ${machine.type} is ${needed}`,
+    `Give this machine an ${needed} image`,
+  );
 }
 
 export async function checkDisk(api: GcpApi, { type, settings }: Machine<GcpSettings>, call: Call): Promise<string> {
   const { size, type: disk } = settings.rootDisk ?? {};
   const taken = bootDisksOf(type);
   if (disk && taken && LISTED_DISKS.has(disk) && !taken.includes(disk)) {
-    throw problem(`${type} can't boot from ${disk}`, `Set rootDisk.type to ${taken.join(' or ')}`);
+    throw failedCheck(`${type} can't boot from ${disk}`, `Set rootDisk.type to ${taken.join(' or ')}`);
   }
   if (size) {
     const least = Number((await ifFound(getImage(api, imageOf(settings), call), 'image')).diskSizeGb);
-    if (Math.ceil(size / 1024) < least) throw problem(`The image needs ${least}Gi`, 'Raise rootDisk.size');
+    if (Math.ceil(size / 1024) < least) throw failedCheck(`The image needs ${least}Gi`, 'Raise rootDisk.size');
   }
   if (!disk || taken?.includes(disk)) return 'suits the type and the image';
   for (const zone of settings.zones) {
@@ -75,5 +78,5 @@ export async function checkAccelerator(
   const answer = api.send(call, 'read', (options) => api.acceleratorTypes.get(place, options));
   const most = (await ifAllowed(answer, 'compute.acceleratorTypes.get'))[0].maximumCardsPerInstance ?? count;
   if (count <= most) return 'is offered';
-  throw problem(`A VM takes at most ${most}`, 'Lower the count');
+  throw failedCheck(`A VM takes at most ${most}`, 'Lower the count');
 }

@@ -1,5 +1,5 @@
 import { collect } from '../../kit/calls.js';
-import { ifAllowed, problem, unchecked } from '../../kit/probes.js';
+import { failedCheck, ifAllowed, unchecked } from '../../kit/probes.js';
 import type { Call } from '../../provider.js';
 import type { GcpApi } from '../api.js';
 import { regionOf } from '../request.js';
@@ -15,7 +15,7 @@ async function getSubnet(api: GcpApi, path: string, call: Call): Promise<Subnet>
 export async function checkSubnet(api: GcpApi, path: string, zone: string, call: Call): Promise<string> {
   const region = path.split('/')[3];
   if (region !== regionOf(zone)) {
-    throw problem(`The subnet is in ${region}, and ${zone} is not`, "List only zones of the subnet's region");
+    throw failedCheck(`The subnet is in ${region}, and ${zone} is not`, "List only zones of the subnet's region");
   }
   return `has the range ${(await getSubnet(api, path, call)).ipCidrRange}`;
 }
@@ -44,7 +44,7 @@ export async function checkWayOut(api: GcpApi, path: string, call: Call): Promis
   if (routers.some(({ bgpPeers }) => bgpPeers?.length)) {
     throw unchecked("There is no Cloud NAT, and Muster can't see the routes that come by BGP");
   }
-  throw problem(
+  throw failedCheck(
     'Nodes get no public address, and the subnet has no Cloud NAT, so they reach only their own network',
     'Add Cloud NAT or set publicAddress. Ignore this if Muster and all that nodes download are within reach',
   );

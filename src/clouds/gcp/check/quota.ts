@@ -1,5 +1,5 @@
 import type { Machine } from '../../../config/types.js';
-import { ifAllowed, problem, unchecked } from '../../kit/probes.js';
+import { failedCheck, ifAllowed, unchecked } from '../../kit/probes.js';
 import type { Call } from '../../provider.js';
 import type { GcpApi } from '../api.js';
 import { builtInGpus, getType } from '../catalog.js';
@@ -49,7 +49,8 @@ export async function checkQuota(
     const { metric, limit = -1, usage } = quota ?? {};
     if (Number(limit) < 0) continue;
     const left = Number(limit) - Number(usage);
-    if (left < need) throw problem(`${metric} has ${left} of ${limit} left, and one VM needs ${need}`, QUOTA_REMEDY);
+    if (left < need)
+      throw failedCheck(`${metric} has ${left} of ${limit} left, and one VM needs ${need}`, QUOTA_REMEDY);
     room = Math.min(room, Math.floor(left / need));
   }
   if (unseen) throw unchecked(`The region doesn't report ${unseen}`, 'See Quotas under IAM & Admin');

@@ -3,7 +3,7 @@ import { z } from 'zod';
 import { imageOf } from '../../../config/images.js';
 import type { Machine } from '../../../config/types.js';
 import { asCloudError } from '../../errors.js';
-import { ifAllowed, problem, unchecked } from '../../kit/probes.js';
+import { failedCheck, ifAllowed, unchecked } from '../../kit/probes.js';
 import type { Call } from '../../provider.js';
 import type { OciApi } from '../api.js';
 import { archOf, listShapes, sizeOf } from '../catalog.js';
@@ -19,14 +19,14 @@ async function getImage(api: OciApi, imageId: string, call: Call): Promise<model
 export async function checkImage(api: OciApi, imageId: string, call: Call): Promise<string> {
   const image = await getImage(api, imageId, call);
   if (image.lifecycleState === 'AVAILABLE') return `${image.displayName} is available`;
-  throw problem(`${image.displayName} is ${image.lifecycleState}`, 'Use an available image');
+  throw failedCheck(`${image.displayName} is ${image.lifecycleState}`, 'Use an available image');
 }
 
 export async function checkDisk(api: OciApi, settings: OciSettings, call: Call): Promise<string> {
   const { rootDisk } = settings;
   const least = Math.ceil(((await getImage(api, imageOf(settings), call)).sizeInMBs ?? 0) / 1024);
   if (Math.ceil((rootDisk?.size ?? 0) / 1024) >= least) return 'holds the image';
-  throw problem(`The image needs ${least}Gi`, 'Raise rootDisk.size');
+  throw failedCheck(`The image needs ${least}Gi`, 'Raise rootDisk.size');
 }
 
 async function findShape(
@@ -45,17 +45,18 @@ export async function checkShape(
   call: Call,
 ): Promise<string> {
   const shape = await findShape(api, machine, { availabilityDomain }, call);
-  if (!shape) throw problem("It isn't offered here", 'See: oci compute shape list');
+  if (!shape) throw failedCheck("It isn't offered here", 'See: oci compute shape list');
   const { ocpus, gib } = sizeOf(machine, shape);
   const { ocpuOptions, memoryOptions } = shape;
   const most = Math.min(memoryOptions?.maxInGBs ?? Infinity, ocpus * (memoryOptions?.maxPerOcpuInGBs ?? Infinity));
   const least = Math.max(memoryOptions?.minInGBs ?? 0, ocpus * (memoryOptions?.minPerOcpuInGBs ?? 0));
   if (ocpus > (ocpuOptions?.max ?? Infinity))
-    throw problem(`It has at most ${ocpuOptions?.max} OCPUs`, 'Lower cpu or ocpus');
-  if (gib < least || gib > most) throw problem(`With ${ocpus} OCPUs it takes ${least} to ${most} GB`, 'Change memory');
+    throw failedCheck(`It has at most ${ocpuOptions?.max} OCPUs`, 'Lower cpu or ocpus');
+  if (gib < least || gib > most)
+    throw failedCheck(`With ${ocpus} OCPUs it takes ${least} to ${most} GB`, 'Change memory');
   // An image has no architecture of its own, only a list of the shapes that it runs on.
   if (!(await findShape(api, machine, { availabilityDomain, imageId: imageOf(machine.settings) }, call))) {
-    throw problem(
+    throw failedCheck(
       `The image doesn't run on this shape, whose architecture is ${archOf(shape)}`,
       `Give this machine another image. See: oci compute image list --shape ${machine.type}`,
     );
@@ -95,7 +96,7 @@ export async function checkQuota(
     );
     const left = availability.safeParse(reply).data?.available;
     if (left === undefined) throw unchecked(`OCI doesn't say what is left of ${limit}`);
-    if (left < need) throw problem(`${limit} has ${left} left, and one instance needs ${need}`, QUOTA_REMEDY);
+    if (left < need) throw failedCheck(`${limit} has ${left} left, and one instance needs ${need}`, QUOTA_REMEDY);
     rooms.push(Math.floor(left / need));
   }
   if (rooms.length === 0) throw unchecked('OCI names no limit for this shape');

@@ -1,5 +1,5 @@
 import type { models } from 'oci-core';
-import { ifAllowed, problem, unchecked } from '../../kit/probes.js';
+import { failedCheck, ifAllowed, unchecked } from '../../kit/probes.js';
 import type { Call } from '../../provider.js';
 import type { OciApi } from '../api.js';
 import type { OciSettings } from '../definition.js';
@@ -12,10 +12,10 @@ export async function checkSubnet(api: OciApi, settings: OciSettings, call: Call
   const subnet = await getSubnet(api, settings.subnet, call);
   await api.send(call, 'read', ({ network }) => network.listPrivateIps({ subnetId: settings.subnet, limit: 1 }));
   if (settings.publicAddress && subnet.prohibitPublicIpOnVnic) {
-    throw problem('The subnet is private', 'Remove publicAddress, or use a public subnet');
+    throw failedCheck('The subnet is private', 'Remove publicAddress, or use a public subnet');
   }
   if (subnet.availabilityDomain && settings.availabilityDomains.some((each) => each !== subnet.availabilityDomain)) {
-    throw problem(`The subnet is only in ${subnet.availabilityDomain}`, 'Use a regional subnet');
+    throw failedCheck(`The subnet is only in ${subnet.availabilityDomain}`, 'Use a regional subnet');
   }
   return `has the range ${subnet.cidrBlock}`;
 }
@@ -33,7 +33,7 @@ export async function checkWayOut(api: OciApi, { subnet, publicAddress }: OciSet
   if (target && target !== 'internetgateway') {
     throw unchecked(`Muster can't see where the default route leads after ${rule?.networkEntityId}`);
   }
-  throw problem(
+  throw failedCheck(
     target ? 'The default route is an internet gateway, and nodes get no public address' : 'There is no default route',
     'Route 0.0.0.0/0 to a NAT gateway. Ignore this if Muster and all that nodes download are within reach',
   );

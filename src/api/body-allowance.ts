@@ -8,7 +8,7 @@ export interface CountedBody {
 }
 
 /** Caps the memory that bodies take between their arrival and their answer. A small body always has room. */
-export class BodyBudget {
+export class BodyAllowance {
   /** By caller. Those who are not known until their body has been read share one entry. */
   readonly #held = new Map<string | undefined, number>();
   #total = 0;

@@ -51,7 +51,7 @@ export class Effort {
   }
 }
 
-export interface Problem extends PlanInput {
+export interface Puzzle extends PlanInput {
   shapes: Shape[];
   /** By the index of a task. */
   shapeOf: Shape[];
@@ -131,8 +131,8 @@ export function ownerOf({ pool, team = '' }: Supply): string {
   return `${pool} ${team}`;
 }
 
-function samplesOf({ nodes }: PlanInput, buyables: readonly Buyable[]): Problem['samples'] {
-  const samples: Problem['samples'] = new Map();
+function samplesOf({ nodes }: PlanInput, buyables: readonly Buyable[]): Puzzle['samples'] {
+  const samples: Puzzle['samples'] = new Map();
   for (const [owner, own] of groupBy(nodes, ownerOf)) {
     const work = own.flatMap((node) => node.work);
     const stride = Math.ceil(work.length / MOST_SAMPLES);
@@ -151,7 +151,7 @@ export function ruleOf({ labels = {}, preemptible, pools }: Pick<Task, 'labels' 
   return (preemptible ? 'p' : '') + (pairs.length > 0 || pools ? JSON.stringify([pairs, pools]) : '');
 }
 
-export function* compile(input: PlanInput): Steps<Problem> {
+export function* compile(input: PlanInput): Steps<Puzzle> {
   const effort = new Effort();
   const buyables = buyablesOf(input.offerings);
   const isAnyStalled = buyables.some(({ offering }) => offering.stalled);

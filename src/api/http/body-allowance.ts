@@ -2,8 +2,8 @@ import { Transform } from 'node:stream';
 import type { FastifyInstance } from 'fastify';
 import type { ApiContext } from '../context.js';
 
-/** Counts each large body against the guard's budget, from its first byte until it has been answered. */
-export function budgetBodies(app: FastifyInstance, { guard, limits }: ApiContext): void {
+/** Counts each large body against the guard's allowance, from its first byte until it has been answered. */
+export function countBodies(app: FastifyInstance, { guard, limits }: ApiContext): void {
   app.addHook('preParsing', ({ headers, caller }, reply, payload, done) => {
     const mayBeLarge = headers['transfer-encoding'] || Number(headers['content-length']) > limits.smallBodyBytes;
     if (!mayBeLarge) return done(null, payload);
