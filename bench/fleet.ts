@@ -8,6 +8,7 @@ import { sha256 } from '../src/model/hash.js';
 import { scale } from './launch.js';
 import { type Call, Connection, sendAll, withConnections } from './rig/http.js';
 import { type Figure, median, now, timed } from './rig/measure.js';
+import { HEALTH, probe } from './rig/probe.js';
 import { MUSTER, type Rig, type Service, TOKEN, TYPE } from './rig/processes.js';
 
 const KEY = 'k'.repeat(40);
@@ -51,13 +52,27 @@ function seed(dir: string, live: number, past: number): string[] {
   return ids as string[];
 }
 
-export async function seeded(rig: Rig, live: number, past: number): Promise<{ connection: Connection; ids: string[] }> {
+interface Seeded {
+  service: Service;
+  connection: Connection;
+  ids: string[];
+}
+
+export async function seeded(rig: Rig, live: number, past: number): Promise<Seeded> {
   // The seeded nodes have no instances. While listing fails, Muster concludes nothing about them.
   const account = await rig.cloud('open', { unlistable: true });
   const empty = await rig.service([account]);
   await empty.stop();
   const ids = seed(empty.dir, live, past);
-  return { connection: await Connection.open((await rig.service([account], { dir: empty.dir })).url), ids };
+  const service = await rig.service([account], { dir: empty.dir });
+  return { service, connection: await Connection.open(service.url), ids };
+}
+
+/** The longest wait of `/healthz` while these are answered, one after another. */
+async function waitBeside({ service, connection }: Seeded, calls: readonly Call[]): Promise<number> {
+  const health = await probe(service, HEALTH, 5);
+  for (const call of calls) await connection.send(call);
+  return (await health()).wait;
 }
 
 export async function largeFleet(rig: Rig): Promise<Figure[]> {
@@ -85,6 +100,16 @@ export async function largeFleet(rig: Rig): Promise<Figure[]> {
       against: 'with 1,000 live',
       target: { atMost: 1.5 },
     });
+  }
+  const searches = ['audit?filter=actor%3Dnobody', 'nodes?state=all&search=nothing', 'nodes?state=all&orderBy=pool'];
+  const demand = { tasks: [{ count: 1, cpu: 1, memory: '1Gi' }], dryRun: true };
+  const longCalls = {
+    'that history is searched': searches.map((search) => list(`/v1/${search}`)()),
+    'a task is planned on those 100,000': [{ method: 'PUT', path: '/v1/demands/bench', token: TOKEN, body: demand }],
+  };
+  for (const [meanwhile, calls] of Object.entries(longCalls)) {
+    const work = `The longest wait of \`/healthz\` while ${meanwhile}`;
+    figures.push({ work, unit: 'ms', muster: await waitBeside(large, calls), target: { atMost: 250 } });
   }
   for (const { connection } of [large, small]) connection.close();
   return figures;

@@ -6,14 +6,14 @@ import type { PoolView } from '../src/service/operations/views.js';
 import { startPostgres } from '../test/support/postgres.js';
 import { residentMb } from './fleet.js';
 import { scale } from './launch.js';
-import { type Call, Connection, sendAll, withConnections } from './rig/http.js';
+import { type Call, type Connection, sendAll, withConnections } from './rig/http.js';
 import { type Figure, median, now, timed } from './rig/measure.js';
+import { HEALTH, loopCpuOf, probe } from './rig/probe.js';
 import { type Account, type Rig, type Service, TOKEN, UNLIMITED_RATES } from './rig/processes.js';
 
 const NODES = Number(process.env.BENCH_NODES ?? 100_000);
 const DATABASES = (process.env.BENCH_DATABASES ?? 'SQLite,PostgreSQL').split(',');
 const MOST_IN_A_REQUEST = 10_000;
-const HEALTH: Call = { method: 'GET', path: '/healthz' };
 
 const count = (nodes: number): string => nodes.toLocaleString('en-US');
 const call = (method: string, path: string, body?: object): Call => ({ method, path, token: TOKEN, body });
@@ -28,11 +28,6 @@ const heartbeat = (nodeId: string, key: string): Call => ({
 function cpuOf({ pid }: Service): number {
   const [user, system] = readFileSync(`/proc/${pid}/stat`, 'utf8').split(' ').slice(13, 15);
   return (Number(user) + Number(system)) * 10;
-}
-
-/** Of the event loop alone. Unlike a wait, it hardly grows when other programs share the machine. */
-function loopCpuOf({ pid }: Service): number {
-  return Number(readFileSync(`/proc/${pid}/schedstat`, 'utf8').split(' ')[0]) / 1e6;
 }
 
 /** The pool `p0`, whose nodes join as they are launched, beside the paused pool `p1`. */
@@ -135,29 +130,6 @@ class Fleet {
     await this.#send(call('PUT', '/v1/pools/p0/size', { desired: 0 }));
     await this.#until((counts, instances) => instances === 0 && Object.values(counts).every((nodes) => nodes === 0));
   }
-}
-
-/** Sends a call every so often until it is stopped, and then gives the longest wait, and the most CPU during one. */
-async function probe(
-  service: Service,
-  request: Call,
-  everyMs: number,
-): Promise<() => Promise<{ wait: number; cpu: number }>> {
-  const connection = await Connection.open(service.url);
-  const longest = { wait: 0, cpu: 0 };
-  let isOn = true;
-  const probing = (async () => {
-    for (; isOn; await sleep(everyMs)) {
-      const cpu = loopCpuOf(service);
-      longest.wait = Math.max(longest.wait, await timed(() => connection.send(request)));
-      longest.cpu = Math.max(longest.cpu, loopCpuOf(service) - cpu);
-    }
-  })();
-  return async () => {
-    isOn = false;
-    await probing.finally(() => connection.close());
-    return longest;
-  };
 }
 
 async function live(rig: Rig, database: string | undefined, nodes: number) {

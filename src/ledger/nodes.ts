@@ -132,7 +132,7 @@ const page = statementByShape((q, shape: PageShape, p: PageValues) => {
   if (searches) {
     const holds = (column: string) => sql<boolean>`lower(${sql.ref(column)}) like ${p.pattern} escape '!'`;
     query = query.where((e) => {
-      const instance = e.selectFrom('instances').select('key').whereRef('instances.nodeId', '=', 'nodes.id');
+      const instance = e.selectFrom('instances').select('key').whereRef('instances.key', '=', 'nodes.id');
       const matching = instance.where((i) => i.or([holds('instances.id'), holds('instances.address')]));
       return e.or([holds('name'), holds('id'), e.exists(matching)]);
     });

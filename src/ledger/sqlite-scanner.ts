@@ -2,6 +2,7 @@ import { once } from 'node:events';
 import { createRequire } from 'node:module';
 import { Worker } from 'node:worker_threads';
 import Database from 'better-sqlite3';
+import { MusterError } from '../model/errors.js';
 import { type Driver, type Query, withWholeCharacters } from './driver.js';
 import { inTurns, translate } from './sqlite.js';
 
@@ -35,6 +36,7 @@ export function withScanner(driver: Driver, path: string): Driver {
   const workerData = { library: createRequire(import.meta.url).resolve('better-sqlite3'), path };
   const inTurn = inTurns();
   let thread: Worker | undefined;
+  let isClosing = false;
 
   const query: Query = async <R>(sql: string, parameters: readonly unknown[] = []): Promise<R[]> => {
     thread ??= new Worker(`(${answerQuestions})(require)`, { eval: true, execArgv: [], workerData }).once(
@@ -53,11 +55,13 @@ export function withScanner(driver: Driver, path: string): Driver {
     ...driver,
     scan: (fn) =>
       inTurn(async () => {
+        if (isClosing) throw new MusterError('unavailable', 'The service is stopping');
         await query('begin');
         // A fault may have ended the transaction already.
         return fn(query).finally(() => query('rollback').catch(() => undefined));
       }),
     async close() {
+      isClosing = true;
       await inTurn(async () => {
         thread?.postMessage('close');
         if (thread) await once(thread, 'exit');

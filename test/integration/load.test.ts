@@ -343,6 +343,29 @@ describe('the statements of a fleet’s life', () => {
     expect(scans).toEqual([]);
   });
 
+  it('go through history at most once for a search, and not once for each row', async () => {
+    const { world, sqlite, asked, forget } = await watchedWorld();
+    const [node] = await world.grow('cpu', 2);
+    forget();
+    for (const state of [undefined, 'all', 'terminated'] as const)
+      for (const orderBy of ['createdAt desc', 'name', 'pool', 'state desc'] as const)
+        await world.call('listNodes', { state, orderBy, search: '10.0', pool: 'cpu' });
+    await world.call('listNodes', { lostWithin: '1h', search: 'vm-' });
+    for (const filter of ['node=cpu-*', 'node!=cpu-*', `node=${node?.name}`, 'type=node.* time>1h', 'request=r'])
+      await world.call('listAudit', { filter });
+    await world.call('getCost', { by: 'annotation:job' });
+
+    const nested = asked.queries.flatMap(({ sql, values }) => {
+      const plan = sqlite
+        .prepare<unknown[], { id: number; parent: number; detail: string }>(`explain query plan ${sql}`)
+        .all(values);
+      const forEachRow = plan.filter(({ detail }) => detail.startsWith('CORRELATED')).map(({ id }) => id);
+      const isNested = plan.some(({ parent, detail }) => forEachRow.includes(parent) && HISTORY.test(detail));
+      return isNested ? sql : [];
+    });
+    expect(nested).toEqual([]);
+  });
+
   it('read a pool’s nodes in parts, and miss none', async () => {
     const { world, sqlite, forget, of } = await watchedWorld({ config: { pools: { cpu: { maxNodes: 5001 } } } });
     await world.call('pause', {});
