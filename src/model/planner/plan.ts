@@ -3,7 +3,7 @@ import { buy, fillEmptyNodes, type Goal } from './buy.js';
 import { placeGangs } from './gangs.js';
 import { type Earlier, earlierPlaces, joinAll, keepGangs, keepPlaces } from './join.js';
 import { isEmpty, Packing } from './packing.js';
-import { compile, type Puzzle, type Shape } from './puzzle.js';
+import { compile, MANY, type Puzzle, type Shape } from './puzzle.js';
 import { explain, unplacedOf } from './reasons.js';
 import type { Plan, PlanInput, PlanOffering, Steps } from './types.js';
 
@@ -28,7 +28,9 @@ function poolsOf(shape: Shape): number {
 
 /** With `afresh`, only tasks that have an id or have started keep their places. */
 function* pack(puzzle: Puzzle, goal: Goal, afresh: boolean): Steps<Packing> {
+  if (puzzle.nodes.length > MANY) yield;
   const packing = new Packing(puzzle);
+  if (puzzle.nodes.length > MANY) yield;
   const { existing } = packing;
   const queue = puzzle.shapes.filter(({ sample }) => !sample.gang).sort(PRIORITIES[goal]);
   const waiting = (): Shape[] => queue.filter((shape) => packing.left(shape) > 0);

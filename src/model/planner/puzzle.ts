@@ -32,6 +32,8 @@ export interface Sample extends Resources {
   worth: number;
 }
 
+/** Beyond this many tasks or nodes, other work gets a turn between the passes over them. */
+export const MANY = 1000;
 const SLICE = 100_000;
 const MOST_SAMPLES = 96;
 

@@ -9,7 +9,7 @@ import { groupBy, sumOf } from '../../model/lists.js';
 import { hasWork, isServing, isSpare, isUnique, type Node } from '../../model/node.js';
 import { isAtLeast } from '../../model/offering.js';
 import { plan } from '../../model/planner/plan.js';
-import { mayRunOn } from '../../model/planner/puzzle.js';
+import { MANY, mayRunOn } from '../../model/planner/puzzle.js';
 import { fits } from '../../model/planner/resources.js';
 import type { Load, Plan, Purchase, Steps } from '../../model/planner/types.js';
 import { type Clock, sleep } from '../../runtime/clock.js';
@@ -251,12 +251,18 @@ export async function propose(clock: Clock, snapshot: Snapshot): Promise<Proposa
   const lists = listsOf(snapshot);
   const { tasks, seen } = lists;
   const callers = new Map(demands.map(({ source, actor }) => [source, actor]));
-  if (tasks.length > 1000) await sleep(clock, 0);
+  const isLarge =
+    Math.max(
+      tasks.length,
+      sumOf(snapshot.pools, ({ nodes }) => nodes.length),
+    ) > MANY;
+  if (isLarge) await sleep(clock, 0);
   const parts = suppliesOf(snapshot, lists).map((supply) => {
     const moves = advanceMoves(supply, lists, callers);
     return { supply, moves, held: makeWayFor(supply, moves) };
   });
   const supplies = parts.map(({ supply }) => supply);
+  if (isLarge) await sleep(clock, 0);
   let result = await runInSlices(clock, planAround(supplies, tasks));
   const unplacedBy = (each: Plan): number =>
     sumOf(each.unplaced, ({ task, count }) => (tasks[task]?.running ? 0 : count));
@@ -273,6 +279,7 @@ export async function propose(clock: Clock, snapshot: Snapshot): Promise<Proposa
   const next: PlanInForce = { serial: inForce.serial, changes, pools: [], unplaced: unplacedBy(result), seen };
   const proposal: Proposal = { snapshot, tasks, plan: result, loads: new Map(result.loads), pools: [], next };
   for (const { supply, moves, held } of parts) {
+    if (isLarge) await sleep(clock, 0);
     const { name: pool } = supply.state.pool;
     const own = result.purchases.filter(({ offering }) => offering.pool === pool);
     const purchases = spreadOverSpot(supply, purchasesOf(supply, own, proposal), bought);
