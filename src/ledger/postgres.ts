@@ -108,7 +108,7 @@ function postgresDriver(link: PostgresLink, role: Role): Driver {
       await opened;
       // After an error that was caught, PostgreSQL answers a commit with a rollback, and calls that a success.
       const { command } = await send({ text: 'commit' });
-      if (command !== 'COMMIT') throw new Error('The transaction was rolled back after a failed query');
+      if (command !== 'COMMIT') throw outage ?? new Error('The transaction was rolled back after a failed query');
       return value;
     } catch (error) {
       await send({ text: 'rollback' }).catch(() => undefined);

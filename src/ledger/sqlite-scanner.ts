@@ -34,11 +34,11 @@ function answerQuestions(require: NodeJS.Require): void {
 /** A statement keeps its thread until it ends. So scans get a thread and a connection of their own, at the first one. */
 export function withScanner(driver: Driver, path: string): Driver {
   const workerData = { library: createRequire(import.meta.url).resolve('better-sqlite3'), path };
-  const inTurn = inTurns();
+  const [inTurn, askInTurn] = [inTurns(), inTurns()];
   let thread: Worker | undefined;
   let isClosing = false;
 
-  const query: Query = async <R>(sql: string, parameters: readonly unknown[] = []): Promise<R[]> => {
+  async function ask<R>(sql: string, parameters: readonly unknown[] = []): Promise<R[]> {
     thread ??= new Worker(`(${answerQuestions})(require)`, { eval: true, execArgv: [], workerData }).once(
       'exit',
       () => {
@@ -49,7 +49,8 @@ export function withScanner(driver: Driver, path: string): Driver {
     const [answer] = (await once(thread, 'message')) as [Answer];
     if ('rows' in answer) return answer.rows as R[];
     throw translate(new Database.SqliteError(answer.message, answer.code));
-  };
+  }
+  const query: Query = (sql, parameters) => askInTurn(() => ask(sql, parameters));
 
   return {
     ...driver,

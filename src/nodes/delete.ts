@@ -55,8 +55,9 @@ async function reclaimPlace(tx: Tx, node: Node): Promise<Node | undefined> {
   if (isServing(holder)) return holder;
   const order = await orderById(tx, node.orderId);
   const change: Change = { node: holder, event: { type: 'place', place: null } };
-  await changeNodes(tx, [order && order.count > order.filled ? { ...change, places: -1 } : change]);
-  return undefined;
+  const [left] = await changeNodes(tx, [order && order.count > order.filled ? { ...change, places: -1 } : change]);
+  // One that drains for its silence would come back when it is heard, and bring the place with it.
+  return left?.phase === 'leaving' && left.exit.reason === 'unhealthy' ? left : undefined;
 }
 
 /** A caller's deletion of nodes of one pool, which may have ended already. Each gives back its place, once. */

@@ -96,6 +96,7 @@ export interface Sized {
 /** One call of `size`, which for a team's caller is about that team's share. Run `step` in one write after another, until it has a result. */
 export class Sizing {
   #target: ReturnType<typeof clampSize> | undefined;
+  #shrinks = false;
 
   constructor(
     private readonly core: Core,
@@ -110,7 +111,7 @@ export class Sizing {
     // Surplus nodes go before orders are lowered further. Otherwise the same nodes would be picked again.
     let { state, done } = await this.#shed(tx, config, pool, requested);
     if (!done || excessOver(state, requested) > 0) return undefined;
-    if (requested === 0 && !(await this.#barReturns(tx, pool))) return undefined;
+    if (this.#shrinks && !(await this.#barReturns(tx, pool))) return undefined;
 
     const floorShare = Math.min(
       requested - Math.min(requested, state.places.scale + state.places.size),
@@ -133,7 +134,7 @@ export class Sizing {
     return this.#resize(tx, config, pool);
   }
 
-  /** Keeps a batch of silent nodes from bringing their places back to an emptied pool. Says whether none is left. */
+  /** Keeps a batch of silent nodes from bringing their places back to a pool that was shrunk. Says whether none is left. */
   async #barReturns(tx: Tx, pool: Pool): Promise<boolean> {
     const { name: actor, team = null } = this.caller;
     const nodes = await silentWithoutPlace(tx, { pool: pool.name, orderId: null, team, limit: BATCH });
@@ -176,6 +177,7 @@ export class Sizing {
     // shrink.
     await setOrder(tx, core.random, floorKey(pool), { count: floorOf(whole.places, whole.pool.minNodes) });
     const growth = -excessOver(state, requested);
+    this.#shrinks = growth < 0 || requested === 0;
     if (growth > 0) {
       const { count = 0 } = (await standingOrder(tx, sizeKey(pool, team))) ?? {};
       await setOrder(tx, core.random, sizeKey(pool, team), { count: count + growth, requester: actor });

@@ -340,7 +340,7 @@ describe('health', () => {
       await meanwhile();
       world.agentOf(node).silent = false;
       await world.run(2 * MINUTE);
-      expect(world.model.liveCount()).toBe(1);
+      expect(world.agentOf(node).instance.state).toBe('running');
       await world.call('releaseClaim', { id: node.id, claim: 'job' });
       await world.run(HOUR);
       return world.model.liveCount();
@@ -354,6 +354,22 @@ describe('health', () => {
       const world = await start();
       const [node] = await world.grow(pool, 1, { names: ['named'] });
       expect(await afterSilence(world, node, () => meanwhile(world, node.orderId as string))).toBe(left);
+    });
+
+    it('goes, if its pool was shrunk', async () => {
+      const world = await start();
+      const [node] = await world.grow(pool, 4, { names: ['a', 'b', 'c', 'd'] });
+      expect(await afterSilence(world, node, () => world.call('setSize', { pool, desired: 2 }))).toBe(2);
+    });
+
+    it('goes, if the node that it replaced was deleted', async () => {
+      const world = await start({ maxNodes: 1 });
+      const [lost] = await world.grow(pool, 1);
+      world.model.preempt(lost.instanceId as string);
+      const node = await world.until('its replacement', async () =>
+        (await world.nodes({ state: 'registered' })).find(({ id }) => id !== lost.id),
+      );
+      expect(await afterSilence(world, node, () => world.call('deleteNode', { id: lost.id }))).toBe(0);
     });
 
     it('goes, if its demand has ended', async () => {

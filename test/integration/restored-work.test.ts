@@ -72,6 +72,25 @@ it.each([
   expect((await world.call('listOrphans', {})).orphans).toMatchObject(Array(left).fill({ kind: 'restored' }));
 });
 
+it.each(['launching', 'booting'])(
+  'keeps the rest of a gang that was %s, and has lost a member since',
+  async (phase) => {
+    const { world } = await startPool({});
+    if (phase === 'launching') world.model.faults.add({ kind: 'slow', on: 'launch', ms: 900 });
+    await world.call('scale', { pool: 'cpu', count: 3, gang: true }, ALICE);
+    await world.run(MINUTE, () => world.model.all.length === 3);
+    if (phase === 'booting') await world.run(2 * SECOND);
+    const restore = await backUpWorld(world);
+    await world.run(MINUTE);
+    const [lost, ...rest] = world.model.all;
+    world.model.stop(lost.id);
+    await restore(5 * MINUTE);
+    await world.start();
+    await world.run(HOUR);
+    expect(rest.map(({ state }) => state)).toEqual(['running', 'running']);
+  },
+);
+
 it('rebuilds a spare that is found stopped', async () => {
   const { world, order, running } = await startPool({ warm: 1 });
   const spare = await world.until('a spare', async () => (await world.nodes({ state: 'stopped' }))[0]);

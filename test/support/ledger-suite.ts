@@ -277,6 +277,8 @@ export function ledgerSuite(newDatabase: () => Promise<string>) {
       return [before, await counters.get(db, 'é😀')];
     });
     expect(seen).toMatchObject([{ value: 1 }, { value: 1 }]);
+    const atOnce = await ledger.scan((db) => Promise.all([1, 2].map((n) => db.query(`select ${n} as n`))));
+    expect(atOnce).toEqual([[{ n: 1 }], [{ n: 2 }]]);
     await expect(ledger.scan((db) => db.query('select * from nowhere'))).rejects.toThrow('nowhere');
     await expect(ledger.scan((db) => db.query('delete from records'))).rejects.toThrow(/read.?only/);
     expect(await ledger.scan((db) => counters.get(db, 'é😀'))).toMatchObject({ value: 2 });

@@ -24,9 +24,9 @@ const instance = (n: number) => `
             <privateIpAddress>10.0.${n >> 8}.${n % 256}</privateIpAddress>
             <stateReason>
               <code>Server.InternalError</code>
-              <message>&lt;${n}&gt; &amp; &#x41;${'€'.repeat(150)}</message>
+              <message>&lt;${n}&gt; &amp; &#x41;<![CDATA[<b>]]>${'€'.repeat(150)}</message>
             </stateReason>
-            ${n % 2 ? '<tagSet/>' : '<tagSet><item><key>Name</key><value/></item></tagSet>'}
+            ${n % 2 ? '<tagSet/>' : '<tagSet><item><key>Name</key><value/></item><item><key>odd</key><value>\x01&#x1b;</value></item></tagSet>'}
             <networkInterfaceSet>
               <item>
                 <privateIpAddress>192.0.2.1</privateIpAddress>

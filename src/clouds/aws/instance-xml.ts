@@ -34,13 +34,21 @@ export function itemsOf<Item>(set: XmlSet<Item> | undefined): Item[] {
   return Array.isArray(set) ? set : [];
 }
 
+/** One that XML forbids, in a tag that somebody gave an instance, must not hide the whole page. */
+const ODD_CHARACTER = /^(disallowed character|malformed character entity)\.$/;
+
 /** Gives each element as its text, a list of its items, or an object of its children. Throws if it is cut short. */
 async function readXml(body: Readable): Promise<object> {
   const parser = new SaxesParser({ position: false });
   const open: (unknown[] | Record<string, unknown> | undefined)[] = [{}];
   let text = '';
-  parser.on('text', (more) => {
+  const addText = (more: string): void => {
     text += more;
+  };
+  parser.on('text', addText);
+  parser.on('cdata', addText);
+  parser.on('error', (error) => {
+    if (!ODD_CHARACTER.test(error.message)) throw error;
   });
   parser.on('opentag', ({ name }) => {
     open[open.length - 1] ??= name === 'item' ? [] : {};

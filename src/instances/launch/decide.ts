@@ -235,7 +235,7 @@ export async function decide(
 
   if (pin !== null && (!choice || choice.obstacle)) {
     // The offering was benched while the gang was half built.
-    return choice?.obstacle?.code === 'paused' ? IDLE : { kind: 'change', act: (tx) => relaunch(tx, members) };
+    return choice?.obstacle?.code === 'paused' ? IDLE : { kind: 'change', act: (tx) => relaunch(tx, sample) };
   }
   if (!choice || choice.obstacle) {
     const { message = `${productOf(head)} is no longer in the pool` } = choice?.obstacle ?? booked[0]?.lack ?? {};

@@ -1,5 +1,6 @@
 import { CloudError } from '../../clouds/errors.js';
 import type { Instance as CloudInstance, Outcome } from '../../clouds/provider.js';
+import { restoredAt } from '../../fleet/recovery.js';
 import { lift, strike } from '../../fleet/setbacks.js';
 import { benchesOf } from '../../ledger/benches.js';
 import { appendEvent } from '../../ledger/events.js';
@@ -70,9 +71,15 @@ async function refusalOf(tx: Tx, { pool, offering }: Launch): Promise<Bench | un
 /** Has these pending nodes, and all of their gangs, launched again once what they have in the cloud is deleted. */
 export async function relaunch(tx: Tx, nodes: readonly Node[]): Promise<void> {
   const gangs = [...new Set(nodes.flatMap(({ gang, orderId }) => (gang ? orderId : [])))];
-  const members = [...nodes.filter(({ gang }) => !gang), ...(await nodesOfOrders(tx, gangs))].filter(
+  const pending = [...nodes.filter(({ gang }) => !gang), ...(await nodesOfOrders(tx, gangs))].filter(
     (node) => stateOf(node) === 'pending',
   );
+  const launches = await launchesById(tx, [...new Set(pending.flatMap(({ run }) => run?.launchId ?? []))]);
+  // A gang that was on its way at a restored backup may be at work, so its other members stay.
+  const restored = launches.length && gangs.length ? await restoredAt(tx) : 0;
+  const inDoubt = new Set(launches.flatMap(({ id, createdAt }) => (createdAt <= restored ? id : [])));
+  const named = new Set(nodes.map(({ id }) => id));
+  const members = pending.filter(({ id, run }) => named.has(id) || !inDoubt.has(run?.launchId ?? ''));
   await changeNodes(
     tx,
     members.map((node): Change => {
@@ -87,7 +94,6 @@ export async function relaunch(tx: Tx, nodes: readonly Node[]): Promise<void> {
   );
 
   // A node can't leave a launch that is still open. Its instance is deleted when that launch closes.
-  const launches = await launchesById(tx, [...new Set(members.flatMap(({ run }) => run?.launchId ?? []))]);
   const closed = new Set(launches.flatMap(({ id, closedAt }) => (closedAt === null ? [] : id)));
   const instances = await instancesOfNodes(
     tx,
