@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from 'node:util';
 import { DescribeInstancesCommand } from '@aws-sdk/client-ec2';
 import { inSlices } from '../../model/lists.js';
 import { CloudError } from '../errors.js';
@@ -17,25 +18,35 @@ const STATES: Record<string, InstanceState> = {
   terminated: 'gone',
 };
 
+/** A text that was cut from a reply keeps all of that in memory, and its copy doesn't. */
+function copyOf<T>(value: T): T {
+  return JSON.parse(JSON.stringify(value));
+}
+
 export function toInstance(found: Ec2Instance, owner: Ownership): Instance {
-  const id = found.instanceId ?? '';
-  const zone = found.placement?.availabilityZone;
+  const { instanceId = '', instanceType, placement, privateIpAddress, ipAddress } = found;
+  const { id, type, zone, address, publicAddress } = copyOf({
+    id: instanceId,
+    type: instanceType,
+    zone: placement?.availabilityZone,
+    address: privateIpAddress || undefined,
+    publicAddress: ipAddress || undefined,
+  });
   const state = STATES[found.instanceState?.name ?? ''] ?? 'starting';
   const reason = state === 'starting' || state === 'running' ? '' : (found.stateReason?.code ?? '');
-  const facts: Instance = {
+  return {
     id,
     ref: id,
     state,
     owner,
-    type: found.instanceType,
+    type,
     zone,
-    address: found.privateIpAddress || undefined,
-    publicAddress: found.ipAddress || undefined,
+    address,
+    publicAddress,
     providerId: zone && `aws:///${zone}/${id}`,
     preempted: reason.startsWith('Server.SpotInstance') || undefined,
+    error: stateError(reason, found.stateReason?.message),
   };
-  // A text that was cut from the reply keeps all of that in memory, and its copy doesn't.
-  return Object.assign(structuredClone(facts), { error: stateError(reason, found.stateReason?.message) });
 }
 
 async function* find(api: Api, filters: Record<string, string[]>, call: Call): AsyncGenerator<Ec2Instance> {
@@ -53,13 +64,19 @@ async function* find(api: Api, filters: Record<string, string[]>, call: Call): A
   }
 }
 
-function withOwner(api: Api, found: Ec2Instance): Instance {
+function ownerOf(api: Api, found: Ec2Instance): Ownership {
   const tags = Object.fromEntries(itemsOf(found.tagSet).map(({ key, value }) => [key, value]));
-  return toInstance(found, readOwner(tags, api.context.cluster) ?? NO_OWNER);
+  return readOwner(tags, api.context.cluster) ?? NO_OWNER;
 }
 
 export async function* search(api: Api, filters: Record<string, string[]>, call: Call): AsyncGenerator<Instance> {
-  for await (const found of find(api, filters, call)) yield withOwner(api, found);
+  // The instances of a launch come together, and share one.
+  let owner = NO_OWNER;
+  for await (const found of find(api, filters, call)) {
+    const own = ownerOf(api, found);
+    if (!isDeepStrictEqual(own, owner)) owner = copyOf(own);
+    yield toInstance(found, owner);
+  }
 }
 
 /** Asks through a filter, because one unknown id in `InstanceIds` fails the whole call. */
@@ -73,6 +90,6 @@ export async function findById(api: Api, refs: string[], call: Call): Promise<Ma
 
 export async function describe(api: Api, refs: string[], call: Call): Promise<Map<string, Instance | Missing>> {
   const answers = new Map<string, Instance | Missing>(refs.map((ref) => [ref, 'absent']));
-  for (const [id, found] of await findById(api, refs, call)) answers.set(id, withOwner(api, found));
+  for (const [id, found] of await findById(api, refs, call)) answers.set(id, toInstance(found, ownerOf(api, found)));
   return answers;
 }
