@@ -24,7 +24,7 @@ export async function restoredAt(db: Db): Promise<number> {
 /** A node that a restored backup shows as on its way may have registered, and taken work, after that backup. */
 export async function bootingAtBackup(db: Db, node: Node): Promise<boolean> {
   if (node.phase === 'stopping' || node.phase === 'starting') return (node.since ?? 0) <= (await restoredAt(db));
-  const time = node.phase === 'booting' ? await restoredAt(db) : 0;
+  const time = node.phase === 'booting' || node.phase === 'launching' ? await restoredAt(db) : 0;
   const launch = time ? await launchById(db, node.run?.launchId) : undefined;
   return launch !== undefined && launch.createdAt <= time;
 }

@@ -3,7 +3,7 @@
 import type { Config, Pool } from '../config/types.js';
 import { applyRules, type Finding, forEachPool, type Lease, splitDue } from '../fleet/lease.js';
 import { Pauses } from '../fleet/pauses.js';
-import { bootingAtBackup, restoredAt } from '../fleet/recovery.js';
+import { bootingAtBackup } from '../fleet/recovery.js';
 import { changeInstances, instancesOfNodes } from '../ledger/instances.js';
 import type { Tx } from '../ledger/ledger.js';
 import { holderOfPlace, nodesById } from '../ledger/nodes.js';
@@ -67,15 +67,15 @@ function retirement(pool: Pool, departure: Departure): Change {
   return { node, event, places, note: isNews || isForced ? { actor } : undefined };
 }
 
-/** A caller has named the node, or it can't have had work. */
-const CERTAIN: readonly Reason[] = ['deleted', 'forgotten', 'boot_failed', 'launch_failed', 'start_failed'];
+const IN_DOUBT = 'It may have taken work after the restored backup, so its instance is kept as an orphan';
 
 /**
- * Whether the node was booting at a restored backup, and Muster is now deleting it unasked. It may have work that the
- * ledger forgot.
+ * Whether the node was on its way at a restored backup, and Muster is now deleting it unasked. It may have work that
+ * the ledger forgot.
  */
-async function isInDoubt(tx: Tx, { node, reason, force }: Departure, retired: Node): Promise<boolean> {
-  return !force && !CERTAIN.includes(reason) && retired.phase === 'terminating' && bootingAtBackup(tx, node);
+async function isInDoubt(tx: Tx, { node, reason, force }: Departure): Promise<boolean> {
+  const certain = force || ['deleted', 'forgotten', 'boot_failed', 'launch_failed', 'start_failed'].includes(reason);
+  return !certain && bootingAtBackup(tx, node);
 }
 
 /** Ends nodes, and hands their slots to their instances, which stay until an admin adopts or deletes them. */
@@ -93,17 +93,16 @@ async function keepAsOrphans(tx: Tx, nodes: readonly Node[]): Promise<Node[]> {
         : [];
     }),
   );
-  const message = 'It may have taken work after the restored backup, so its instance is kept as an orphan';
   return changeNodes(
     tx,
-    nodes.map((node) => ({ node, event: { type: 'end', message } })),
+    nodes.map((node) => ({ node, event: { type: 'end', message: IN_DOUBT } })),
   );
 }
 
-/** The same for members of a launch from before a restore, if they were retired before their instances were found. */
-export async function keepFoundLate(tx: Tx, launchedAt: number, found: readonly Node[]): Promise<Node[]> {
-  const going = found.filter((node) => node.phase === 'terminating' && !CERTAIN.includes(node.exit.reason));
-  return going.length && launchedAt <= (await restoredAt(tx)) ? keepAsOrphans(tx, going) : [];
+/** The same for those that were in doubt before they had an instance. Deleting one by force replaces its message. */
+export async function keepFoundLate(tx: Tx, found: readonly Node[]): Promise<Node[]> {
+  const doubted = found.filter(({ phase, message }) => phase === 'terminating' && message === IN_DOUBT);
+  return doubted.length ? keepAsOrphans(tx, doubted) : [];
 }
 
 /**
@@ -120,14 +119,18 @@ export async function giveBackCarried(tx: Tx, { name: pool, minNodes, maxNodes }
 
 /** Sends live nodes of one pool on their way out, and returns them as they now are. Asking twice changes nothing more. */
 export async function retire(tx: Tx, pool: Pool, departures: readonly Departure[]): Promise<Node[]> {
-  const changes = departures.map((departure) => retirement(pool, departure));
+  const changes: Change[] = [];
+  for (const departure of departures) {
+    const awaitsInstance = departure.node.phase === 'launching' && (await isInDoubt(tx, departure));
+    changes.push(retirement(pool, awaitsInstance ? { ...departure, message: IN_DOUBT } : departure));
+  }
   if (changes.some(({ places }) => places)) await giveBackCarried(tx, pool);
   const retired = await changeNodes(tx, changes);
   const doubted: Node[] = [];
   const begun: Node[] = [];
   for (const [at, departure] of departures.entries()) {
     const node = retired[at] as Node;
-    if (await isInDoubt(tx, departure, node)) doubted.push(node);
+    if (node.phase === 'terminating' && node.run.hasInstance && (await isInDoubt(tx, departure))) doubted.push(node);
     if (node.phase === 'leaving' && stateOf(departure.node) !== 'draining') begun.push(node);
   }
   const later = [...(await claimForWatcher(tx, pool, begun)), ...(await keepAsOrphans(tx, doubted))];

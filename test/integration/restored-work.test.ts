@@ -72,6 +72,25 @@ it.each([
   expect((await world.call('listOrphans', {})).orphans).toMatchObject(Array(left).fill({ kind: 'restored' }));
 });
 
+it.each(['before the backup', 'by force'])('deletes a launching node that was cancelled %s', async (how) => {
+  const { world } = await startPool({});
+  world.model.faults.add({ kind: 'slow', on: 'launch', ms: 900 });
+  const { id } = await world.call('scale', { pool: 'cpu', count: 1 }, ALICE);
+  await world.run(MINUTE, () => world.model.all.length === 1);
+  if (how === 'before the backup') await world.call('cancelOrder', { id }, ALICE);
+  await (await backUpWorld(world))(5 * MINUTE);
+  world.clouds.a.omits = () => true;
+  world.model.faults.add({ kind: 'fail', on: ['launch', 'poll'], probability: 1 });
+  await world.start();
+  await world.run(5 * SECOND);
+  if (how === 'by force') await world.call('cancelOrder', { id, force: true }, ALICE);
+  expect([world.model.liveCount(), await world.nodes()]).toMatchObject([1, [{ state: 'terminating' }]]);
+  world.clouds.a.omits = () => false;
+  world.model.faults.clear();
+  await world.run(30 * MINUTE);
+  expect(world.model.liveCount()).toBe(0);
+});
+
 it.each(['launching', 'booting'])(
   'keeps the rest of a gang that was %s, and has lost a member since',
   async (phase) => {

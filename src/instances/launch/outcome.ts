@@ -148,7 +148,7 @@ export async function bind(account: Account, tx: Tx, launch: Launch, seen: reado
 
   await insertInstances(tx, instances);
   const bound = await changeNodes(tx, changes);
-  for (const node of [...bound, ...(await keepFoundLate(tx, launch.createdAt, bound))]) members.set(node.id, node);
+  for (const node of [...bound, ...(await keepFoundLate(tx, bound))]) members.set(node.id, node);
   if (bound.length) {
     tx.wake(`observe:${account.name}`);
     tx.afterCommit(() => {
