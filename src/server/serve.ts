@@ -21,7 +21,7 @@ export async function serve({ configFile }: { configFile?: string }): Promise<vo
   // The SDK's notice about Node 20 would break the log's JSON lines.
   env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';
   // On a large machine V8 lets the heap quadruple between collections, and each listing makes much garbage.
-  setFlagsFromString('--heap-growing-percent=15');
+  setFlagsFromString('--heap-growing-percent=25');
   const logger = stderrLogger(env);
   const stop = watchForStop(env, logger.log);
   for (const event of ['uncaughtException', 'unhandledRejection']) {
