@@ -9,7 +9,7 @@ export interface Driver {
   exclusive: boolean;
   /** Sees committed data only, as of one moment. */
   read<T>(fn: (query: Query) => Promise<T>): Promise<T>;
-  /** Like `read`, for a driver whose reads would hold up other work for as long as a statement runs. */
+  /** Like `read`, for a query that no index keeps short. */
   scan?<T>(fn: (query: Query) => Promise<T>): Promise<T>;
   /**
    * Runs as the only writer, from the answer to its first query on, and resolves once the commit is durable. A change

@@ -2,7 +2,7 @@ import { type Expression, type ExpressionBuilder, type SqlBool, sql } from 'kyse
 import type { EventType } from '../model/event-types.js';
 import type { Tx } from './ledger.js';
 import type { Row, Schema } from './schema.js';
-import { bulkInserter, type Db, run, statement } from './sql.js';
+import { bulkInserter, type Db, nodeIdsWithEither, run, statement } from './sql.js';
 
 /** The actor of what Muster does by itself. */
 export const SYSTEM = 'muster';
@@ -84,10 +84,7 @@ function holds(e: ExpressionBuilder<Schema, 'events'>, condition: EventCondition
   const { field, operator } = condition;
   if (field !== 'node') return compare(field, condition);
   const positive = { ...condition, operator: operator.endsWith('prefix') ? 'prefix' : '=' } as const;
-  const nodes = e
-    .selectFrom('nodes')
-    .select('id')
-    .where((n) => n.or([compare('id', positive), compare('name', positive)]));
+  const nodes = nodeIdsWithEither(['id', 'name'], (column) => compare(column, positive));
   return operator === positive.operator
     ? e('nodeId', 'in', nodes)
     : e.or([e('nodeId', 'is', null), e('nodeId', 'not in', nodes)]);

@@ -13,6 +13,7 @@ import {
   type Db,
   inChunks,
   isAmong,
+  OLDEST_FIRST,
   run,
   type Statement,
   selectIn,
@@ -78,7 +79,7 @@ function instancesWhere<P>(narrow: (instances: Select, p: P) => Compilable<Insta
 }
 
 function instancesWith(column: string): (db: Db, values: readonly string[]) => Promise<Instance[]> {
-  const select = selectIn((q, matches) => all(q).where(matches(column)).orderBy('seq'));
+  const select = selectIn((q, matches) => all(q).where(matches(column)).orderBy(OLDEST_FIRST));
   return async (db, values) => (await select(db, values)).map(instanceOfRow);
 }
 
@@ -161,7 +162,7 @@ export const nextRemovals = instancesWhere((instances, p: { provisioner: string;
 /** Whatever their case. */
 export async function instancesByProviderId(db: Db, lowercase: readonly string[]): Promise<Instance[]> {
   const rows = await inChunks(lowercase, (chunk) =>
-    run(db, (q) => all(q).where(sql<string>`lower("providerId")`, 'in', chunk).orderBy('seq')),
+    run(db, (q) => all(q).where(sql<string>`lower("providerId")`, 'in', chunk).orderBy(OLDEST_FIRST)),
   );
   return rows.map(instanceOfRow);
 }

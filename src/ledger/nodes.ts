@@ -10,6 +10,8 @@ import {
   bulkUpdater,
   type Db,
   isOfTeam,
+  nodeIdsWithEither,
+  OLDEST_FIRST,
   run,
   type Statement,
   selectIn,
@@ -29,9 +31,9 @@ export function nodesWhere<P>(narrow: (nodes: Select, p: P) => Compilable<NodeRo
 
 function nodesWith(
   column: string,
-  narrow = (nodes: Select): Select => nodes.orderBy('seq'),
+  narrow = (nodes: Select): Select => nodes,
 ): (db: Db, values: readonly string[]) => Promise<Node[]> {
-  const select = selectIn((q, matches) => narrow(allNodes(q).where(matches(column))));
+  const select = selectIn((q, matches) => narrow(allNodes(q).where(matches(column))).orderBy(OLDEST_FIRST));
   return async (db, values) => (await select(db, values)).map(fromRow);
 }
 
@@ -53,7 +55,7 @@ export function updateNodeRows(db: Db, versions: readonly (readonly [Node, Node]
 // Finding nodes
 
 export const nodesById = nodesWith('id');
-export const liveNodesByName = nodesWith('name', (nodes) => nodes.where('endedAt', 'is', null).orderBy('seq'));
+export const liveNodesByName = nodesWith('name', (nodes) => nodes.where('endedAt', 'is', null));
 export const nodesOfOrders = nodesWith('orderId');
 export const nodesOfLaunches = nodesWith('launchId');
 
@@ -171,22 +173,24 @@ export function listNodeRows(db: Db, query: NodeQuery): Promise<Row<'nodes'>[]> 
 
 // Places
 
-const cheapestFirst = (nodes: Select): Select =>
-  nodes.where('rank', 'is not', null).orderBy('rank').orderBy('seq', 'desc');
+const cheapestFirst = (nodes: Select): Select => nodes.orderBy('rank').orderBy('seq', 'desc');
+
+/** `rank is not null`, in words that keep PostgreSQL from sorting all of `nodes_rank` because that was once empty. */
+const HAS_RANK = sql<boolean>`(rank, seq) > (-1000, 0)`;
 
 /** The serving nodes of these orders, order by order, from the cheapest to lose. */
 export async function cheapestOfOrders(db: Db, orderIds: readonly string[], limit: number): Promise<Node[]> {
   const rows = await run(db, (q) =>
-    cheapestFirst(allNodes(q).where('orderId', 'in', orderIds).orderBy('orderId')).limit(limit),
+    cheapestFirst(allNodes(q).where('orderId', 'in', orderIds).where(HAS_RANK).orderBy('orderId')).limit(limit),
   );
   return rows.map(fromRow);
 }
 
 export const cheapestOfKind = nodesWhere(
   (nodes, p: { pool: string; kind: OrderKind; team: string | null; limit: number }) =>
-    cheapestFirst(nodes.where('pool', '=', p.pool).where('orderKind', '=', p.kind).where(isOfTeam(p.team))).limit(
-      p.limit,
-    ),
+    cheapestFirst(nodes.where('pool', '=', p.pool).where('orderKind', '=', p.kind).where(isOfTeam(p.team)))
+      .where('rank', 'is not', null)
+      .limit(p.limit),
 );
 
 export const undeletedOfOrder = nodesWhere((nodes, p: { orderId: string; limit: number }) =>
@@ -215,7 +219,11 @@ export const vacanciesOf = nodesWhere((nodes, p: { orderId: string; limit: numbe
 /** The one that fills the place which this node had first, or has left it vacant. */
 export const holderOfPlace = nodesWhere((nodes, p: { first: string }) =>
   nodes
-    .where((e) => e.or([e('id', '=', p.first), e('standsFor', '=', p.first)]))
+    .where(
+      'id',
+      'in',
+      nodeIdsWithEither(['id', 'standsFor'], (column) => sql`${sql.ref(column)} = ${p.first}`),
+    )
     .where((e) => e.or([e('rank', 'is not', null), e('place', '=', 'vacant')]))
     .orderBy('seq', 'desc')
     .limit(1),

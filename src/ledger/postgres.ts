@@ -21,6 +21,7 @@ const MAX_PREPARED_STATEMENTS = 500;
 const LOCK_TIMED_OUT = '55P03';
 
 const BEGIN_READ = 'begin isolation level repeatable read read only';
+const BEGIN_SCAN = `${BEGIN_READ}; set local enable_seqscan = on; set local enable_bitmapscan = on`;
 // Under any stricter isolation, a writer would not see what was committed while it waited for the lock.
 const BEGIN_WRITE = `begin isolation level read committed; select pg_advisory_xact_lock(${LOCK_SPACE}, ${WRITE_LOCK})`;
 const BEGIN_ASIDE = 'begin isolation level read committed; set local synchronous_commit = off';
@@ -123,6 +124,7 @@ function postgresDriver(link: PostgresLink, role: Role): Driver {
     dialect: 'postgres',
     exclusive: false,
     read: (fn) => inTransaction(readers, BEGIN_READ, fn),
+    scan: (fn) => inTransaction(readers, BEGIN_SCAN, fn),
     writeAside: (fn) => inTransaction(readers, BEGIN_ASIDE, fn),
     async transact(fn) {
       const hadDoubt = inDoubt;

@@ -239,6 +239,9 @@ export function selectIn<R>(
   return (db, values) => inChunks(values, (chunk) => select(db, chunk.length, chunk));
 }
 
+/** Sorts rows that were found by a list. Given the bare column, PostgreSQL may walk the whole table to save the sort. */
+export const OLDEST_FIRST = sql`seq + 0`;
+
 /** A list as one parameter, for `isAmong`, which keeps a statement's shape fixed. Its names hold no spaces. */
 export function nameList(names: Iterable<string>): string {
   return ` ${[...names].join(' ')} `;
@@ -251,4 +254,13 @@ export function isAmong(column: string, list: string): Expression<SqlBool> {
 /** For a statement that is about one team's rows, or with null, about everyone's. */
 export function isOfTeam(team: string | null): Expression<SqlBool> {
   return sql`team = coalesce(${team}, team)`;
+}
+
+/** The ids of the nodes that match in either column. An `or` would use neither column's index on PostgreSQL. */
+export function nodeIdsWithEither(
+  columns: readonly [string, string],
+  matches: (column: string) => Expression<SqlBool>,
+): Expression<string> {
+  const [first, second] = columns.map((column) => sql`select id from nodes where ${matches(column)}`);
+  return sql`(${first} union all ${second})`;
 }
