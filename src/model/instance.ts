@@ -31,7 +31,7 @@ interface Facts extends Addresses {
 
 type Phase =
   | { phase: 'present' }
-  /** The cloud has said "not found" ever since, and its agent has said nothing newer than `heardAt`. */
+  /** The cloud has said "not found" or "failed" ever since, and its agent has said nothing newer than `heardAt`. */
   | { phase: 'missing'; since: number; heardAt: number | null }
   /** `urgent`: a pause does not hold it back. */
   | { phase: 'removing'; dueAt: number; tries: number; urgent: boolean }

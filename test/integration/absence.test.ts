@@ -64,3 +64,13 @@ describe('an instance that the cloud denies', () => {
     expect(await serving()).toHaveLength(1);
   });
 });
+
+it('an instance that the cloud calls failed stays while its agent reports, and goes once that is silent', async () => {
+  const { world, node } = await start();
+  world.clouds.a.staleState = ({ id }) => (id === node.instanceId ? 'failed' : undefined);
+  await world.run(HOUR);
+  expect(await world.node(node.id)).toMatchObject({ state: 'registered', claims: ['job'] });
+  world.agentOf(node).silent = true;
+  await world.run(4 * MINUTE);
+  expect(await world.node(node.id)).toMatchObject({ reason: 'stopped' });
+});

@@ -17,7 +17,7 @@ export type Sighting = { instance: Instance } & (
   | { kind: 'ended'; seen?: CloudInstance; askedAt: number }
   /** Its spare is known as stopped. */
   | { kind: 'awake' }
-  /** Not found, but not yet for long enough, or its agent has been heard meanwhile. */
+  /** Not found or called failed, but not yet for long enough, or its agent has been heard meanwhile. */
   | { kind: 'missing'; heardAt: number | null }
 );
 
@@ -173,8 +173,17 @@ export async function gatherEvidence(account: Account): Promise<Evidence> {
     return answer === 'absent' ? isOld.has(ref) : answer === 'gone' || answer?.state === 'gone';
   };
 
-  const unlisted = doubted.flatMap(({ id, nodeId, ref }) => (nodeId && !listed.has(id) && isGone(ref) ? nodeId : []));
-  const heard = await lastHeard(account, unlisted);
+  // A cloud may call a VM failed because an operation on it has failed, while it runs on.
+  const isCalledFailed = (ref: string): boolean => {
+    const answer = answers.get(ref);
+    return typeof answer === 'object' && answer.state === 'failed' && !answer.preempted;
+  };
+
+  const denied = doubted.filter(({ id, ref }) => (!listed.has(id) && isGone(ref)) || isCalledFailed(ref));
+  const heard = await lastHeard(
+    account,
+    denied.flatMap(({ nodeId }) => nodeId ?? []),
+  );
   const span = MISSED_HEARTBEATS * timing.heartbeat;
   for (const instance of doubted) {
     const answer = answers.get(instance.ref);
@@ -189,7 +198,8 @@ export async function gatherEvidence(account: Account): Promise<Evidence> {
       if (since !== undefined && isAlive(answer) && (since <= restored || absenceIsProof(account, since, askedAt)))
         sightings.push({ kind: 'awake', instance });
       else if (!hasEnded && instance.phase === 'missing') sightings.push({ kind: 'alive', instance, seen: answer });
-    } else if (!instance.orphan && hasEnded && !seen) {
+    }
+    if (!instance.orphan && hasEnded && (!seen || (isCalledFailed(instance.ref) && heardAt !== null))) {
       hasEnded = isStillMissing && lease.due(instance.since + span, span) <= askedAt;
       if (!isStillMissing) sightings.push({ kind: 'missing', instance, heardAt });
     }
