@@ -15,6 +15,7 @@ import {
 } from '../model/caps.js';
 import { departing, holdingOf, type Node, serving } from '../model/node.js';
 import { fromMicros, toMicros } from '../model/units.js';
+import { optionsLike } from './options.js';
 import type { Option, PoolState } from './pool-state.js';
 import { shortlistOf, spread } from './spread.js';
 
@@ -82,10 +83,19 @@ export function optionsFor(
   return options.filter(({ market, spec }) => market === 'on-demand' && !(warm && spec.cannotStop));
 }
 
+/** Whether a stopped spare's type is now larger or dearer than it was booked, so that its start would slip past a cap. */
+export function isUnderbooked({ options }: PoolState, spare: Node): boolean {
+  const alike = spare.run?.isOff ? optionsLike(options, spare) : [];
+  const exceeds = (option: Option): boolean =>
+    (['cpus', 'gpus', 'cost'] as const).some((part) => (option[part] ?? 0) > (spare[part] ?? Infinity));
+  return alike.length > 0 && alike.every(exceeds);
+}
+
 /** The gate for a spare, which holds its slot already. What it will take beyond that is added to `taken`. */
 export function admitSpare(state: PoolState, spare: Node, taken: Usage[]): boolean {
   const { caps, usage, buyer, pauses, recovering, restoredSpares } = state;
-  const isSound = !spare.run?.drifted && (spare.run?.agent.boot ?? 'booting') === 'booting';
+  const isSound =
+    !spare.run?.drifted && !isUnderbooked(state, spare) && (spare.run?.agent.boot ?? 'booting') === 'booting';
   if (!isSound || recovering || restoredSpares.has(spare.id) || pauses.covers(spare)) return false;
   const [held, running] = [holdingOf(spare), { ...spare, team: buyer }];
   if (roomFor(caps, [...usage, ...taken, usageOf(held, -1)], running).nodes < 1) return false;

@@ -12,6 +12,17 @@ const CAPS: [path: string, key: string, cpu: Document, config: Document][] = [
   ['limits.maxCostPerHour', 'costPerHour', {}, { limits: { maxCostPerHour: 1 } }],
 ];
 
+it.each(CAPS)('under %s, spares whose machine has doubled serve half as many', async (_, key, cpu, config) => {
+  const machines = [{ ...SMALL, gpu: 1, costPerHour: 0.125 }];
+  const { world, serving } = await startPool({ machines, warm: 8, ...cpu }, config);
+  await world.until('the spares to stop', async () => (await world.nodes({ state: 'stopped' })).length === 8);
+  await world.reload((file) => (file.pools.cpu.machines[0][key] *= 2));
+  await world.call('setSize', { pool, desired: 8 });
+  await world.run(HOUR);
+  expect((await serving()).length).toBeGreaterThan(0);
+  expect((await serving()).length).toBeLessThanOrEqual(4);
+});
+
 describe.each(CAPS)('under %s, eight waiting nodes whose machine has changed', (path, key, cpu, config) => {
   async function reloadedTimes(factor: number) {
     const machines = [{ ...SMALL, gpu: 1, costPerHour: 0.125 }];
