@@ -59,8 +59,10 @@ export function placeOf(pool: Pool, { node, place }: Departure): { place: 'vacan
 function retirement(pool: Pool, departure: Departure): Change {
   const { node, reason, message = null, actor, force = false } = departure;
   const { place, places } = placeOf(pool, departure);
-  // For these two reasons the node can't have work: the watcher has looked for it and not found it, or it never ran.
-  const watched = !!watcherOf(pool) && reason !== 'registration_timeout' && reason !== 'launch_failed';
+  // It can't have work if it never ran, or if the watcher would have registered it and has not found it.
+  const isUnseen =
+    reason === 'launch_failed' || (reason === 'registration_timeout' && pool.registerOn === watcherOf(pool));
+  const watched = !!watcherOf(pool) && !isUnseen;
   const isNews = node.phase !== 'terminating' && reasonOf(node) !== reason && (!exitOf(node) || REASONS[reason].asked);
   const isForced = force && node.phase !== 'terminating';
   const event = { type: 'retire', reason, message, place, force, watched } as const;

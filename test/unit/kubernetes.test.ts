@@ -93,6 +93,22 @@ test.each<[string, (world: World, id: string) => Promise<unknown>]>([
   expect(await world.node(id)).toMatchObject({ state: 'draining' });
 });
 
+test('a node that is late to register by its bootstrap drains, since its kubelet may have pods', async () => {
+  await Promise.all([kubernetes.load(), import('@kubernetes/client-node')]);
+  const world = await createWorld({
+    integrations: [kubernetes],
+    env: { KUBECONFIG: 'current-context: none' },
+    config: {
+      kubernetes: { kubeconfig: { env: 'KUBECONFIG' } },
+      pools: { k: { maxNodes: 1, busyFrom: 'kubernetes', registrationTimeout: '5m' } },
+    },
+  });
+  world.onAgent = (agent) => (agent.silent = true);
+  const [{ id }] = (await world.call('scale', { pool: 'k', count: 1 })).nodes;
+  await world.run(10 * MINUTE);
+  expect(await world.node(id)).toMatchObject({ state: 'draining', reason: 'registration_timeout' });
+});
+
 test('a call to the API server fails if it ends with neither an answer nor an error', async () => {
   const proxy = createServer((_, response) => response.writeHead(101, { connection: 'upgrade', upgrade: 'x' }).end());
   onTestFinished(() => void proxy.close());
