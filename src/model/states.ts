@@ -6,7 +6,6 @@ export const MARKETS = ['on-demand', 'spot'] as const;
 export type Market = (typeof MARKETS)[number];
 
 export const ORDER_KINDS = ['scale', 'size', 'floor', 'alert', 'demand', 'runner', 'owner'] as const;
-export type OrderKind = (typeof ORDER_KINDS)[number];
 
 export const PERIODS = ['day', 'week', 'month'] as const;
 export type PeriodUnit = (typeof PERIODS)[number];

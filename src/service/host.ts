@@ -264,7 +264,7 @@ export class Edit extends View {
   }
 
   /** Ends a drain, and gives the node no place: it is a surplus, and goes once it is idle again. */
-  async takeBack(node: Node, actor: string): Promise<Node> {
+  async endDrain(node: Node, actor: string): Promise<Node> {
     return (await changeNodes(this.tx, [undraining(node, actor)]))[0] ?? node;
   }
 

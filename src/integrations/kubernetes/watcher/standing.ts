@@ -3,7 +3,7 @@ import type { Edit, LeasedHost, Member, View } from '../../../service/host.js';
 import { KEY } from '../settings.js';
 import type { Pair } from './pairing.js';
 
-type Step = 'register' | 'claim' | 'release' | 'take back';
+type Step = 'register' | 'claim' | 'release' | 'end drain';
 
 /** The node as it is now, unless it has moved on since the cluster was compared with it. */
 export async function unmoved(view: View, seen: Member): Promise<Node | undefined> {
@@ -25,7 +25,7 @@ function stepsFor({ pool, node, kube, work }: Pair, claimed: boolean): Step[] {
   } else if (stateOf(node) === 'draining' && work.length > 0) {
     if (!claimed) steps.push('claim');
     // `onDrain` may have stopped its worker, so such a node only waits for its pods to end.
-    if (reasonOf(node) === 'idle' && !node.run?.agent.hasOnDrain) steps.push('take back');
+    if (reasonOf(node) === 'idle' && !node.run?.agent.hasOnDrain) steps.push('end drain');
   }
   return steps;
 }
@@ -43,7 +43,7 @@ export async function recordStanding(
       if (step === 'register') node = await edit.register(node, KEY);
       else if (step === 'claim') node = await edit.claim(node, KEY);
       else if (step === 'release') node = await edit.release(node, KEY);
-      else node = await edit.takeBack(node, KEY);
+      else node = await edit.endDrain(node, KEY);
     }
   }
 
