@@ -18,6 +18,7 @@ import {
   type Strike,
   struck,
 } from '../model/offering.js';
+import type { Reason } from '../model/states.js';
 
 const REMEDY = 'Fix the cause and reload, or run `muster resume`.';
 
@@ -41,9 +42,27 @@ export async function strike(tx: Tx, { timing }: Config, news: Strike): Promise<
   }
 }
 
-/** Whether the node was launched so lately that losing it now should bench its offering. */
-export function isYoung({ run }: Node, now: number): boolean {
-  return now - (run?.launchedAt ?? now) < SHORT_LIFE_MS;
+export const LOSSES = {
+  preempted: 'The cloud took it back',
+  maintenance: 'The cloud gave notice of its end',
+  stopped: 'It was powered off',
+  vanished: 'Its instance disappeared',
+  unhealthy: 'It fell silent',
+  mount_failed: 'It lost its shared filesystem',
+} satisfies Partial<Record<Reason, string>>;
+
+export type Loss = keyof typeof LOSSES;
+
+/** How losing a node at this time counts against its offering, if at all. */
+export function setbackOfLoss(
+  { pools }: Config,
+  { pool, run }: Node,
+  reason: Loss,
+  at: number,
+): 'boot' | 'loss' | undefined {
+  if (!run?.registeredAt && (reason === 'stopped' || reason === 'vanished')) return 'boot';
+  const silence = reason === 'unhealthy' ? (pools.get(pool)?.unhealthyAfter ?? 0) : 0;
+  return at - silence - (run?.launchedAt ?? at) < SHORT_LIFE_MS ? 'loss' : undefined;
 }
 
 /** For nodes of one pool that never came up, or that the cloud took soon after their launch. */
@@ -92,23 +111,23 @@ export async function lift(tx: Tx, bench: Pick<Bench, 'pool' | 'target' | 'setba
   tx.wake('launch');
 }
 
-function setbackOf(node: Node): Setback | undefined {
-  if (node.phase !== 'terminating') return 'refusal';
+/** The benches that the node's end may have caused. */
+function setbacksOf(config: Config, node: Node): Setback[] {
+  if (node.phase !== 'terminating') return node.gang ? ['refusal', 'boot'] : ['refusal'];
   const { reason } = node.exit;
-  if (reason === 'boot_failed' || reason === 'launch_failed' || reason === 'registration_timeout') return 'boot';
-  if (reason !== 'preempted' && reason !== 'stopped' && reason !== 'vanished') return undefined;
-  if (node.run.registeredAt === null && reason !== 'preempted') return 'boot';
-  return isYoung(node, node.since ?? 0) ? 'loss' : undefined;
+  if (reason === 'boot_failed' || reason === 'launch_failed' || reason === 'registration_timeout') return ['boot'];
+  const setback = reason in LOSSES ? setbackOfLoss(config, node, reason as Loss, node.since ?? 0) : undefined;
+  return setback ? [setback] : [];
 }
 
 /** These nodes' instances are gone. Their benches count from now, since a slow deletion could outlast one. */
-export async function restartBenches(tx: Tx, { timing }: Config, nodes: readonly Node[]): Promise<void> {
-  for (const [node] of groupBy(
-    nodes.filter(setbackOf),
-    (each) => `${each.run?.launchId} ${setbackOf(each)}`,
-  ).values()) {
-    for (const bench of node ? await benchesOn(tx, node) : []) {
-      if (node && bench.setback === setbackOf(node)) await putBench(tx, restarted(bench, tx.now, timing.bench));
+export async function restartBenches(tx: Tx, config: Config, nodes: readonly Node[]): Promise<void> {
+  const ended = nodes
+    .map((node) => ({ node, setbacks: setbacksOf(config, node) }))
+    .filter(({ setbacks }) => setbacks.length);
+  for (const [first] of groupBy(ended, ({ node, setbacks }) => `${node.run?.launchId} ${setbacks}`).values()) {
+    for (const bench of first ? await benchesOn(tx, first.node) : []) {
+      if (first?.setbacks.includes(bench.setback)) await putBench(tx, restarted(bench, tx.now, config.timing.bench));
     }
   }
 }

@@ -59,6 +59,19 @@ export const liveNodesByName = nodesWith('name', (nodes) => nodes.where('endedAt
 export const nodesOfOrders = nodesWith('orderId');
 export const nodesOfLaunches = nodesWith('launchId');
 
+const foremostOfOrder = statement((q, p: { orderId: string; limit: number }) =>
+  allNodes(q)
+    .where('orderId', '=', p.orderId)
+    .orderBy(sql`"standsFor" is null or "endedAt" is null`, 'desc')
+    .orderBy('seq', 'desc')
+    .limit(p.limit),
+);
+
+/** Oldest first. The limit leaves out the oldest of the replacements that have ended. */
+export async function nodesOfRequest(db: Db, p: { orderId: string; limit: number }): Promise<Node[]> {
+  return (await foremostOfOrder(db, p)).sort((a, b) => a.seq - b.seq).map(fromRow);
+}
+
 export async function nodeById(db: Db, id: string): Promise<Node | undefined> {
   return (await nodesById(db, [id]))[0];
 }
@@ -214,6 +227,18 @@ export const silentWithoutPlace = nodesWhere(
 
 export const vacanciesOf = nodesWhere((nodes, p: { orderId: string; limit: number }) =>
   nodes.where('place', '=', sql.lit('vacant')).where('orderId', '=', p.orderId).orderBy('seq', 'desc').limit(p.limit),
+);
+
+/** Those that left a place vacant in an order which now lacks no node. One that still drains may return, and is left out. */
+export const spentVacancies = nodesWhere((nodes, p: { pool: string; limit: number }) =>
+  nodes
+    .where('place', '=', sql.lit('vacant'))
+    .where('pool', '=', p.pool)
+    .where('phase', '!=', 'leaving')
+    .where(sql<boolean>`(select filled - "count" from orders where orders.id = nodes."orderId") >= 0`)
+    .orderBy('orderId')
+    .orderBy('seq')
+    .limit(p.limit),
 );
 
 /** The one that fills the place which this node had first, or has left it vacant. */

@@ -160,9 +160,9 @@ function retired(node: Node, how: Retirement, now: number): Node {
   // A node keeps the first reason for its drain, unless a caller or the cloud overrules it. A caller's reason gets it
   // past a pause.
   const { asked } = REASONS[how.reason];
-  // A node whose mount has failed, or whose job is done, must not keep a reason such as `idle`, under which it could be
-  // taken back.
-  const barsReturn = (how.reason === 'mount_failed' || how.reason === 'done') && mayReturn(node);
+  // A node that has failed, or whose job is done, must not keep a reason such as `idle`, under which it could be taken
+  // back.
+  const barsReturn = ['boot_failed', 'mount_failed', 'done'].includes(how.reason) && mayReturn(node);
   const overrules =
     node.phase === 'terminating' ? asked && force : asked || barsReturn || (force && before?.place !== null);
   const { reason, message } = before && !overrules ? { reason: before.reason, message: node.message } : how;
@@ -286,8 +286,11 @@ export function step(node: Node, event: NodeEvent, now: number): Node {
     case 'wake':
       return switchedOn(launched, 'booting', now);
     case 'register':
-    case 'undrain':
       return inService({ ...node, message: null }, { ...run, registeredAt: run.registeredAt ?? now }, null, now);
+    case 'undrain':
+      return run.registeredAt === null
+        ? inPhase(node, now, { phase: 'booting', run }, null)
+        : inService({ ...node, message: null }, run, null, now);
     case 'beginJob':
       return withRun(launched, { agent: { ...run.agent, job: 'running', busy: run.agent.busy || event.busy } }, now);
     case 'claims':

@@ -83,10 +83,16 @@ export function stands({ kind, count, expiresAt, floorShare }: Order): boolean {
   return count > 0 || floorShare > 0 || (kind === 'demand' && expiresAt !== null);
 }
 
+export function isCallers({ kind }: Pick<Order, 'kind'>): boolean {
+  return kind === 'scale' || kind === 'size';
+}
+
 /** The one way to change an order. */
 export function amend(order: Order, patch: OrderPatch, now: number): Order {
   const next = { ...order, ...patch };
-  if (next.filled <= next.count) Object.assign(next, { cause: null, causedBy: null });
+  // A silent node may yet return to a caller's order that has ended, and must then go for the same cause.
+  const keepsCause = next.count === 0 && isCallers(next);
+  if (next.filled <= next.count && !keepsCause) Object.assign(next, { cause: null, causedBy: null });
   next.endedAt = stands(next) || next.filled > 0 ? null : (order.endedAt ?? now);
   return next;
 }

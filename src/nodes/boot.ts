@@ -1,14 +1,13 @@
-// How a boot ends: the node registers, or is given up.
+// How a boot ends, and what follows when a node fails or the cloud takes it.
 import type { Config, Pool } from '../config/types.js';
 import type { Core } from '../fleet/core.js';
-import { clearFailedBoots, isYoung, strikeFor } from '../fleet/setbacks.js';
+import { clearFailedBoots, LOSSES, type Loss, setbackOfLoss, strikeFor } from '../fleet/setbacks.js';
 import type { Tx } from '../ledger/ledger.js';
 import { memberWithoutInstance } from '../ledger/nodes-launching.js';
 import type { Db } from '../ledger/sql.js';
 import { readUsage } from '../ledger/usage.js';
 import { groupBy } from '../model/lists.js';
 import { countsOf, hasWork, isServing, type Node, stateOf } from '../model/node.js';
-import type { Reason } from '../model/states.js';
 import { formatDuration } from '../model/units.js';
 import { changeNodes } from './change.js';
 import { type Departure, placeOf, retire } from './drain.js';
@@ -63,31 +62,23 @@ export async function failBoot(
   await strikeFor(tx, config, nodes.filter(isServing), 'boot', message);
 }
 
-const LOSSES = {
-  preempted: 'The cloud took it back',
-  stopped: 'It was powered off',
-  vanished: 'Its instance disappeared',
-} satisfies Partial<Record<Reason, string>>;
-
-/**
- * Retires nodes that the cloud has ended, or without `force`, is about to end. If they were young, their offering is
- * benched.
- */
+/** Retires nodes that have failed or that the cloud takes, and benches the offerings of the young ones. */
 export async function lose(
   tx: Tx,
   config: Config,
   pool: Pool,
   nodes: readonly Node[],
-  how: { reason: keyof typeof LOSSES; message?: string; force?: boolean },
-): Promise<void> {
-  await retire(
+  how: { reason: Loss; message?: string; force?: boolean },
+): Promise<Node[]> {
+  const retired = await retire(
     tx,
     pool,
     nodes.map((node) => ({ node, ...how, place: 'keep' })),
   );
-  const serving = nodes.filter(isServing);
-  const neverUp = (node: Node): boolean => stateOf(node) === 'pending' && how.reason !== 'preempted';
-  const young = serving.filter((node) => !neverUp(node) && isYoung(node, tx.now));
-  await strikeFor(tx, config, serving.filter(neverUp), 'boot', `${LOSSES[how.reason]} before it registered`);
-  await strikeFor(tx, config, young, 'loss', `${LOSSES[how.reason]} soon after its launch`);
+  const bySetback = groupBy(nodes.filter(isServing), (node) => setbackOfLoss(config, node, how.reason, tx.now));
+  for (const [setback, alike] of bySetback) {
+    const when = setback === 'boot' ? 'before it registered' : 'soon after its launch';
+    if (setback) await strikeFor(tx, config, alike, setback, `${LOSSES[how.reason]} ${when}`);
+  }
+  return retired;
 }

@@ -1,12 +1,19 @@
 import type { Pool } from '../config/types.js';
 import { Pauses } from '../fleet/pauses.js';
-import { appendEvents } from '../ledger/events.js';
+import { appendEvents, listEvents } from '../ledger/events.js';
 import type { Tx } from '../ledger/ledger.js';
 import { holderOfPlace } from '../ledger/nodes.js';
-import { type Amendment, amendOrders, orderById, ordersWithUnfilled, placeCounts } from '../ledger/orders.js';
-import { nameList } from '../ledger/sql.js';
+import {
+  type Amendment,
+  amendOrders,
+  orderById,
+  ordersById,
+  ordersWithUnfilled,
+  placeCounts,
+} from '../ledger/orders.js';
+import { type Db, nameList } from '../ledger/sql.js';
 import { exitOf, isServing, type Node } from '../model/node.js';
-import { baseOf, type Order, placesOf } from '../model/order.js';
+import { baseOf, isCallers, type Order, placesOf } from '../model/order.js';
 import { BATCH, REASONS } from '../model/states.js';
 import { type Change, changeNode, changeNodes, eventAbout } from './change.js';
 import { type Departure, giveBackCarried, retire } from './drain.js';
@@ -17,8 +24,6 @@ export interface Deletion {
   /** The order keeps the place. */
   replace?: boolean;
 }
-
-const isCallers = ({ kind }: Pick<Order, 'kind'>): boolean => kind === 'scale' || kind === 'size';
 
 /**
  * Shrinks these teams' `scale` and `size` orders by up to `most` places that have no node. It reads one batch of
@@ -58,6 +63,24 @@ async function reclaimPlace(tx: Tx, node: Node): Promise<Node | undefined> {
   const [left] = await changeNodes(tx, [order && order.count > order.filled ? { ...change, places: -1 } : change]);
   // One that drains for its silence would come back when it is heard, and bring the place with it.
   return left?.phase === 'leaving' && left.exit.reason === 'unhealthy' ? left : undefined;
+}
+
+/**
+ * Whether the node was granted to this caller's request, and has since passed to another's order. The caller may still
+ * have its id, and tidy up.
+ */
+export async function hasPassedFrom(db: Db, node: Node, caller: string): Promise<boolean> {
+  if (node.requester === caller) return false;
+  const conditions = [
+    { field: 'nodeId', operator: '=', value: node.id },
+    { field: 'type', operator: '=', value: 'node.passed' },
+  ] as const;
+  const passes = await listEvents(db, { conditions, direction: 'asc', limit: BATCH });
+  const former = await ordersById(
+    db,
+    passes.map(({ details }) => (JSON.parse(details ?? '{}') as { from: string }).from),
+  );
+  return former.some(({ kind, requester }) => kind === 'scale' && requester === caller);
 }
 
 /** A caller's deletion of nodes of one pool, which may have ended already. Each gives back its place, once. */

@@ -16,7 +16,7 @@ import type { NodeState } from '../model/states.js';
 import { failBoot, lose, register } from './boot.js';
 import { changeNodes, eventAbout } from './change.js';
 import { maskerOf } from './credentials.js';
-import { retire, undraining } from './drain.js';
+import { undraining } from './drain.js';
 import { followJob, jobHasNews, withJobAsWork } from './job.js';
 import { noticesIn, unloggedNotices } from './notices.js';
 import { type OrRefusal, orRefusal, unlessRefused, writeWithOthers } from './together.js';
@@ -152,7 +152,7 @@ async function followUp(
 
   if (beat.hookFailure?.hook === 'remount') {
     const message = 'It could not mount its shared filesystem after a reboot';
-    [node = node] = await retire(tx, pool, [{ node, reason: 'mount_failed', message, place: 'keep' }]);
+    [node = node] = await lose(tx, config, pool, [node], { reason: 'mount_failed', message });
   }
 
   const ending = notices.find(({ ends }) => ends);
@@ -163,7 +163,7 @@ async function followUp(
       await lose(tx, config, pool, [node], { reason: 'preempted', message: 'The cloud gave notice' });
   } else if (ending) {
     const message = `The cloud gave notice: ${ending.text}`;
-    if (isServing(node)) await retire(tx, pool, [{ node, reason: 'maintenance', message, place: 'keep' }]);
+    if (isServing(node)) await lose(tx, config, pool, [node], { reason: 'maintenance', message });
   } else if (recovers(node) && (await nodeByName(tx, node.name))?.id === node.id) {
     // A node that can't be replaced gave its place back when it was retired. A demand's places are for its plan to set.
     const places = exitOf(node)?.place === null && node.orderKind !== 'demand' ? 1 : undefined;

@@ -3,7 +3,7 @@ import { admit, unfilledByTeam } from '../fleet/gate.js';
 import type { Action } from '../fleet/lease.js';
 import { forTeam, type Option, type PoolState } from '../fleet/pool-state.js';
 import type { Tx } from '../ledger/ledger.js';
-import { reclaimableNodes, vacanciesOf } from '../ledger/nodes.js';
+import { reclaimableNodes, spentVacancies, vacanciesOf } from '../ledger/nodes.js';
 import { amendOrders, ordersWithUnfilled } from '../ledger/orders.js';
 import { allProblems } from '../ledger/problems.js';
 import { type Db, nameList } from '../ledger/sql.js';
@@ -95,6 +95,13 @@ async function takePlaces(tx: Tx, orders: readonly Order[]): Promise<Assignment[
     // ones.
     return assignmentTo(order, node ? (node.standsFor ?? node.id) : order.kind === 'scale' ? order.id : null);
   });
+}
+
+/** Otherwise a later node would stand in for a lost one whose place is long gone, and be deleted with it. */
+export async function endVacancies(db: Db, { pool }: PoolState): Promise<Work | undefined> {
+  const nodes = await spentVacancies(db, { pool: pool.name, limit: BATCH });
+  const changes = nodes.map((node): Change => ({ node, event: { type: 'place', place: null } }));
+  return nodes.length ? { nodes: nodes.length, act: (tx) => changeNodes(tx, changes) } : undefined;
 }
 
 /** The places that wait for a node, oldest order first, as one entry for each. */

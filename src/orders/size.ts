@@ -13,7 +13,7 @@ import { groupBy } from '../model/lists.js';
 import { hasWork, isUnique } from '../model/node.js';
 import { floorOf, isHold, type Order } from '../model/order.js';
 import { BATCH } from '../model/states.js';
-import { failBoot } from '../nodes/boot.js';
+import { failBoot, lose } from '../nodes/boot.js';
 import { claimExpiry } from '../nodes/claims.js';
 import { silentNodes } from '../nodes/disrupt/health.js';
 import { consolidated, outdated } from '../nodes/disrupt/replace.js';
@@ -25,7 +25,17 @@ import { type Departure, retire } from '../nodes/drain.js';
 import { driftStamp, markDrift } from '../nodes/drift.js';
 import { NEVER, type Reconciler } from '../runtime/loop.js';
 import type { Random } from '../runtime/random.js';
-import { addNodes, addSpares, type Match, matchPlace, pass, passSurplus, unfilledPlaces, type Work } from './fill.js';
+import {
+  addNodes,
+  addSpares,
+  endVacancies,
+  type Match,
+  matchPlace,
+  pass,
+  passSurplus,
+  unfilledPlaces,
+  type Work,
+} from './fill.js';
 import { floorKey, logHold, minIdleKey, setOrder, sizeKey, standingOrder } from './standing.js';
 
 /** The two orders that follow from the configuration. */
@@ -100,18 +110,17 @@ async function letGo(tx: Tx, state: PoolState, departures: readonly Departure[])
   await pass(tx, [...matches.values()]);
 
   const going = departures.filter(({ node }) => !matches.has(node.id));
-  const late = going.filter(({ reason }) => reason === 'registration_timeout');
-  await retire(tx, pool, late.length ? [] : going);
+  const hasFailed = ({ reason }: Departure): boolean => reason === 'registration_timeout' || reason === 'unhealthy';
+  await retire(
+    tx,
+    pool,
+    going.filter((departure) => !hasFailed(departure)),
+  );
   await passToHeirs(tx, going);
-  for (const [message = '', alike] of groupBy(late, (departure) => departure.message)) {
-    await failBoot(
-      tx,
-      config,
-      pool,
-      alike.map(({ node }) => node),
-      'registration_timeout',
-      message,
-    );
+  for (const [message = '', alike] of groupBy(going.filter(hasFailed), (departure) => departure.message)) {
+    const nodes = alike.map(({ node }) => node);
+    if (alike[0]?.reason === 'unhealthy') await lose(tx, config, pool, nodes, { reason: 'unhealthy', message });
+    else await failBoot(tx, config, pool, nodes, 'registration_timeout', message);
   }
 }
 
@@ -227,7 +236,8 @@ export function sizeReconcilers(lease: Lease): Reconciler[] {
   const { ledger, configs, random } = lease.core;
   const sizing = (): Rule[] =>
     forEachPool(lease, async (db, config, pool, now) => {
-      const work = await nextWork(db, random, await readPoolState(db, config, pool, now));
+      const state = await readPoolState(db, config, pool, now);
+      const work = (await nextWork(db, random, state)) ?? (await endVacancies(db, state));
       return work ? (tx) => resize(tx, random, config, pool, work) : NEVER;
     });
   const timers = (): Rule[] => [

@@ -1,4 +1,5 @@
 import { describe, expect, it } from 'vitest';
+import { readNotices } from '../../src/clouds/gcp/notices.js';
 import type { ModelInstance } from '../fakes/model.js';
 import { SMALL, startPool } from '../support/callers.js';
 import type { Agent } from '../support/world/agent.js';
@@ -25,9 +26,17 @@ const SHORT_LIFE: [string, Fate] = [
   'are preempted at once',
   after(30 * SECOND, (world, { id }) => world.model.preempt(id)),
 ];
+const OTHER_SHORT_LIVES: [string, Fate][] = [
+  ['get notice of their end', (_, agent) => (agent.notices = ['TERMINATE_ON_HOST_MAINTENANCE'])],
+  ['fall silent at once', (world, agent) => world.clock.after(MINUTE, () => (agent.silent = true))],
+];
 
 async function start(machines: object[], fate: Fate) {
-  const started = await startPool({ machines, registrationTimeout: '5m' }, { timing: { bench: '3m' } });
+  const started = await startPool(
+    { machines, registrationTimeout: '5m' },
+    { timing: { bench: '3m' } },
+    { clouds: { a: { readNotices } } },
+  );
   const { world } = started;
   world.onAgent = (agent) => agent.instance.type === 'bad' && fate(world, agent);
   return { ...started, bad: () => world.model.all.filter(({ type }) => type === 'bad') };
@@ -54,6 +63,35 @@ describe.each([...FAILED_BOOTS, SHORT_LIFE])('a machine whose instances %s', (_,
     const { world, serving } = await start([BAD], fate);
     await world.call('scale', { pool, count: 5 });
     await world.run(10 * BENCH);
+    world.onAgent = () => {};
+    await world.run(HOUR);
+    expect(await serving()).toHaveLength(5);
+  });
+});
+
+it.each(OTHER_SHORT_LIVES)('a machine whose instances %s gives way to the next', async (_, fate) => {
+  const { world, bad, serving } = await start([BAD, SMALL], fate);
+  await world.call('scale', { pool, count: 1 });
+  await world.run(HOUR);
+  expect(await serving()).toMatchObject([{ type: 'small' }]);
+  expect(bad()).toHaveLength(1);
+});
+
+describe.each(FAILED_BOOTS.slice(2))('a gang whose instances %s', (_, fate) => {
+  it('moves to the next machine', async () => {
+    const { world, bad, serving } = await start([BAD, SMALL], fate);
+    await world.call('scale', { pool, count: 5, gang: true });
+    await world.run(HOUR);
+    expect((await serving()).map(({ type }) => type)).toEqual(Array(5).fill('small'));
+    expect(bad()).toHaveLength(5);
+  });
+
+  it('is braked where there is no other, and is launched whole once that works', async () => {
+    const { world, bad, serving } = await start([BAD], fate);
+    await world.call('scale', { pool, count: 5, gang: true });
+    await world.run(10 * BENCH);
+    expect(bad().length).toBeLessThanOrEqual(5 * 10);
+    expect((await world.pool()).problems.map(({ code }) => code)).toContain('boot_failures');
     world.onAgent = () => {};
     await world.run(HOUR);
     expect(await serving()).toHaveLength(5);

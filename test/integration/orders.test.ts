@@ -86,6 +86,19 @@ it("a node shows its order, its image, its pool's labels and the room that tasks
 });
 
 describe('a replacement', () => {
+  it('that has ended drops out of its request after many more, and the first node never does', async () => {
+    const { world, order, preempt } = await startPool();
+    const request = await order(ALICE, 1);
+    const nodes = [...request.nodes];
+    while (nodes.length < 30) {
+      await world.run(15 * MINUTE);
+      nodes.push(await preempt(nodes.at(-1)));
+    }
+    const shown = await world.call('getRequest', { id: request.id });
+    expect(shown.state).toBe('ready');
+    expect(shown.nodes.map(({ id }) => id)).toEqual([nodes[0], ...nodes.slice(-22)].map(({ id }) => id));
+  });
+
   type Pool = Awaited<ReturnType<typeof startPool>>;
   type Loss = (pool: Pool, node: { id: string; instanceId?: string }) => unknown;
 
@@ -502,6 +515,36 @@ describe('a node that its order gives up', () => {
 });
 
 describe('undraining', () => {
+  it('does not register a node that never did', async () => {
+    const { world, resize } = await startPool({ registerOn: 'scheduler', bootstrap: { busyCheck: 'busy' } });
+    await resize(1);
+    await world.run(2 * MINUTE);
+    await resize(0);
+    const [{ id, state }] = await world.nodes();
+    expect(state).toBe('draining');
+    await resize(1);
+    expect(await world.nodes()).toMatchObject([{ id, state: 'pending' }]);
+    await world.run(20 * MINUTE);
+    expect(await world.node(id)).toMatchObject({ reason: 'registration_timeout' });
+  });
+
+  it.each([false, true])('is refused once its boot has failed (in a drain: %s)', async (isDraining) => {
+    const { world, claim, resize, serving } = await startPool({ registerOn: 'running', idleTimeout: '1d' });
+    world.onAgent = (agent) => (agent.silent = true);
+    await world.call('putDemand', { source: 'queue', tasks: [{ cpu: 2, memory: '1Gi' }] });
+    const [node] = await world.until('it to register', async () => (await serving()).length > 0 && serving());
+    await claim(node);
+    if (isDraining) await world.reload((file) => (file.pools.cpu.maxNodes = 0));
+    world.onAgent = () => {};
+    Object.assign(world.agentOf(node), { failingStep: 'install', silent: false });
+    await world.run(MINUTE);
+    await world.reload((file) => (file.pools.cpu.maxNodes = 20));
+    await resize(2);
+    await world.run(SETTLED);
+    await expect(world.call('undrainNode', { id: node.id })).rejects.toThrow('its boot failed');
+    expect(await world.node(node.id)).toMatchObject({ state: 'draining', reason: 'boot_failed' });
+  });
+
   type Pool = Awaited<ReturnType<typeof startPool>>;
 
   it.each<[string, (pool: Pool, order: string, node: string) => Promise<unknown>]>([

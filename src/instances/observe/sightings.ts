@@ -1,5 +1,6 @@
 import type { Instance as CloudInstance } from '../../clouds/provider.js';
 import type { Config, Pool } from '../../config/types.js';
+import { strikeFor } from '../../fleet/setbacks.js';
 import { endCharges } from '../../ledger/charges.js';
 import { appendEvents, type NewEvent } from '../../ledger/events.js';
 import { changeInstances, type InstanceChange, rereadInstances } from '../../ledger/instances.js';
@@ -65,6 +66,7 @@ async function applyLosses(account: Account, tx: Tx, config: Config, losses: rea
     const pool = config.pools.get(node.pool) as Pool;
     const launch = fate === 'refused' ? await launchById(tx, node.run?.launchId) : undefined;
     if (launch && seen?.error) await benchRefusal(account, tx, launch, seen.error);
+    if (fate === 'relaunched') await strikeFor(tx, config, nodes, 'boot', 'Its instance ended before its gang was up');
     if (fate === 'refused' || fate === 'relaunched') await relaunch(tx, nodes);
     else if (fate === 'launch_failed')
       await failBoot(tx, config, pool, nodes, fate, message ?? 'The cloud could not start it');
@@ -85,7 +87,7 @@ function instanceChange(
 ): { change?: InstanceChange; news?: NewEvent } {
   if (sighting.kind === 'ended' || sighting.kind === 'awake') return {};
   if (sighting.kind === 'missing') {
-    const message = `The cloud does not show the instance of ${node.name}. The node stays while its agent is heard`;
+    const message = `The cloud does not show the instance of ${node.name} running. The node stays while its agent is heard`;
     const news: NewEvent | undefined = instance.phase === 'missing' ? undefined : { type: 'node.missing', message };
     return { change: { instance, event: { type: 'unseen', heardAt: sighting.heardAt } }, news };
   }

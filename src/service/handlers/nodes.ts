@@ -19,7 +19,7 @@ import { mayBeRelaunched, register } from '../../nodes/boot.js';
 import { changeNode } from '../../nodes/change.js';
 import { addClaim, removeClaim, watcherOf } from '../../nodes/claims.js';
 import { maskerOf } from '../../nodes/credentials.js';
-import { deleteNodes } from '../../nodes/delete.js';
+import { deleteNodes, hasPassedFrom } from '../../nodes/delete.js';
 import { cordon, isReplaceable, undrain } from '../../nodes/drain.js';
 import { resize } from '../../orders/size.js';
 import { type Context, type Handlers, nodeFor, reading, writing } from '../context.js';
@@ -52,6 +52,12 @@ function changing(
       await change(tx, node, () => poolFor(context.caller, config, node.pool)),
     );
   });
+}
+
+/** Why a caller that tidies up after its request must leave this node alone, if it must. */
+async function whyNotTheirs({ caller }: Context, tx: Tx, node: Node): Promise<string | undefined> {
+  if (caller.role === 'admin' || !(await hasPassedFrom(tx, node, caller.name))) return undefined;
+  return `has passed from a request of ${caller.name} to an order of ${node.requester}`;
 }
 
 /** An integration that has minted a node's credentials keeps its claim until it has revoked them. */
@@ -155,6 +161,10 @@ export const nodeHandlers = {
       const node = await nodeFor(caller, tx, id);
       const pool = config.pools.get(node.pool);
       if (!pool || (replace && node.phase === 'terminated')) return presentOne(core, tx, config, node);
+      // As for a node that has ended, this is no error: the caller is rid of it either way.
+      const passed = replace ? undefined : await whyNotTheirs(context, tx, node);
+      if (passed)
+        return { ...(await presentOne(core, tx, config, node)), message: `It ${passed}, so nothing was deleted` };
       if (replace && !isReplaceable(pool, node)) {
         throw new MusterError(
           'invalid_argument',
@@ -174,6 +184,8 @@ export const nodeHandlers = {
     changing(context, id, async (tx, node, pool) => {
       if (stateOf(node) === 'draining') return node;
       if (stateOf(node) !== 'registered') throw refuse(node, 'only a registered node can be drained');
+      const passed = await whyNotTheirs(context, tx, node);
+      if (passed) throw refuse(node, passed);
       return cordon(tx, pool(), node, context.caller.name);
     }),
 
@@ -182,7 +194,7 @@ export const nodeHandlers = {
       const { config } = await context.core.configs.current(tx);
       if (stateOf(node) === 'registered') return node;
       if (stateOf(node) !== 'draining') throw refuse(node, 'only a draining node can be undrained');
-      if (node.phase === 'kept') throw refuse(node, 'its boot failed');
+      if (node.phase === 'kept' || node.run?.agent.boot === 'failed') throw refuse(node, 'its boot failed');
       if (node.run?.agent.job === 'ended') throw refuse(node, 'its job has ended');
       if (reasonOf(node) === 'preempted') throw refuse(node, 'the cloud is taking it away');
       if (await isOverBudget(tx, config, node.team, tx.now)) throw refuse(node, 'its budget is spent');

@@ -2,7 +2,7 @@ import { isInTeam, mayUse, poolFor, requireAccess, requireOwner } from '../../ac
 import type { Config, Pool } from '../../config/types.js';
 import { type PoolState, readPoolState, shareOf } from '../../fleet/pool-state.js';
 import type { Tx } from '../../ledger/ledger.js';
-import { nodesOfOrders } from '../../ledger/nodes.js';
+import { nodesOfRequest } from '../../ledger/nodes.js';
 import { orderById } from '../../ledger/orders.js';
 import type { Db } from '../../ledger/sql.js';
 import { MusterError } from '../../model/errors.js';
@@ -36,6 +36,9 @@ export function sizeSteps(
 async function readShare({ caller, core }: Context, db: Db, config: Config, pool: Pool): Promise<PoolState> {
   return shareOf(db, await readPoolState(db, config, pool, core.clock.now()), caller.team);
 }
+
+/** A request's answer has room for each first node, its replacement, and one that drains. */
+const [SHOWN_PER_PLACE, SHOWN_BESIDES] = [3, 20];
 
 export const poolHandlers = {
   scale,
@@ -87,7 +90,10 @@ export const poolHandlers = {
       if (order?.kind !== 'scale' || !isInTeam(context.caller, order))
         throw new MusterError('not_found', `There is no request ${JSON.stringify(id)}`);
       requireAccess(context.caller, order.pool);
-      const nodes = await nodesOfOrders(db, [id]);
+      const nodes = await nodesOfRequest(db, {
+        orderId: id,
+        limit: SHOWN_PER_PLACE * (order.granted ?? 0) + SHOWN_BESIDES,
+      });
       return presentRequest(order, nodes, await presentNodes(context.core, db, config, nodes));
     }),
 } satisfies Partial<Handlers>;
