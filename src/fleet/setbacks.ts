@@ -60,7 +60,8 @@ export function setbackOfLoss(
   reason: Loss,
   at: number,
 ): 'boot' | 'loss' | undefined {
-  if (!run?.registeredAt && (reason === 'stopped' || reason === 'vanished')) return 'boot';
+  const wasUp = !!run?.registeredAt || run?.isOff;
+  if (!wasUp && (reason === 'stopped' || reason === 'vanished')) return 'boot';
   const silence = reason === 'unhealthy' ? (pools.get(pool)?.unhealthyAfter ?? 0) : 0;
   return at - silence - (run?.launchedAt ?? at) < SHORT_LIFE_MS ? 'loss' : undefined;
 }

@@ -229,12 +229,11 @@ export const vacanciesOf = nodesWhere((nodes, p: { orderId: string; limit: numbe
   nodes.where('place', '=', sql.lit('vacant')).where('orderId', '=', p.orderId).orderBy('seq', 'desc').limit(p.limit),
 );
 
-/** Those that left a place vacant in an order which now lacks no node. One that still drains may return, and is left out. */
+/** Those that left a place vacant in an order which now lacks no node. */
 export const spentVacancies = nodesWhere((nodes, p: { pool: string; limit: number }) =>
   nodes
     .where('place', '=', sql.lit('vacant'))
     .where('pool', '=', p.pool)
-    .where('phase', '!=', 'leaving')
     .where(sql<boolean>`(select filled - "count" from orders where orders.id = nodes."orderId") >= 0`)
     .orderBy('orderId')
     .orderBy('seq')

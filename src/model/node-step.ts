@@ -89,7 +89,7 @@ const NODE_EVENTS: Record<NodeEvent['type'], readonly Phase[]> = {
   stop: ['booting', 'stopping'],
   rest: ['stopping'],
   wake: DORMANT,
-  register: ['booting'],
+  register: ['booting', 'leaving'],
   beginJob: ['idle', 'busy'],
   claims: UP,
   cordon: ['idle', 'busy'],
@@ -285,8 +285,11 @@ export function step(node: Node, event: NodeEvent, now: number): Node {
         : switchedOn(launched, 'starting', now);
     case 'wake':
       return switchedOn(launched, 'booting', now);
-    case 'register':
-      return inService({ ...node, message: null }, { ...run, registeredAt: run.registeredAt ?? now }, null, now);
+    case 'register': {
+      const registered = { ...run, registeredAt: run.registeredAt ?? now };
+      if (node.phase === 'leaving') return { ...node, run: registered };
+      return inService({ ...node, message: null }, registered, null, now);
+    }
     case 'undrain':
       return run.registeredAt === null
         ? inPhase(node, now, { phase: 'booting', run }, null)

@@ -108,7 +108,7 @@ export interface Drain {
 
 export interface Exit {
   reason: Reason;
-  /** `vacant`: its order waits for a replacement. `replaced`: it has one. Null: the place is no longer this node's. */
+  /** `vacant`: its order waits for a replacement. `replaced`: it has one, or wants none any more. Null: the place is no longer this node's. */
   place: 'vacant' | 'replaced' | null;
 }
 
@@ -227,6 +227,8 @@ export function awaitedBy(node: Node): 'claims' | 'idle' | 'onDrain' | null {
   if (claims) return 'claims';
   // A node that never joined, or whose boot failed, has no agent to ask.
   if (agent.boot === null || agent.boot === 'failed') return null;
+  // Its hooks run only once it has booted, which it may never do. It drained only for its watcher's claim.
+  if (agent.boot === 'booting' && node.run.registeredAt === null) return null;
   if (agent.hasBusyCheck && (agent.busy || !node.drain.idle)) return 'idle';
   return agent.hasOnDrain && !node.drain.done ? 'onDrain' : null;
 }

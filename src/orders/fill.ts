@@ -100,7 +100,7 @@ async function takePlaces(tx: Tx, orders: readonly Order[]): Promise<Assignment[
 /** Otherwise a later node would stand in for a lost one whose place is long gone, and be deleted with it. */
 export async function endVacancies(db: Db, { pool }: PoolState): Promise<Work | undefined> {
   const nodes = await spentVacancies(db, { pool: pool.name, limit: BATCH });
-  const changes = nodes.map((node): Change => ({ node, event: { type: 'place', place: null } }));
+  const changes = nodes.map((node): Change => ({ node, event: { type: 'place', place: 'replaced' } }));
   return nodes.length ? { nodes: nodes.length, act: (tx) => changeNodes(tx, changes) } : undefined;
 }
 

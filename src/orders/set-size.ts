@@ -6,16 +6,16 @@ import { ceilingOf, unfilledByTeam } from '../fleet/gate.js';
 import { type PoolState, readPoolState, shareOf, wantedSize } from '../fleet/pool-state.js';
 import { appendEvent } from '../ledger/events.js';
 import type { Tx } from '../ledger/ledger.js';
-import { silentWithoutPlace, undeletedOfOrder } from '../ledger/nodes.js';
+import { silentWithoutPlace } from '../ledger/nodes.js';
 import { amendOrders, openOrders, ordersById, ordersWithSurplus } from '../ledger/orders.js';
-import { type Db, EVERY_ROW } from '../ledger/sql.js';
+import type { Db } from '../ledger/sql.js';
 import { groupBy } from '../model/lists.js';
 import { baseOf, floorOf, type Order, placesOf } from '../model/order.js';
 import { BATCH } from '../model/states.js';
 import { giveBackUnfilled } from '../nodes/delete.js';
 import { cheapestNodes } from '../nodes/disrupt/surplus.js';
 import { retire } from '../nodes/drain.js';
-import { passToOtherSources, withoutOthersWork } from './demand/shared-nodes.js';
+import { forcibleNodes, passToOtherSources } from './demand/shared-nodes.js';
 import { resize } from './size.js';
 import { floorKey, setOrder, sizeKey, standingOrder } from './standing.js';
 
@@ -198,16 +198,14 @@ export function endOrders(tx: Tx, orders: readonly Order[], actor: string): Prom
 
 /** Ends an order, and its nodes drain. With `force`, a batch of them is deleted at once. Says whether none is left to do. */
 export async function cancelOrder(tx: Tx, pool: Pool, order: Order, actor: string, force: boolean): Promise<boolean> {
-  const isDemand = order.kind === 'demand';
-  if (isDemand && (await passToOtherSources(tx, order))) return false;
+  if (order.kind === 'demand' && (await passToOtherSources(tx, order))) return false;
   await endOrders(tx, [order], actor);
-  const batch = { pool: pool.name, orderId: order.id, team: null, limit: isDemand ? EVERY_ROW : BATCH };
-  const found = await (force ? undeletedOfOrder : silentWithoutPlace)(tx, batch);
-  const nodes = isDemand && force ? await withoutOthersWork(tx, pool, found, [order.requester, actor]) : found;
+  const batch = { pool: pool.name, orderId: order.id, team: null, limit: BATCH };
+  const nodes = await (force ? forcibleNodes(tx, order, actor) : silentWithoutPlace(tx, batch));
   await retire(
     tx,
     pool,
-    nodes.slice(0, BATCH).map((node) => ({ node, reason: 'cancelled', actor, force, place: 'none' })),
+    nodes.map((node) => ({ node, reason: 'cancelled', actor, force, place: 'none' })),
   );
   return nodes.length < BATCH;
 }

@@ -31,11 +31,11 @@ const OTHER_SHORT_LIVES: [string, Fate][] = [
   ['fall silent at once', (world, agent) => world.clock.after(MINUTE, () => (agent.silent = true))],
 ];
 
-async function start(machines: object[], fate: Fate) {
+async function start(machines: object[], fate: Fate, maxBatch?: number) {
   const started = await startPool(
     { machines, registrationTimeout: '5m' },
     { timing: { bench: '3m' } },
-    { clouds: { a: { readNotices } } },
+    { clouds: { a: { readNotices, maxBatch } } },
   );
   const { world } = started;
   world.onAgent = (agent) => agent.instance.type === 'bad' && fate(world, agent);
@@ -86,16 +86,38 @@ describe.each(FAILED_BOOTS.slice(2))('a gang whose instances %s', (_, fate) => {
     expect(bad()).toHaveLength(5);
   });
 
-  it('is braked where there is no other, and is launched whole once that works', async () => {
-    const { world, bad, serving } = await start([BAD], fate);
-    await world.call('scale', { pool, count: 5, gang: true });
-    await world.run(10 * BENCH);
-    expect(bad().length).toBeLessThanOrEqual(5 * 10);
-    expect((await world.pool()).problems.map(({ code }) => code)).toContain('boot_failures');
-    world.onAgent = () => {};
-    await world.run(HOUR);
-    expect(await serving()).toHaveLength(5);
-  });
+  it.each([1, 100])(
+    'is braked where there is no other, and is launched whole once that works, %i a call',
+    async (maxBatch) => {
+      const { world, bad, serving } = await start([BAD], fate, maxBatch);
+      await world.call('scale', { pool, count: 5, gang: true });
+      await world.run(10 * BENCH);
+      expect(bad().length).toBeLessThanOrEqual(5 * 10);
+      expect((await world.pool()).problems.map(({ code }) => code)).toContain('boot_failures');
+      world.onAgent = () => {};
+      await world.run(HOUR);
+      expect(await serving()).toHaveLength(5);
+    },
+  );
+});
+
+it('a gang that takes several calls gets past a brake that other nodes have caused', async () => {
+  const { world, serving } = await start([BAD], FAILED_BOOTS[0][1], 1);
+  const { id } = await world.call('scale', { pool, count: 5 });
+  await world.run(3 * BENCH);
+  await world.call('cancelOrder', { id });
+  world.onAgent = () => {};
+  await world.call('scale', { pool, count: 4, gang: true });
+  await world.run(HOUR);
+  expect(await serving()).toHaveLength(4);
+});
+
+it('old spares that disappear are no reason to leave their machine', async () => {
+  const { world } = await startPool({ warm: 4, machines: [SMALL, { ...SMALL, type: 'other' }] });
+  await world.run(HOUR);
+  for (const { instanceId } of await world.nodes()) world.model.remove(instanceId);
+  await world.run(HOUR);
+  expect(world.model.all.map(({ type }) => type)).toEqual(Array(8).fill('small'));
 });
 
 it.each(FAILED_BOOTS)('a pool whose instances all %s shows the brake', async (_, fate) => {

@@ -528,6 +528,17 @@ describe('undraining', () => {
     expect(await world.node(id)).toMatchObject({ reason: 'registration_timeout' });
   });
 
+  it('puts a node in service that was registered while it drained', async () => {
+    const { world, resize } = await startPool({ registerOn: 'scheduler', bootstrap: { busyCheck: 'busy' } });
+    await resize(1);
+    await world.run(2 * MINUTE);
+    await resize(0);
+    const [{ id }] = await world.nodes();
+    expect(await world.call('registerNode', { id })).toMatchObject({ state: 'draining' });
+    await resize(1);
+    expect(await world.nodes()).toMatchObject([{ id, state: 'registered' }]);
+  });
+
   it.each([false, true])('is refused once its boot has failed (in a drain: %s)', async (isDraining) => {
     const { world, claim, resize, serving } = await startPool({ registerOn: 'running', idleTimeout: '1d' });
     world.onAgent = (agent) => (agent.silent = true);

@@ -1,7 +1,8 @@
 // What one caller does with its own order must not cost another its node.
 import { describe, expect, it } from 'vitest';
+import type { NodeView } from '../../src/service/operations/views.js';
 import { ALICE, BOB, SMALL, startPool } from '../support/callers.js';
-import { HOUR, MINUTE } from '../support/world.js';
+import { HOUR, MINUTE, type World } from '../support/world.js';
 
 const pool = 'cpu';
 
@@ -63,21 +64,41 @@ it.each(['ttl', 'cancelled'])('a silent, busy node that returns after its order 
   expect(await world.node(nodes[0].id)).toMatchObject({ state: 'draining', reason: cause, requester: 'alice' });
 });
 
-it('a lost node whose place was given back has no stand-in when the pool grows again', async () => {
-  const { world, resize, serving } = await startPool();
-  await resize(2);
-  await world.run(20 * MINUTE);
-  const [lost] = await serving();
-  await world.reload((file) => (file.provisioners.a.maxNodes = 1));
-  world.model.preempt(lost.instanceId);
-  await world.run(10 * MINUTE);
-  await resize(1);
-  await world.reload((file) => delete file.provisioners.a.maxNodes);
-  await world.call('setSize', { pool, desired: 2 }, BOB);
-  await world.run(10 * MINUTE);
-  await world.call('deleteNode', { id: lost.id }, ALICE);
-  await world.run(10 * MINUTE);
-  expect(await serving()).toHaveLength(2);
+it.each<[string, (world: World, node: NodeView) => unknown]>([
+  ['is gone', (world, { instanceId }) => world.model.preempt(instanceId)],
+  ['drains after a notice', (world, node) => (world.agentOf(node).noticeGiven = true)],
+  ['drains for its silence', (world, node) => (world.agentOf(node).silent = true)],
+])(
+  'a lost node that %s, and whose place was given back, has no stand-in when the pool grows again',
+  async (_, lose) => {
+    const { world, resize, serving, claim } = await startPool();
+    await resize(2);
+    await world.run(20 * MINUTE);
+    const [lost] = await serving();
+    await claim(lost);
+    await world.reload((file) => (file.provisioners.a.maxNodes = 1));
+    lose(world, lost);
+    await world.until('its loss', async () => (await serving()).length === 1);
+    await resize(1);
+    await world.reload((file) => delete file.provisioners.a.maxNodes);
+    await world.call('setSize', { pool, desired: 2 }, BOB);
+    await world.run(10 * MINUTE);
+    await world.call('deleteNode', { id: lost.id }, ALICE);
+    await world.run(10 * MINUTE);
+    expect(await serving()).toHaveLength(2);
+  },
+);
+
+it("a request that is cancelled by force lets the work of another caller's demand end", async () => {
+  const { world, order } = await startPool();
+  const { id } = await order(ALICE, 2);
+  const tasks = [{ id: 'task', cpu: 2, memory: '1Gi' }];
+  const [{ node }] = (await world.call('putDemand', { source: 'queue', tasks }, BOB)).assignments;
+  await world.call('claimNode', { id: node, claim: 'task' }, BOB);
+  await world.call('cancelOrder', { id, force: true }, ALICE);
+  const { nodes } = await world.call('getRequest', { id });
+  expect(nodes.map(({ state }) => state).sort()).toEqual(['draining', 'terminating']);
+  expect(await world.node(node)).toMatchObject({ claims: ['task'] });
 });
 
 describe.each([false, true])('a cancelled demand whose node another source shares, with force=%s,', (force) => {

@@ -23,6 +23,14 @@ it.each(CAPS)('under %s, spares whose machine has doubled serve half as many', a
   expect((await serving()).length).toBeLessThanOrEqual(4);
 });
 
+it('spares stay when their price rises and no cap counts it', async () => {
+  const { world } = await startPool({ warm: 2 });
+  await world.run(10 * MINUTE);
+  await world.reload((file) => (file.pools.cpu.machines[0].costPerHour *= 2));
+  await world.run(10 * MINUTE);
+  expect(await world.nodes({ state: 'all' })).toMatchObject([{ state: 'stopped' }, { state: 'stopped' }]);
+});
+
 describe.each(CAPS)('under %s, eight waiting nodes whose machine has changed', (path, key, cpu, config) => {
   async function reloadedTimes(factor: number) {
     const machines = [{ ...SMALL, gpu: 1, costPerHour: 0.125 }];

@@ -100,13 +100,19 @@ test('a node that is late to register by its bootstrap drains, since its kubelet
     env: { KUBECONFIG: 'current-context: none' },
     config: {
       kubernetes: { kubeconfig: { env: 'KUBECONFIG' } },
-      pools: { k: { maxNodes: 1, busyFrom: 'kubernetes', registrationTimeout: '5m' } },
+      pools: {
+        k: { maxNodes: 1, busyFrom: 'kubernetes', registrationTimeout: '5m', bootstrap: { busyCheck: 'busy' } },
+      },
     },
   });
-  world.onAgent = (agent) => (agent.silent = true);
+  // It joins, and then a step hangs.
+  world.onAgent = (agent) => Object.defineProperty(agent, 'silent', { get: () => !!agent.nodeId });
   const [{ id }] = (await world.call('scale', { pool: 'k', count: 1 })).nodes;
   await world.run(10 * MINUTE);
   expect(await world.node(id)).toMatchObject({ state: 'draining', reason: 'registration_timeout' });
+  await world.call('releaseClaim', { id, claim: 'kubernetes' });
+  await world.run(2 * MINUTE);
+  expect(await world.node(id)).toMatchObject({ state: 'terminated' });
 });
 
 test('a call to the API server fails if it ends with neither an answer nor an error', async () => {

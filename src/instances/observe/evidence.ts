@@ -45,6 +45,11 @@ export function absenceIsProof({ lease, active }: Account, since: number, at: nu
   return lease.due(since + settle, settle) <= at;
 }
 
+/** A cloud may call a VM failed because an operation on it has failed. */
+function isCalledFailed(seen: CloudInstance | undefined): boolean {
+  return seen?.state === 'failed' && !seen.preempted;
+}
+
 function hasMoved(instance: Instance, seen: CloudInstance): boolean {
   const { address, publicAddress, providerId } = addressesOf(seen, instance);
   return address !== instance.address || publicAddress !== instance.publicAddress || providerId !== instance.providerId;
@@ -173,13 +178,12 @@ export async function gatherEvidence(account: Account): Promise<Evidence> {
     return answer === 'absent' ? isOld.has(ref) : answer === 'gone' || answer?.state === 'gone';
   };
 
-  // A cloud may call a VM failed because an operation on it has failed, while it runs on.
-  const isCalledFailed = (ref: string): boolean => {
+  const lastSeen = ({ id, ref }: Instance): CloudInstance | undefined => {
     const answer = answers.get(ref);
-    return typeof answer === 'object' && answer.state === 'failed' && !answer.preempted;
+    return typeof answer === 'object' ? answer : listed.get(id);
   };
 
-  const denied = doubted.filter(({ id, ref }) => (!listed.has(id) && isGone(ref)) || isCalledFailed(ref));
+  const denied = doubted.filter((each) => (!listed.has(each.id) && isGone(each.ref)) || isCalledFailed(lastSeen(each)));
   const heard = await lastHeard(
     account,
     denied.flatMap(({ nodeId }) => nodeId ?? []),
@@ -187,7 +191,7 @@ export async function gatherEvidence(account: Account): Promise<Evidence> {
   const span = MISSED_HEARTBEATS * timing.heartbeat;
   for (const instance of doubted) {
     const answer = answers.get(instance.ref);
-    const seen = typeof answer === 'object' ? answer : listed.get(instance.id);
+    const seen = lastSeen(instance);
     const heardAt = heard.get(instance.nodeId ?? '') ?? null;
     const isStillMissing = instance.phase === 'missing' && instance.heardAt === heardAt;
     let hasEnded = isGone(instance.ref);
@@ -199,7 +203,7 @@ export async function gatherEvidence(account: Account): Promise<Evidence> {
         sightings.push({ kind: 'awake', instance });
       else if (!hasEnded && instance.phase === 'missing') sightings.push({ kind: 'alive', instance, seen: answer });
     }
-    if (!instance.orphan && hasEnded && (!seen || (isCalledFailed(instance.ref) && heardAt !== null))) {
+    if (!instance.orphan && hasEnded && (!seen || (isCalledFailed(seen) && heardAt !== null))) {
       hasEnded = isStillMissing && lease.due(instance.since + span, span) <= askedAt;
       if (!isStillMissing) sightings.push({ kind: 'missing', instance, heardAt });
     }

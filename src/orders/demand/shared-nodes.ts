@@ -1,16 +1,15 @@
-// A demand's node may carry the work of several sources, though only one has it in its order.
-import type { Pool } from '../../config/types.js';
+// A node serves one order, but the plan may put the tasks of any source on it. Cancelling that order must spare them.
 import { claimsOn } from '../../ledger/claims.js';
 import type { Tx } from '../../ledger/ledger.js';
-import { cheapestOfOrders } from '../../ledger/nodes.js';
+import { cheapestOfOrders, undeletedOfOrder } from '../../ledger/nodes.js';
 import { amendOrders, openOrders } from '../../ledger/orders.js';
 import { type Db, EVERY_ROW } from '../../ledger/sql.js';
 import { groupBy } from '../../model/lists.js';
 import type { Node } from '../../model/node.js';
 import { type Order, stands } from '../../model/order.js';
 import { BATCH } from '../../model/states.js';
-import { watcherOf } from '../../nodes/claims.js';
 import { type Match, pass } from '../fill.js';
+import { demands } from './store.js';
 import { carriedBy } from './tasks.js';
 
 /** Passes a batch of the order's nodes to other sources whose tasks they carry. Says whether there was any. */
@@ -33,9 +32,11 @@ export async function passToOtherSources(tx: Tx, { id, pool, team }: Order): Pro
   return matches.length > 0;
 }
 
-/** Leaves out the nodes that any but these callers has claimed. */
-export async function withoutOthersWork(db: Db, pool: Pool, nodes: Node[], callers: string[]): Promise<Node[]> {
+/** A batch of the order's nodes, but for those that a third caller's demand has put its work on. */
+export async function forcibleNodes(db: Db, { id: orderId, requester }: Order, actor: string): Promise<Node[]> {
+  const others = new Set<string | null>((await demands.list(db)).map(({ value }) => value.actor));
+  for (const own of [requester, actor]) others.delete(own);
+  const nodes = await undeletedOfOrder(db, { orderId, limit: others.size ? EVERY_ROW : BATCH });
   const claims = await claimsOn(db, nodes);
-  const own: (string | null | undefined)[] = [...callers, watcherOf(pool), null];
-  return nodes.filter(({ id }) => (claims.get(id) ?? []).every(({ actor }) => own.includes(actor)));
+  return nodes.filter(({ id }) => !claims.get(id)?.some((claim) => others.has(claim.actor))).slice(0, BATCH);
 }

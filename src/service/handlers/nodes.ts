@@ -144,6 +144,8 @@ export const nodeHandlers = {
 
   registerNode: (context, { id }) =>
     changing(context, id, async (tx, node) => {
+      // It goes on draining. But should it be taken back, the scheduler will not say so again.
+      if (node.phase === 'leaving') return changeNode(tx, node, { type: 'register' });
       if (stateOf(node) === 'registered' || stateOf(node) === 'draining') return node;
       if (isServing(node) && isSpare(node))
         throw refuse(node, 'is a spare, which registers once an order has taken it');
