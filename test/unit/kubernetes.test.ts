@@ -19,6 +19,13 @@ function parse(settings: object | undefined, pool: object = {}) {
   return parseConfig({ document, baseDir: '/' }, REGISTRY);
 }
 
+/** A world whose pool `k` is watched, by a kubeconfig that leads nowhere. */
+async function withoutCluster(k: object, KUBECONFIG = 'current-context: none') {
+  await Promise.all([kubernetes.load(), import('@kubernetes/client-node')]);
+  const config = { kubernetes: { kubeconfig: { env: 'KUBECONFIG' } }, pools: { k } };
+  return createWorld({ integrations: [kubernetes], env: { KUBECONFIG }, config });
+}
+
 const WATCH = { kubeconfig: 'kubeconfig' };
 
 test.each([
@@ -49,15 +56,7 @@ test.each([
   ['current-context: none', 'has no cluster for its current context'],
 ])('an unusable kubeconfig is reported without being quoted, and keeps nodes busy', async (KUBECONFIG, cause) => {
   // Simulated time would not wait for these.
-  await Promise.all([kubernetes.load(), import('@kubernetes/client-node')]);
-  const world = await createWorld({
-    integrations: [kubernetes],
-    env: { KUBECONFIG },
-    config: {
-      kubernetes: { kubeconfig: { env: 'KUBECONFIG' } },
-      pools: { k: { maxNodes: 1, busyFrom: 'kubernetes', idleTimeout: '1m' } },
-    },
-  });
+  const world = await withoutCluster({ maxNodes: 1, busyFrom: 'kubernetes', idleTimeout: '1m' }, KUBECONFIG);
   await world.grow('k', 1);
   await world.until('the problem', async () => (await world.pool()).problems.length);
   await world.run(10 * MINUTE);
@@ -77,15 +76,7 @@ test.each<[string, (world: World, id: string) => Promise<unknown>]>([
   ['it is deleted', (world, id) => world.call('deleteNode', { id })],
   ['its pool is shrunk', (world) => world.call('setSize', { pool: 'k', desired: 0 })],
 ])('a pending node drains if %s while the cluster is unreachable', async (_, end) => {
-  await Promise.all([kubernetes.load(), import('@kubernetes/client-node')]);
-  const world = await createWorld({
-    integrations: [kubernetes],
-    env: { KUBECONFIG: 'current-context: none' },
-    config: {
-      kubernetes: { kubeconfig: { env: 'KUBECONFIG' } },
-      pools: { k: { maxNodes: 1, registerOn: 'kubernetes', registrationTimeout: '1h' } },
-    },
-  });
+  const world = await withoutCluster({ maxNodes: 1, registerOn: 'kubernetes', registrationTimeout: '1h' });
   const [{ id }] = (await world.call('scale', { pool: 'k', count: 1, ttl: '5m' })).nodes;
   await world.run(2 * MINUTE);
   await end(world, id);
@@ -94,16 +85,11 @@ test.each<[string, (world: World, id: string) => Promise<unknown>]>([
 });
 
 test('a node that is late to register by its bootstrap drains, since its kubelet may have pods', async () => {
-  await Promise.all([kubernetes.load(), import('@kubernetes/client-node')]);
-  const world = await createWorld({
-    integrations: [kubernetes],
-    env: { KUBECONFIG: 'current-context: none' },
-    config: {
-      kubernetes: { kubeconfig: { env: 'KUBECONFIG' } },
-      pools: {
-        k: { maxNodes: 1, busyFrom: 'kubernetes', registrationTimeout: '5m', bootstrap: { busyCheck: 'busy' } },
-      },
-    },
+  const world = await withoutCluster({
+    maxNodes: 1,
+    busyFrom: 'kubernetes',
+    registrationTimeout: '5m',
+    bootstrap: { busyCheck: 'busy' },
   });
   // It joins, and then a step hangs.
   world.onAgent = (agent) => Object.defineProperty(agent, 'silent', { get: () => !!agent.nodeId });
