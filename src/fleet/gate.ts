@@ -4,7 +4,6 @@ import {
   addUsage,
   allocate,
   type Cap,
-  covers,
   type Room,
   roomFor,
   type Scope,
@@ -85,12 +84,10 @@ export function optionsFor(
 }
 
 /** Whether a stopped spare's type is now larger or dearer than it was booked, so that its start would slip past a cap. */
-export function isUnderbooked({ options, caps }: PoolState, spare: Node): boolean {
+export function isUnderbooked({ options }: PoolState, spare: Node): boolean {
   const alike = spare.run?.isOff ? optionsLike(options, spare) : [];
   const exceeds = (option: Option): boolean =>
-    caps.some(
-      ({ unit, scope }) => unit !== 'nodes' && covers(scope, option) && (option[unit] ?? 0) > (spare[unit] ?? Infinity),
-    );
+    (['cpus', 'gpus', 'cost'] as const).some((part) => (option[part] ?? 0) > (spare[part] ?? Infinity));
   return alike.length > 0 && alike.every(exceeds);
 }
 

@@ -206,9 +206,27 @@ export const cheapestOfKind = nodesWhere(
       .limit(p.limit),
 );
 
-export const undeletedOfOrder = nodesWhere((nodes, p: { orderId: string; limit: number }) =>
-  nodes.where('orderId', '=', p.orderId).where('state', 'in', ['pending', 'registered', 'draining']).limit(p.limit),
-);
+/** With `claimers`, only those on which nobody else has a claim. */
+export async function undeletedOfOrder(
+  db: Db,
+  orderId: string,
+  claimers: string[] | undefined,
+  limit: number,
+): Promise<Node[]> {
+  const rows = await run(db, (q) => {
+    const nodes = allNodes(q)
+      .where('orderId', '=', orderId)
+      .where('state', 'in', ['pending', 'registered', 'draining']);
+    if (!claimers) return nodes.limit(limit);
+    return nodes
+      .where((e) => {
+        const claims = e.selectFrom('claims').select('nodeId').whereRef('claims.nodeId', '=', 'nodes.id');
+        return e.not(e.exists(claims.where('actor', 'not in', claimers)));
+      })
+      .limit(limit);
+  });
+  return rows.map(fromRow);
+}
 
 /** Those that drain for their silence, and gave their place back. One that is heard again returns with its place. */
 export const silentWithoutPlace = nodesWhere(

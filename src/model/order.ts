@@ -35,7 +35,7 @@ export interface Order {
   requested: number | null;
   granted: number | null;
   limitedBy: string | null;
-  /** 1 once a `scale` has passed on a node that had not registered, so that its request is never ready. */
+  /** 1 once one of a `scale`'s first nodes has left it before it registered, so that its request is never ready. */
   unready: 0 | 1;
   /**
    * Of a `size`: how many of the floor's places are part of the size that was set. If `minNodes` is lowered, this order

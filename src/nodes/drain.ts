@@ -146,6 +146,14 @@ export async function cordon(tx: Tx, pool: Pool, node: Node, actor: string): Pro
   return (await claimForWatcher(tx, pool, [cordoned]))[0] ?? cordoned;
 }
 
+/** It goes on draining, but should it be taken back, its scheduler will not say so again. Its request stays failed. */
+export async function registerInDrain(tx: Tx, node: Node): Promise<Node> {
+  if (node.run?.registeredAt) return node;
+  const order = node.orderKind === 'scale' && !node.standsFor ? await orderById(tx, node.orderId) : undefined;
+  if (order) await amendOrders(tx, [[order, { unready: 1 }]]);
+  return changeNode(tx, node, { type: 'register' });
+}
+
 export function undraining(node: Node, actor?: string): Change {
   return {
     node,

@@ -6,16 +6,17 @@ import { ceilingOf, unfilledByTeam } from '../fleet/gate.js';
 import { type PoolState, readPoolState, shareOf, wantedSize } from '../fleet/pool-state.js';
 import { appendEvent } from '../ledger/events.js';
 import type { Tx } from '../ledger/ledger.js';
-import { silentWithoutPlace } from '../ledger/nodes.js';
+import { silentWithoutPlace, undeletedOfOrder } from '../ledger/nodes.js';
 import { amendOrders, openOrders, ordersById, ordersWithSurplus } from '../ledger/orders.js';
 import type { Db } from '../ledger/sql.js';
 import { groupBy } from '../model/lists.js';
-import { baseOf, floorOf, type Order, placesOf } from '../model/order.js';
+import { baseOf, floorOf, type Order, placesOf, stands } from '../model/order.js';
 import { BATCH } from '../model/states.js';
+import { watcherOf } from '../nodes/claims.js';
 import { giveBackUnfilled } from '../nodes/delete.js';
 import { cheapestNodes } from '../nodes/disrupt/surplus.js';
 import { retire } from '../nodes/drain.js';
-import { forcibleNodes, passToOtherSources } from './demand/shared-nodes.js';
+import { passToOtherSources } from './demand/shared-nodes.js';
 import { resize } from './size.js';
 import { floorKey, setOrder, sizeKey, standingOrder } from './standing.js';
 
@@ -197,11 +198,14 @@ export function endOrders(tx: Tx, orders: readonly Order[], actor: string): Prom
 }
 
 /** Ends an order, and its nodes drain. With `force`, a batch of them is deleted at once. Says whether none is left to do. */
-export async function cancelOrder(tx: Tx, pool: Pool, order: Order, actor: string, force: boolean): Promise<boolean> {
-  if (order.kind === 'demand' && (await passToOtherSources(tx, order))) return false;
+export async function cancelOrder(tx: Tx, pool: Pool, order: Order, caller: Caller, force: boolean): Promise<boolean> {
+  const { name: actor } = caller;
+  if (order.kind === 'demand' && stands(order) && (await passToOtherSources(tx, order))) return false;
   await endOrders(tx, [order], actor);
   const batch = { pool: pool.name, orderId: order.id, team: null, limit: BATCH };
-  const nodes = await (force ? forcibleNodes(tx, order, actor) : silentWithoutPlace(tx, batch));
+  // A demand may have put another caller's work on any order's node.
+  const claimers = caller.role === 'admin' ? undefined : [actor, order.requester, watcherOf(pool) ?? actor];
+  const nodes = await (force ? undeletedOfOrder(tx, order.id, claimers, BATCH) : silentWithoutPlace(tx, batch));
   await retire(
     tx,
     pool,

@@ -101,15 +101,18 @@ describe.each(FAILED_BOOTS.slice(2))('a gang whose instances %s', (_, fate) => {
   );
 });
 
-it('a gang that takes several calls gets past a brake that other nodes have caused', async () => {
+it('a gang that takes several calls gets past a brake that other nodes have caused, though one is throttled', async () => {
   const { world, serving } = await start([BAD], FAILED_BOOTS[0][1], 1);
   const { id } = await world.call('scale', { pool, count: 5 });
   await world.run(3 * BENCH);
   await world.call('cancelOrder', { id });
   world.onAgent = () => {};
-  await world.call('scale', { pool, count: 4, gang: true });
+  const earlier = world.model.all.length;
+  world.model.faults.add({ kind: 'throttle', on: 'launch', skip: 6 });
+  await world.call('scale', { pool, count: 8, gang: true });
   await world.run(HOUR);
-  expect(await serving()).toHaveLength(4);
+  expect(await serving()).toHaveLength(8);
+  expect(world.model.all).toHaveLength(earlier + 8);
 });
 
 it('old spares that disappear are no reason to leave their machine', async () => {

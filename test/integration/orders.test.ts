@@ -539,6 +539,15 @@ describe('undraining', () => {
     expect(await world.nodes()).toMatchObject([{ id, state: 'registered' }]);
   });
 
+  it('leaves a request failed whose node is registered only in its drain', async () => {
+    const { world } = await startPool({ registerOn: 'scheduler', bootstrap: { busyCheck: 'busy' } });
+    world.onAgent = (agent) => (agent.busy = true);
+    const { id, nodes } = await world.call('scale', { pool, count: 1 });
+    await world.run(20 * MINUTE);
+    expect(await world.call('registerNode', { id: nodes[0].id })).toMatchObject({ reason: 'registration_timeout' });
+    expect(await world.call('getRequest', { id })).toMatchObject({ state: 'failed' });
+  });
+
   it.each([false, true])('is refused once its boot has failed (in a drain: %s)', async (isDraining) => {
     const { world, claim, resize, serving } = await startPool({ registerOn: 'running', idleTimeout: '1d' });
     world.onAgent = (agent) => (agent.silent = true);

@@ -2,7 +2,7 @@
 import { describe, expect, it } from 'vitest';
 import type { NodeView } from '../../src/service/operations/views.js';
 import { ALICE, BOB, SMALL, startPool } from '../support/callers.js';
-import { HOUR, MINUTE, type World } from '../support/world.js';
+import { ADMIN, HOUR, MINUTE, type World } from '../support/world.js';
 
 const pool = 'cpu';
 
@@ -129,18 +129,22 @@ describe.each([false, true])('a cancelled demand whose node another source share
   it("lets that source's work end", async () => {
     const { world, cancel, claim } = await start();
     await claim(BOB);
-    await world.run(MINUTE);
+    await world.call('putDemand', { source: 'second', tasks: [] }, BOB);
+    await world.run(10 * MINUTE);
     await cancel();
     expect(await world.nodes()).toMatchObject([{ state: 'draining', claims: ['task'] }]);
   });
 });
 
-it('a demand that is cancelled by force takes a node that only its own caller has claimed', async () => {
+it.each([
+  ['its caller', ALICE, ALICE],
+  ['an admin', ADMIN, BOB],
+])('a demand that %s cancels by force takes a claimed node', async (_, caller, claimer) => {
   const { world, demand, serving, orders } = await startPool();
   await demand(1, ALICE);
   await world.run(3 * MINUTE);
   const [{ id }] = await serving();
-  await world.call('claimNode', { id, claim: 'job' }, ALICE);
-  await world.call('cancelOrder', { id: (await orders())[0].id, force: true });
+  await world.call('claimNode', { id, claim: 'job' }, claimer);
+  await world.call('cancelOrder', { id: (await orders())[0].id, force: true }, caller);
   expect(await world.node(id)).toMatchObject({ state: 'terminating', reason: 'cancelled' });
 });

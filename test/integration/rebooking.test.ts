@@ -23,12 +23,12 @@ it.each(CAPS)('under %s, spares whose machine has doubled serve half as many', a
   expect((await serving()).length).toBeLessThanOrEqual(4);
 });
 
-it('spares stay when their price rises and no cap counts it', async () => {
+it('a spare is booked at the price of its start, though no cap counts that', async () => {
   const { world } = await startPool({ warm: 2 });
   await world.run(10 * MINUTE);
-  await world.reload((file) => (file.pools.cpu.machines[0].costPerHour *= 2));
+  await world.reload((file) => (file.pools.cpu.machines[0].costPerHour = 3));
   await world.run(10 * MINUTE);
-  expect(await world.nodes({ state: 'all' })).toMatchObject([{ state: 'stopped' }, { state: 'stopped' }]);
+  expect(await world.grow(pool, 2)).toMatchObject([{ costPerHour: 3 }, { costPerHour: 3 }]);
 });
 
 describe.each(CAPS)('under %s, eight waiting nodes whose machine has changed', (path, key, cpu, config) => {

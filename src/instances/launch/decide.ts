@@ -3,7 +3,7 @@
 import type { Provider } from '../../clouds/provider.js';
 import { describeLimit, optionsFor } from '../../fleet/gate.js';
 import type { Action } from '../../fleet/lease.js';
-import { mustWait, type Obstacle, roomToLaunch, tierOf } from '../../fleet/obstacles.js';
+import { mustWait, roomToLaunch, tierOf } from '../../fleet/obstacles.js';
 import { productOf } from '../../fleet/offerings.js';
 import { byPromise, type Choice, choicesOf, optionsLike } from '../../fleet/options.js';
 import { forTeam, type Option, type PoolState, readPoolState } from '../../fleet/pool-state.js';
@@ -20,7 +20,7 @@ import {
 import { type Db, EVERY_ROW } from '../../ledger/sql.js';
 import { type Allocation, allocate, covers, type Room, usageOf, used } from '../../model/caps.js';
 import { isSpare, type Node } from '../../model/node.js';
-import { type Bench, bookingOf, isAtLeast, isSameProduct, UNKNOWN_SIZE } from '../../model/offering.js';
+import { bookingOf, isAtLeast, isSameProduct, UNKNOWN_SIZE } from '../../model/offering.js';
 import { BATCH } from '../../model/states.js';
 import { type Change, changeNodes } from '../../nodes/change.js';
 import { needsOwnLaunch } from '../../nodes/credentials.js';
@@ -174,12 +174,6 @@ async function gangMayGo(
   return begun || (await gangsLaunching(db, { provisioner })).every((row) => row.orderId === orderId);
 }
 
-/** No member registers until its gang is whole. So a gang that has begun to probe a brake is let through, all of it. */
-function obstacleTo({ obstacle, brakes }: Choice, members: readonly Node[]): Obstacle | undefined {
-  const isOwn = ({ probe }: Bench): boolean => probe !== null && members.some(({ run }) => run?.launchId === probe);
-  return obstacle?.code === 'boot_failing' && brakes.length > 0 && brakes.every(isOwn) ? undefined : obstacle;
-}
-
 /** Of a flexible type, only the size that was booked. */
 function isBookedAs(option: Option, node: Node): boolean {
   const isSameSize = (['cpus', 'memory'] as const).every((part) => (node[part] ?? option[part]) === option[part]);
@@ -239,7 +233,8 @@ export async function decide(
     );
   const others = (options = ranked()): Option[] => options.filter((option) => !booked.includes(option));
 
-  const obstacle = choice && obstacleTo(choice, members);
+  // Only a registration lifts a brake, and no member registers until its gang is whole. So one that has begun goes on.
+  const obstacle = pin !== null && choice?.obstacle?.code === 'boot_failing' ? undefined : choice?.obstacle;
   if (pin !== null && (!choice || obstacle)) {
     // The offering was benched while the gang was half built.
     return obstacle?.code === 'paused' ? IDLE : { kind: 'change', act: (tx) => relaunch(tx, sample) };

@@ -1,15 +1,12 @@
-// A node serves one order, but the plan may put the tasks of any source on it. Cancelling that order must spare them.
-import { claimsOn } from '../../ledger/claims.js';
+// A demand's node may carry the tasks of several sources, though only one has it in its order.
 import type { Tx } from '../../ledger/ledger.js';
-import { cheapestOfOrders, undeletedOfOrder } from '../../ledger/nodes.js';
+import { cheapestOfOrders } from '../../ledger/nodes.js';
 import { amendOrders, openOrders } from '../../ledger/orders.js';
-import { type Db, EVERY_ROW } from '../../ledger/sql.js';
+import { EVERY_ROW } from '../../ledger/sql.js';
 import { groupBy } from '../../model/lists.js';
-import type { Node } from '../../model/node.js';
 import { type Order, stands } from '../../model/order.js';
 import { BATCH } from '../../model/states.js';
 import { type Match, pass } from '../fill.js';
-import { demands } from './store.js';
 import { carriedBy } from './tasks.js';
 
 /** Passes a batch of the order's nodes to other sources whose tasks they carry. Says whether there was any. */
@@ -30,13 +27,4 @@ export async function passToOtherSources(tx: Tx, { id, pool, team }: Order): Pro
   );
   await pass(tx, matches);
   return matches.length > 0;
-}
-
-/** A batch of the order's nodes, but for those that a third caller's demand has put its work on. */
-export async function forcibleNodes(db: Db, { id: orderId, requester }: Order, actor: string): Promise<Node[]> {
-  const others = new Set<string | null>((await demands.list(db)).map(({ value }) => value.actor));
-  for (const own of [requester, actor]) others.delete(own);
-  const nodes = await undeletedOfOrder(db, { orderId, limit: others.size ? EVERY_ROW : BATCH });
-  const claims = await claimsOn(db, nodes);
-  return nodes.filter(({ id }) => !claims.get(id)?.some((claim) => others.has(claim.actor))).slice(0, BATCH);
 }

@@ -20,7 +20,7 @@ import { changeNode } from '../../nodes/change.js';
 import { addClaim, removeClaim, watcherOf } from '../../nodes/claims.js';
 import { maskerOf } from '../../nodes/credentials.js';
 import { deleteNodes, hasPassedFrom } from '../../nodes/delete.js';
-import { cordon, isReplaceable, undrain } from '../../nodes/drain.js';
+import { cordon, isReplaceable, registerInDrain, undrain } from '../../nodes/drain.js';
 import { resize } from '../../orders/size.js';
 import { type Context, type Handlers, nodeFor, reading, writing } from '../context.js';
 import { LIMITS } from '../operations/declare.js';
@@ -144,8 +144,7 @@ export const nodeHandlers = {
 
   registerNode: (context, { id }) =>
     changing(context, id, async (tx, node) => {
-      // It goes on draining. But should it be taken back, the scheduler will not say so again.
-      if (node.phase === 'leaving') return changeNode(tx, node, { type: 'register' });
+      if (node.phase === 'leaving') return registerInDrain(tx, node);
       if (stateOf(node) === 'registered' || stateOf(node) === 'draining') return node;
       if (isServing(node) && isSpare(node))
         throw refuse(node, 'is a spare, which registers once an order has taken it');

@@ -96,7 +96,7 @@ export const orderHandlers = {
         const home = current && config.pools.get(current.pool);
         if (home)
           done =
-            (await cancelOrder(tx, home, current, actor, force)) &&
+            (await cancelOrder(tx, home, current, caller, force)) &&
             (await resize(tx, core.random, config, home)).done &&
             done;
       }
