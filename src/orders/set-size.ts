@@ -10,12 +10,13 @@ import { silentWithoutPlace, undeletedOfOrder } from '../ledger/nodes.js';
 import { amendOrders, openOrders, ordersById, ordersWithSurplus } from '../ledger/orders.js';
 import type { Db } from '../ledger/sql.js';
 import { groupBy } from '../model/lists.js';
+import type { Node } from '../model/node.js';
 import { baseOf, floorOf, type Order, placesOf, stands } from '../model/order.js';
 import { BATCH } from '../model/states.js';
 import { watcherOf } from '../nodes/claims.js';
 import { giveBackUnfilled } from '../nodes/delete.js';
 import { cheapestNodes } from '../nodes/disrupt/surplus.js';
-import { retire } from '../nodes/drain.js';
+import { type Departure, retire } from '../nodes/drain.js';
 import { passToOtherSources } from './demand/shared-nodes.js';
 import { resize } from './size.js';
 import { floorKey, setOrder, sizeKey, standingOrder } from './standing.js';
@@ -202,14 +203,14 @@ export async function cancelOrder(tx: Tx, pool: Pool, order: Order, caller: Call
   const { name: actor } = caller;
   if (order.kind === 'demand' && stands(order) && (await passToOtherSources(tx, order))) return false;
   await endOrders(tx, [order], actor);
-  const batch = { pool: pool.name, orderId: order.id, team: null, limit: BATCH };
+  const departures = (nodes: Node[], byForce: boolean): Departure[] =>
+    nodes.map((node) => ({ node, reason: 'cancelled', actor, force: byForce, place: 'none' }));
   // A demand may have put another caller's work on any order's node.
   const claimers = caller.role === 'admin' ? undefined : [actor, order.requester, watcherOf(pool) ?? actor];
-  const nodes = await (force ? undeletedOfOrder(tx, order.id, claimers, BATCH) : silentWithoutPlace(tx, batch));
-  await retire(
-    tx,
-    pool,
-    nodes.map((node) => ({ node, reason: 'cancelled', actor, force, place: 'none' })),
-  );
-  return nodes.length < BATCH;
+  const forced = force ? await undeletedOfOrder(tx, order.id, claimers, BATCH) : [];
+  await retire(tx, pool, departures(forced, true));
+  const limit = BATCH - forced.length;
+  const silent = await silentWithoutPlace(tx, { pool: pool.name, orderId: order.id, team: null, limit });
+  await retire(tx, pool, departures(silent, false));
+  return silent.length < limit;
 }

@@ -101,6 +101,19 @@ it("a request that is cancelled by force lets the work of another caller's deman
   expect(await world.node(node)).toMatchObject({ claims: ['task'] });
 });
 
+it('a silent node that a forced cancel has spared does not revive its request', async () => {
+  const { world, order, orders } = await startPool();
+  const { id, nodes } = await order(ALICE, 1, { names: ['head'] });
+  await world.call('claimNode', { id: 'head', claim: 'task' }, BOB);
+  world.agentOf(nodes[0]).silent = true;
+  await world.run(20 * MINUTE);
+  await world.call('cancelOrder', { id, force: true }, ALICE);
+  world.agentOf(nodes[0]).silent = false;
+  await world.run(10 * MINUTE);
+  expect(await world.node('head')).toMatchObject({ state: 'draining', reason: 'cancelled' });
+  expect(await orders()).toEqual([]);
+});
+
 describe.each([false, true])('a cancelled demand whose node another source shares, with force=%s,', (force) => {
   async function start() {
     const callers = await startPool({ machines: [{ ...SMALL, cpu: 8 }] });

@@ -30,7 +30,8 @@ export class Book {
   base: number;
   readonly alerts = new Map<string, number>();
   common = new Set<string>();
-  readonly claimed = new Set<string>();
+  /** The caller that has claimed each node. */
+  readonly claimed = new Map<string, string>();
   /** Nodes whose place a caller or a `ttl` took away, with the request that an undrain gives it back to. */
   readonly givenUp = new Map<string, Request>();
   /** Whether any of `common` may go, since it is Muster that picks which. */
@@ -95,7 +96,7 @@ export class Book {
     }
     for (const id of this.#shedding ? [] : this.common)
       assert(staying.has(id), `Oracle: the pool's size, floor or alerts are still owed ${id}, and it was taken`);
-    for (const id of this.claimed) {
+    for (const id of this.claimed.keys()) {
       const node = nodes.find((each) => each.id === id);
       assert(node && isRunning(node), `Promise 7: ${id} has a claim, and was deleted`);
     }

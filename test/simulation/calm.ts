@@ -223,12 +223,13 @@ const claim: Move = async (calm) => {
   const { stage, book } = calm;
   const node = calm.anyNode();
   if (!node) return false;
-  book.claimed.add(node.id);
-  return tell(stage, calm.caller, 'claimNode', { id: node.id, claim: 'job' });
+  const { caller } = calm;
+  book.claimed.set(node.id, caller);
+  return tell(stage, caller, 'claimNode', { id: node.id, claim: 'job' });
 };
 
 const release: Move = async (calm) => {
-  const id = calm.stage.dice.pick([...calm.book.claimed]);
+  const id = calm.stage.dice.pick([...calm.book.claimed.keys()]);
   return id ? calm.release(id) : false;
 };
 
@@ -257,10 +258,12 @@ const cancel: Move = async (calm) => {
   const request = stage.dice.pick([...book.requests.values()].filter(({ places }) => places.length));
   if (!request) return false;
   const force = stage.dice.chance(0.2);
-  // Force also takes those of its nodes that were already draining.
-  if (force) for (const node of calm.nodes) if (orderOf(node) === request.id) book.claimed.delete(node.id);
+  const { caller } = calm;
+  // Force also takes those of its nodes that were already draining. Only an admin's takes a third caller's work.
+  for (const { id } of force ? calm.nodes.filter((node) => orderOf(node) === request.id) : [])
+    if (caller === 'root' || [caller, request.requester].includes(book.claimed.get(id))) book.claimed.delete(id);
   book.giveBack(request);
-  return tell(stage, calm.caller, 'cancelOrder', { id: request.id, force });
+  return tell(stage, caller, 'cancelOrder', { id: request.id, force });
 };
 
 const awaitExpiry: Move = async ({ stage: { world }, book }) => {
@@ -300,7 +303,7 @@ const DECK = MOVES.flatMap((move) => Array<typeof move>(WEIGHTS[move[0]] ?? 1).f
 /** Ends each order in its own way, and never by the pool's size, which would hide a place that nobody holds. */
 async function endEveryOrder(calm: Calm) {
   const { stage, book } = calm;
-  for (const id of book.claimed) await calm.release(id);
+  for (const id of book.claimed.keys()) await calm.release(id);
   for (const [fingerprint, nodes] of book.alerts) if (nodes) await fire(stage, book, fingerprint, 0);
   for (const request of book.requests.values()) {
     if (request.expiresAt) continue;

@@ -84,7 +84,8 @@ export class Promises {
       this.#caps.publish(config);
       for (const [id, held] of this.claims) for (const name of held) if (!claims.get(id)?.has(name)) held.delete(name);
       for (const { id, phase, state, launchId } of slots) {
-        if (state === 'pending') this.#booting.add(launchId);
+        // A stopped spare may have been started since.
+        if (state === 'pending' || state === 'stopped') this.#booting.add(launchId);
         // It may have been undrained and given work since, which the backup can't know.
         if (phase === 'leaving' || phase === 'cordoned') this.forced.add(id);
       }
