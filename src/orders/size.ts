@@ -9,7 +9,7 @@ import { amendOrders, openOrders, orderById, soonestOrders } from '../ledger/ord
 import { updatePool } from '../ledger/pools.js';
 import { problemDiffers, setProblem } from '../ledger/problems.js';
 import type { Db } from '../ledger/sql.js';
-import { groupBy } from '../model/lists.js';
+import { groupBy, sumOf } from '../model/lists.js';
 import { hasWork, isUnique } from '../model/node.js';
 import { floorOf, isHold, type Order } from '../model/order.js';
 import { BATCH } from '../model/states.js';
@@ -124,6 +124,11 @@ async function letGo(tx: Tx, state: PoolState, departures: readonly Departure[])
   }
 }
 
+/** A waiting node has no instance and no charge, and ends at once. So a commit takes four times as many. */
+function effortOf({ node }: Departure): number {
+  return node.phase === 'waiting' ? 1 / 4 : 1;
+}
+
 /** The next thing that brings a pool closer to its orders. */
 async function nextWork(db: Db, random: Random, state: PoolState): Promise<Work | undefined> {
   const work = followFloors(random, state) ?? (await passSurplus(db, state)) ?? (await addNodes(db, random, state));
@@ -131,7 +136,7 @@ async function nextWork(db: Db, random: Random, state: PoolState): Promise<Work 
   const unfit = unfitSpares(state);
   const departures = unfit.length ? unfit : await surplusNodes(db, state);
   return departures.length
-    ? { nodes: departures.length, act: (tx) => letGo(tx, state, departures) }
+    ? { nodes: sumOf(departures, effortOf), act: (tx) => letGo(tx, state, departures) }
     : addSpares(db, random, state);
 }
 

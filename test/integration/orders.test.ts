@@ -768,6 +768,17 @@ describe('a large pool', () => {
     expect(Math.max(...commits)).toBeLessThanOrEqual(MOST_IN_A_COMMIT);
   });
 
+  it('is emptied of waiting nodes in commits of bounded size', async () => {
+    const { world, resize } = await startPool({ maxNodes: 6000 });
+    await world.call('pause', {});
+    await world.call('scale', { pool, count: 6000 });
+    const commits = changesByCommit(world);
+    await resize(0);
+    expect(sum(commits)).toBe(6000);
+    // About 2,000 in a write. The caller's write and the loop's may share a commit.
+    expect(Math.max(...commits)).toBeLessThanOrEqual(2 * 2000);
+  });
+
   it('records the loss of all its nodes in commits of bounded size', async () => {
     const { world, running } = await startLarge(2000);
     world.model.setStock(0);
