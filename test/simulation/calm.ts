@@ -14,6 +14,8 @@ const MOST_NODES = 7;
 class Calm {
   /** The pool's live nodes, at the last look. */
   nodes: NodeView[] = [];
+  /** For each node, every requester that it has been seen to serve, the latest last. */
+  readonly #requesters = new Map<string, string[]>();
 
   constructor(
     readonly stage: Stage,
@@ -22,6 +24,13 @@ class Calm {
 
   get caller() {
     return this.stage.dice.pick(callersOf(POOL));
+  }
+
+  /** One whom the node has left can't delete or drain it, so the admin steps in. */
+  callerFor(id: string) {
+    const { caller } = this;
+    const requesters = this.#requesters.get(id) ?? [];
+    return requesters.includes(caller) && requesters.at(-1) !== caller ? 'root' : caller;
   }
 
   /** Most often a request's, since those are owed to somebody by name. */
@@ -35,6 +44,8 @@ class Calm {
   async look() {
     const { world } = this.stage;
     this.nodes = await world.nodes({ pool: POOL });
+    for (const { id, requester } of this.nodes)
+      this.#requesters.set(id, [...(this.#requesters.get(id) ?? []).filter((each) => each !== requester), requester]);
     this.book.expire(world.clock.now());
   }
 
@@ -150,7 +161,7 @@ async function deleteLost(calm: Calm, id: string, kind?: string) {
     book.setBase(book.base - 1);
     book.shed();
   }
-  for (const _ of [1, 2]) await tell(stage, calm.caller, 'deleteNode', { id });
+  for (const _ of [1, 2]) await tell(stage, calm.callerFor(id), 'deleteNode', { id });
   stage.count('calm deletion of a lost node');
   await calm.settle(`the deletion of the lost ${id}`);
 }
@@ -176,7 +187,7 @@ const remove: Move = async (calm) => {
   else if (found) book.giveBack(found.request, [found.place]);
   else if ((await calm.kindOf(node)) !== 'alert') book.setBase(book.base - 1);
   book.common.delete(node.id);
-  await tell(stage, calm.caller, 'deleteNode', { id: node.id, replace, force });
+  await tell(stage, calm.callerFor(node.id), 'deleteNode', { id: node.id, replace, force });
   return book.checkGoes(await stage.world.node(node.id));
 };
 
@@ -236,7 +247,7 @@ const release: Move = async (calm) => {
 const cordon: Move = async (calm) => {
   const node = calm.anyNode();
   if (!node) return false;
-  await tell(calm.stage, calm.caller, 'drainNode', { id: node.id });
+  await tell(calm.stage, calm.callerFor(node.id), 'drainNode', { id: node.id });
   await calm.stage.world.run(SECOND / 2);
   return tell(calm.stage, calm.caller, 'undrainNode', { id: node.id });
 };
@@ -309,7 +320,7 @@ async function endEveryOrder(calm: Calm) {
     if (request.expiresAt) continue;
     for (const place of request.places) {
       book.giveBack(request, [place]);
-      await tell(stage, calm.caller, 'deleteNode', { id: place.node as string });
+      await tell(stage, calm.callerFor(place.node as string), 'deleteNode', { id: place.node as string });
     }
   }
   await stage.world.run(Math.max(0, ...book.expiries.map((at) => at - stage.world.clock.now())));
