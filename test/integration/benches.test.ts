@@ -28,6 +28,14 @@ const SHORT_LIFE: [string, Fate] = [
 ];
 const OTHER_SHORT_LIVES: [string, Fate][] = [
   ['get notice of their end', (_, agent) => (agent.notices = ['TERMINATE_ON_HOST_MAINTENANCE'])],
+  [
+    'lose their mount',
+    (world, agent) =>
+      world.clock.after(MINUTE, () => {
+        const hookFailure = { hook: 'remount', exitCode: 1, output: btoa('No such share') };
+        void world.muster.callAsNode('heartbeat', agent.key, { nodeId: agent.nodeId, status: 'ready', hookFailure });
+      }),
+  ],
   ['fall silent at once', (world, agent) => world.clock.after(MINUTE, () => (agent.silent = true))],
 ];
 
