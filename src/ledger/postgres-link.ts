@@ -186,7 +186,7 @@ export class PostgresLink {
       set plan_cache_mode = force_custom_plan;
       select set_config('synchronous_commit', 'on', false) where current_setting('synchronous_commit') = 'off'`);
     if (!this.serving) return;
-    // A burst outruns the statistics, by which each batch would read or sort a whole table. Its index does neither.
+    // Statistics are stale after a burst of nodes, and PostgreSQL would then read or sort a whole table for each batch.
     await client.query('set enable_seqscan = off; set enable_bitmapscan = off');
     const { rows } = await client.query(`select pg_try_advisory_lock_shared(${LOCK_SPACE}, ${IN_USE_LOCK}) as held`);
     if (!rows[0].held) throw new Error('a backup is being restored into it');
